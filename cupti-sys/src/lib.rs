@@ -1,0 +1,29 @@
+//! The parts of CUPTI, the CUDA driver and NVTX that a profiler needs.
+//!
+//! Nothing is linked: [`cupti::Cupti`] and [`driver::Driver`] are function tables filled with
+//! `libloading`, so building needs no CUDA. `scripts/regen-bindings` remakes `generated/`.
+
+pub mod locate;
+
+mod devices;
+pub use devices::{DeviceInfo, DriverError};
+
+macro_rules! generated {
+    ($($(#[$doc:meta])* $name:ident = $path:literal;)*) => {$(
+        $(#[$doc])*
+        #[allow(nonstandard_style, unused, clippy::all, clippy::undocumented_unsafe_blocks)]
+        pub mod $name {
+            include!($path);
+        }
+    )*};
+}
+
+generated! {
+    /// CUPTI's callback and activity interfaces. Records of an older CUPTI are shorter than the
+    /// structs here, so read their fields through a raw pointer and never form a reference.
+    cupti = "generated/cupti.rs";
+    /// The few driver calls that name devices and run a kernel from PTX.
+    driver = "generated/driver.rs";
+    /// The tables and structs that NVTX hands to an injected tool.
+    nvtx = "generated/nvtx.rs";
+}
