@@ -1,0 +1,18 @@
+//! Events in, profile out.
+//!
+//! [`Collector`] is a deterministic function from a stream of [`event::Event`]s to a
+//! [`profile::Profile`]. This crate knows nothing of CUDA, threads or the terminal.
+
+#![forbid(unsafe_code)]
+
+mod attribution;
+pub mod event;
+pub mod kernel_names;
+pub mod limits;
+pub mod output;
+pub mod profile;
+pub mod settings;
+pub mod stats;
+pub mod text;
+
+pub use attribution::Collector;

@@ -1,0 +1,20 @@
+//! The bounds that keep memory flat whatever a program does. `docs/limits.md` lists them for users.
+
+/// Longer range names are cut.
+pub const NAME_BYTES: usize = 1024;
+/// Longer kernel names are cut, and then no longer demangle.
+pub const KERNEL_NAME_BYTES: usize = 16 * 1024;
+/// Ranges in one thread's path. Deeper ones are counted, and their work goes to the deepest kept.
+pub const DEPTH: usize = 128;
+/// Start/end ranges that are open at once.
+pub const OPEN_RANGES: usize = 65_536;
+/// Distinct paths in one process. New ones then go to `(other)` under their parent.
+pub const PATHS: usize = 100_000;
+/// Bytes of distinct kernel names. New ones then go to `(other)`.
+pub const KERNEL_NAMES_BYTES: usize = 32 << 20;
+/// Rows of `kernels.csv` and its kin in one process. New ones then go to `(other)`.
+pub const DETAIL_ROWS: usize = 500_000;
+/// Launches, plus the records of graph replays, that wait to be settled.
+pub const PENDING_WORK: usize = 400_000;
+/// Separate busy intervals that one unfinished call keeps for one device.
+pub const INTERVALS: usize = 65_536;

@@ -1,0 +1,57 @@
+//! `kernels.csv`: one row per path, kernel and device.
+
+use super::{Cell, Table};
+use crate::kernel_names::KernelName;
+use crate::profile::{KernelKey, Profile, RangeId, Totals};
+use crate::stats::{Distribution, Merge};
+use foldhash::HashMap;
+use std::cmp::Reverse;
+
+const HEADER: &str = "range_id,path,kernel,full_name,device,count,gpu_ns,mean_ns,stddev_ns,\
+    min_ns,p50_ns,p99_ns,max_ns";
+
+/// One kernel's launches, over whatever `group` does not keep apart.
+pub struct Group<'a, K> {
+    pub name: &'a KernelName,
+    pub key: K,
+    pub durations: Distribution,
+}
+
+/// Adds up the kernels of `rows` by full name and by `key`, longest first. Two symbols can
+/// demangle alike, and are then one kernel.
+pub fn group<'a, 'r, K: Copy + Ord + std::hash::Hash>(
+    rows: impl IntoIterator<Item = &'r Totals>,
+    names: &'a [KernelName],
+    key: impl Fn(&KernelKey) -> K,
+) -> Vec<Group<'a, K>> {
+    let mut groups: HashMap<(&str, K), Group<K>> = HashMap::default();
+    for (kernel, durations) in rows.into_iter().flat_map(|totals| &totals.kernels) {
+        let (name, key) = (&names[kernel.name.index()], key(kernel));
+        let empty = || Group { name, key, durations: Distribution::default() };
+        groups.entry((&name.short, key)).or_insert_with(empty).durations.merge(durations);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| (Reverse(group.durations.sum()), &group.name.short, group.key));
+    groups
+}
+
+pub fn table<'a>(profile: &'a Profile, names: &'a [KernelName]) -> Table<'a> {
+    let rows_of = move |id: RangeId| {
+        let path = profile.path(id);
+        let groups = group([&profile.row(id).totals], names, |kernel| kernel.device);
+        groups.into_iter().map(move |group| {
+            let mut cells: Vec<Cell> = vec![
+                id.0.into(),
+                path.clone().into(),
+                group.name.short.as_str().into(),
+                group.name.full.as_str().into(),
+                group.key.into(),
+                group.durations.count().into(),
+                group.durations.sum().into(),
+            ];
+            cells.extend(Cell::statistics(&group.durations));
+            cells
+        })
+    };
+    Table::new(HEADER, profile.ids().flat_map(rows_of))
+}

@@ -1,0 +1,67 @@
+//! The files that a process or a run leaves behind. `docs/output.md` describes them.
+
+pub mod kernels;
+pub mod ranges;
+mod run_json;
+mod table;
+
+pub use run_json::{ExitStatus, Run};
+pub use table::{Cell, Table};
+
+use crate::kernel_names;
+use crate::profile::Profile;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+/// Writes the CSV files and `run.json` of a merged profile into `folder`.
+pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
+    let names = kernel_names::readable(&profile.names);
+    let tables = [
+        ("ranges.csv", ranges::table(profile, profile.ids())),
+        ("kernels.csv", kernels::table(profile, &names)),
+    ];
+    for (name, table) in tables {
+        Staged::write(folder.join(name), |file| table.write_csv(file))?.commit()?;
+    }
+    Staged::write(folder.join("run.json"), |file| run.write_json(profile, file))?.commit()
+}
+
+/// A file written under a temporary name, so that a reader sees the old one or the new one whole.
+pub struct Staged {
+    temporary: PathBuf,
+    path: PathBuf,
+}
+
+impl Staged {
+    pub fn write(
+        path: PathBuf,
+        fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let temporary = path.with_extension(format!("{}.tmp", unique_suffix()));
+        let mut file = BufWriter::new(File::create_new(&temporary)?);
+        let staged = Self { temporary, path };
+        fill(&mut file)?;
+        file.flush()?;
+        Ok(staged)
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        fs::rename(&self.temporary, &self.path)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        // After a commit there is nothing to remove.
+        let _ = fs::remove_file(&self.temporary);
+    }
+}
+
+/// Twelve random hexadecimal digits. The time and the pid go in as well, because a forked child
+/// inherits its parent's random keys.
+pub fn unique_suffix() -> String {
+    use std::hash::BuildHasher;
+    let seed = (std::process::id(), std::time::SystemTime::now());
+    format!("{:012x}", std::hash::RandomState::new().hash_one(seed) >> 16)
+}

@@ -1,0 +1,42 @@
+//! `ranges.csv`: one row per path.
+
+use super::{Cell, Table};
+use crate::profile::{Profile, RangeId};
+
+const HEADER: &str = "id,parent_id,path,name,domain,depth,calls,host_ns,kernels,gpu_ns,\
+    self_kernels,self_gpu_ns,busy_ns,span_ns,inferred_kernels,gpu_mean_ns,gpu_stddev_ns,\
+    gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns";
+const FIRST_GPU_COLUMN: usize = 8;
+
+pub fn table<'a>(profile: &'a Profile, ids: impl Iterator<Item = RangeId> + 'a) -> Table<'a> {
+    let inclusive = profile.inclusive();
+    let gpu_is_known = profile.gpu_is_known();
+    let cells = move |id: RangeId| {
+        let row = profile.row(id);
+        let (calls, own, all) = (&row.totals.calls, row.totals.own(), inclusive[id.index()]);
+        let span = calls.span.known_sum();
+        let mut cells: Vec<Cell> = vec![
+            id.0.into(),
+            row.parent.map(|parent| parent.0).into(),
+            profile.path(id).into(),
+            row.label.name.as_str().into(),
+            row.label.domain.as_str().into(),
+            (profile.depth(id) as u64).into(),
+            calls.count.into(),
+            calls.host.known_sum().into(),
+            all.kernels.into(),
+            all.gpu_ns.into(),
+            own.kernels.into(),
+            own.gpu_ns.into(),
+            span.map(|_| calls.busy_ns).into(),
+            span.into(),
+            all.inferred.into(),
+        ];
+        cells.extend(Cell::statistics(&calls.gpu));
+        if !gpu_is_known {
+            cells[FIRST_GPU_COLUMN..].fill(Cell::Empty);
+        }
+        cells
+    };
+    Table::new(HEADER, ids.map(cells))
+}

@@ -1,0 +1,118 @@
+//! Typed rows, made one at a time, and how they are written as CSV.
+
+use crate::stats::Distribution;
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell<'a> {
+    /// Unknown, which is not the same as 0.
+    Empty,
+    Text(Cow<'a, str>),
+    Integer(u64),
+    /// A number and how many decimals it is written with.
+    Decimal(f64, usize),
+    /// A number written with as many digits as it needs.
+    Real(f64),
+}
+
+impl<'a> From<&'a str> for Cell<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Cell<'_> {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<u64> for Cell<'_> {
+    fn from(number: u64) -> Self {
+        Self::Integer(number)
+    }
+}
+
+impl From<u32> for Cell<'_> {
+    fn from(number: u32) -> Self {
+        Self::Integer(number.into())
+    }
+}
+
+impl From<f64> for Cell<'_> {
+    fn from(number: f64) -> Self {
+        Self::Decimal(number, 1)
+    }
+}
+
+impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Empty, Into::into)
+    }
+}
+
+impl Cell<'_> {
+    /// Mean, standard deviation, minimum, median, 99th percentile and maximum.
+    pub fn statistics(values: &Distribution) -> [Self; 6] {
+        [
+            values.mean().into(),
+            values.stddev().into(),
+            values.min().into(),
+            values.percentile(50).into(),
+            values.percentile(99).into(),
+            values.max().into(),
+        ]
+    }
+
+    /// The value with nothing escaped.
+    pub fn plain(&self) -> Cow<'_, str> {
+        match self {
+            Self::Empty => "".into(),
+            Self::Text(text) => text.as_ref().into(),
+            Self::Integer(number) => number.to_string().into(),
+            Self::Decimal(number, decimals) => format!("{number:.decimals$}").into(),
+            Self::Real(number) => number.to_string().into(),
+        }
+    }
+
+    /// A spreadsheet would run text that starts like a formula.
+    fn for_csv(&self) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
+                format!("'{text}").into()
+            }
+            other => other.plain(),
+        }
+    }
+}
+
+pub struct Table<'a> {
+    pub columns: Vec<&'static str>,
+    pub rows: Box<dyn Iterator<Item = Vec<Cell<'a>>> + 'a>,
+}
+
+impl<'a> Table<'a> {
+    /// `header` is the column names with commas between them.
+    pub fn new(header: &'static str, rows: impl Iterator<Item = Vec<Cell<'a>>> + 'a) -> Self {
+        Self { columns: header.split(',').collect(), rows: Box::new(rows) }
+    }
+
+    /// RFC 4180.
+    pub fn write_csv(self, out: impl Write) -> io::Result<()> {
+        // `csv` would turn a closed pipe into an error of no kind.
+        let keep_kind = |error: csv::Error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        };
+        let mut csv = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(out);
+        csv.write_record(&self.columns).map_err(keep_kind)?;
+        for row in self.rows {
+            for cell in &row {
+                csv.write_field(cell.for_csv().as_bytes()).map_err(keep_kind)?;
+            }
+            csv.write_record(None::<&[u8]>).map_err(keep_kind)?;
+        }
+        csv.flush()
+    }
+}

@@ -1,0 +1,254 @@
+//! `profile.tally`. Integers in the framing are little-endian.
+//!
+//! ```text
+//! file     "KRNTALLY"  version:u32  section...  (the last section is END)
+//! section  tag:[u8;4]  stored:u32  plain:u32  crc:u32  LZ4 block of `stored` bytes
+//! ```
+//!
+//! The CRC-32 covers the three fields before it and the block. A section's plain bytes are a run
+//! of postcard-encoded entries. A reader skips tags that it does not know, so new data goes in new
+//! sections and the version changes only if an existing one must. The types that entries are made
+//! of are therefore frozen: do not add, remove or reorder their fields or variants.
+
+use super::{Calls, KernelKey, Label, NameId, Process, Profile, RangeId, Row, Totals};
+use crate::stats::Distribution;
+use foldhash::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::hash::Hash;
+use std::io::{self, Read};
+use std::path::Path;
+
+pub const FILE_NAME: &str = "profile.tally";
+pub const VERSION: u32 = 1;
+const MAGIC: &[u8; 8] = b"KRNTALLY";
+
+type Tag = [u8; 4];
+/// `Process` as JSON.
+const PROCESSES: Tag = *b"PROC";
+const NAMES: Tag = *b"NAME";
+/// Parent, label, calls, inferred kernels.
+const ROWS: Tag = *b"ROWS";
+/// Row, key, durations.
+const KERNELS: Tag = *b"KERN";
+const END: Tag = *b"END.";
+
+/// The most that a file may take on disk, and the most that its sections may expand to.
+const MAX_BYTES: usize = 256 << 20;
+/// The most memory that a file's entries may need.
+const MAX_MEMORY: usize = 1 << 30;
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 512;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("not a kerntally profile")]
+    NotAProfile,
+    #[error(
+        "it has format version {0} and this kerntally reads version {VERSION}; upgrade kerntally"
+    )]
+    Newer(u32),
+    #[error("the file is cut short")]
+    CutShort,
+    #[error("the file is damaged: {0}")]
+    Damaged(&'static str),
+    #[error("the file is larger than any that kerntally writes")]
+    TooLarge,
+}
+
+pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
+    let mut file = [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat();
+    let processes: Result<Vec<_>, _> =
+        profile.processes.iter().map(serde_json::to_string).collect();
+    write_section(&mut file, PROCESSES, processes?)?;
+    write_section(&mut file, NAMES, &profile.names)?;
+    let rows = profile.rows.iter();
+    let rows =
+        rows.map(|row| (row.parent, &row.label, &row.totals.calls, row.totals.inferred_kernels));
+    write_section(&mut file, ROWS, rows)?;
+    write_section(&mut file, KERNELS, details(profile, |totals| &totals.kernels))?;
+    write_section(&mut file, END, [(); 0])?;
+    Ok(file)
+}
+
+fn details<'a, K: 'a, V: 'a>(
+    profile: &'a Profile,
+    table: fn(&Totals) -> &HashMap<K, V>,
+) -> impl Iterator<Item = (RangeId, &'a K, &'a V)> {
+    let entries = move |id| table(&profile.row(id).totals).iter().map(move |(k, v)| (id, k, v));
+    profile.ids().flat_map(entries)
+}
+
+fn write_section(
+    file: &mut Vec<u8>,
+    tag: Tag,
+    entries: impl IntoIterator<Item: Serialize>,
+) -> io::Result<()> {
+    let mut plain = Vec::new();
+    for entry in entries {
+        plain = postcard::to_extend(&entry, plain).map_err(io::Error::other)?;
+    }
+    let block = lz4_flex::block::compress(&plain);
+    let length = |bytes: &[u8]| u32::try_from(bytes.len()).map(u32::to_le_bytes);
+    let lengths = [length(&block), length(&plain)].map(|length| length.map_err(io::Error::other));
+    let [stored, plain] = lengths;
+    let header = [tag, stored?, plain?];
+    file.extend(header.as_flattened());
+    file.extend(checksum(header, &block).to_le_bytes());
+    file.extend(block);
+    Ok(())
+}
+
+fn checksum(header: [[u8; 4]; 3], block: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(header.as_flattened());
+    hasher.update(block);
+    hasher.finalize()
+}
+
+pub fn read(path: &Path) -> Result<Profile, ReadError> {
+    // Opening a pipe would wait for a writer.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(ReadError::NotAProfile);
+    }
+    if metadata.len() > MAX_BYTES as u64 {
+        return Err(ReadError::TooLarge);
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
+    decode(&bytes)
+}
+
+/// Refuses anything that would break what [`Profile`] promises, so that no view has to check.
+pub fn decode(bytes: &[u8]) -> Result<Profile, ReadError> {
+    let mut rest = match bytes.strip_prefix(MAGIC) {
+        Some(rest) => rest,
+        None if MAGIC.starts_with(bytes) => return Err(ReadError::CutShort),
+        None => return Err(ReadError::NotAProfile),
+    };
+    match u32::from_le_bytes(take_word(&mut rest)?) {
+        VERSION => {}
+        0 => return Err(ReadError::Damaged("its version is 0")),
+        newer => return Err(ReadError::Newer(newer)),
+    }
+
+    let mut reader = Reader::default();
+    let mut expanded = 0;
+    loop {
+        let header = [take_word(&mut rest)?, take_word(&mut rest)?, take_word(&mut rest)?];
+        let [_, stored, plain] = header.map(|word| u32::from_le_bytes(word) as usize);
+        let crc = u32::from_le_bytes(take_word(&mut rest)?);
+        let block = rest.split_off(..stored).ok_or(ReadError::CutShort)?;
+        check(crc == checksum(header, block), "a checksum does not match")?;
+        if header[0] == END {
+            check(!reader.profile.processes.is_empty(), "it names no process")?;
+            return Ok(reader.profile);
+        }
+        expanded += plain;
+        if expanded > MAX_BYTES {
+            return Err(ReadError::TooLarge);
+        }
+        let plain = lz4_flex::block::decompress(block, plain);
+        reader
+            .section(header[0], &plain.or(Err(ReadError::Damaged("a section does not expand")))?)?;
+    }
+}
+
+fn take_word(bytes: &mut &[u8]) -> Result<[u8; 4], ReadError> {
+    let (word, rest) = bytes.split_first_chunk().ok_or(ReadError::CutShort)?;
+    *bytes = rest;
+    Ok(*word)
+}
+
+fn check(holds: bool, otherwise: &'static str) -> Result<(), ReadError> {
+    if holds { Ok(()) } else { Err(ReadError::Damaged(otherwise)) }
+}
+
+#[derive(Default)]
+struct Reader {
+    profile: Profile,
+    memory: usize,
+}
+
+impl Reader {
+    fn section(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), ReadError> {
+        match tag {
+            PROCESSES => self.entries(bytes, size_of::<Process>(), |profile, json: String| {
+                let process = serde_json::from_str(&json);
+                profile
+                    .processes
+                    .push(process.or(Err(ReadError::Damaged("a process is unreadable")))?);
+                Ok(())
+            }),
+            NAMES => self.entries(bytes, size_of::<String>(), |profile, name| {
+                profile.names.push(name);
+                Ok(())
+            }),
+            ROWS => self.entries(bytes, size_of::<Row>(), add_row),
+            KERNELS => self.details(
+                bytes,
+                |totals| &mut totals.kernels,
+                |key: &KernelKey| Some(key.name),
+                Distribution::is_consistent,
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn entries<T: DeserializeOwned>(
+        &mut self,
+        mut bytes: &[u8],
+        size_in_memory: usize,
+        mut add: impl FnMut(&mut Profile, T) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        while !bytes.is_empty() {
+            let window = &bytes[..bytes.len().min(MAX_ENTRY_BYTES)];
+            let (entry, rest) = postcard::take_from_bytes(window)
+                .or(Err(ReadError::Damaged("an entry is unreadable")))?;
+            let used = window.len() - rest.len();
+            bytes = &bytes[used..];
+            // A two-byte bin grows to sixteen, and a collection may be half empty.
+            self.memory += 8 * used + 2 * size_in_memory;
+            if self.memory > MAX_MEMORY {
+                return Err(ReadError::TooLarge);
+            }
+            add(&mut self.profile, entry)?;
+        }
+        Ok(())
+    }
+
+    fn details<K: DeserializeOwned + Eq + Hash, V: DeserializeOwned>(
+        &mut self,
+        bytes: &[u8],
+        table: fn(&mut Totals) -> &mut HashMap<K, V>,
+        name_of: fn(&K) -> Option<NameId>,
+        is_consistent: fn(&V) -> bool,
+    ) -> Result<(), ReadError> {
+        self.entries(bytes, size_of::<(K, V)>(), |profile, (id, key, value): (RangeId, K, V)| {
+            let name_exists = name_of(&key).is_none_or(|name| name.index() < profile.names.len());
+            check(name_exists, "an entry has no name")?;
+            check(is_consistent(&value), "statistics contradict themselves")?;
+            let row = profile.rows.get_mut(id.index());
+            let row = row.ok_or(ReadError::Damaged("an entry has no row"))?;
+            check(table(&mut row.totals).insert(key, value).is_none(), "an entry is repeated")
+        })
+    }
+}
+
+fn add_row(
+    profile: &mut Profile,
+    (parent, label, calls, inferred_kernels): (Option<RangeId>, Label, Calls, u64),
+) -> Result<(), ReadError> {
+    if let Some(parent) = parent {
+        check(parent.index() < profile.rows.len(), "a row comes before its parent")?;
+        check(profile.depth(parent) < MAX_DEPTH, "a path is too deep")?;
+    }
+    let distributions = [&calls.host, &calls.gpu, &calls.span];
+    check(distributions.iter().all(|d| d.is_consistent()), "statistics contradict themselves")?;
+    let totals = Totals { calls, inferred_kernels, ..Totals::default() };
+    profile.rows.push(Row { parent, label, totals });
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Adds profiles up. The result depends only on which profiles went in, not on their order or
+//! grouping, so a merge applies no limit of its own.
+
+use super::{Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+#[derive(Default)]
+pub struct Merger {
+    /// A row's position here is its id, so parents come first.
+    rows: IndexMap<(Option<RangeId>, Label), Totals, RandomState>,
+    names: IndexSet<String, RandomState>,
+    processes: Vec<Process>,
+}
+
+impl Merger {
+    pub fn add(&mut self, profile: Profile) {
+        let names = profile.names.into_iter();
+        let names: Vec<_> =
+            names.map(|name| NameId(self.names.insert_full(name).0 as u32)).collect();
+        let mut ids: Vec<RangeId> = Vec::with_capacity(profile.rows.len());
+        for row in profile.rows {
+            let entry = self.rows.entry((row.parent.map(|parent| ids[parent.index()]), row.label));
+            ids.push(RangeId(entry.index() as u32));
+            entry.or_default().absorb(&row.totals, |name| names[name.index()]);
+        }
+        self.processes.extend(profile.processes);
+    }
+
+    /// The sum, in its one canonical order: names sorted, and rows depth-first with siblings as
+    /// the program first ran them.
+    pub fn finish(mut self) -> Profile {
+        let mut names: Vec<_> = self.names.into_iter().zip(0..).collect();
+        names.sort_unstable();
+        let mut renamed = vec![NameId(0); names.len()];
+        for (new, (_, old)) in (0..).zip(&names) {
+            renamed[*old] = NameId(new);
+        }
+
+        // The last list holds the top-level rows.
+        let mut children = vec![Vec::new(); self.rows.len() + 1];
+        for (index, (parent, _)) in self.rows.keys().enumerate() {
+            children[parent.map_or(self.rows.len(), RangeId::index)].push(index);
+        }
+        let order = |&index: &usize| {
+            self.rows.get_index(index).map(|((_, label), totals)| {
+                let first_seen = totals.calls.first_seen;
+                (label.kind > RowKind::Range, first_seen.is_none(), first_seen, label)
+            })
+        };
+        children.iter_mut().for_each(|siblings| siblings.sort_by_key(order));
+
+        let mut rows = Vec::with_capacity(self.rows.len());
+        let top = children[self.rows.len()].iter().rev();
+        let mut stack: Vec<_> = top.map(|&index| (index, None)).collect();
+        while let Some((index, parent)) = stack.pop() {
+            let id = RangeId(rows.len() as u32);
+            stack.extend(children[index].iter().rev().map(|&child| (child, Some(id))));
+            if let Some(((_, label), merged)) = self.rows.get_index_mut(index) {
+                let mut totals = Totals::default();
+                totals.absorb(&std::mem::take(merged), |name| renamed[name.index()]);
+                rows.push(Row { parent, label: label.clone(), totals });
+            }
+        }
+
+        self.processes.sort_by(|a, b| (a.rank, a.start, &a.id).cmp(&(b.rank, b.start, &b.id)));
+        let names = names.into_iter().map(|(name, _)| name).collect();
+        Profile { rows, names, processes: self.processes }
+    }
+}
+
+impl FromIterator<Profile> for Profile {
+    fn from_iter<I: IntoIterator<Item = Self>>(profiles: I) -> Self {
+        let mut merger = Merger::default();
+        profiles.into_iter().for_each(|profile| merger.add(profile));
+        merger.finish()
+    }
+}

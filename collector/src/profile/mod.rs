@@ -1,0 +1,268 @@
+//! Running totals per path: what a process saves, and what merging gives.
+
+pub mod file;
+mod merge;
+mod process;
+
+pub use merge::Merger;
+pub use process::{Counts, Cupti, Device, DeviceTotals, Process, Tracing};
+
+use crate::event::Nanos;
+use crate::stats::{Distribution, Merge, total};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::hash::Hash;
+
+/// The name of whatever did not fit under a limit.
+pub const OTHER: &str = "(other)";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// Parents come before their children. After a merge the order is depth-first.
+    pub rows: Vec<Row>,
+    /// What each [`NameId`] stands for.
+    pub names: Vec<String>,
+    pub processes: Vec<Process>,
+}
+
+/// An index into [`Profile::rows`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RangeId(pub u32);
+
+/// An index into [`Profile::names`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NameId(pub u32);
+
+impl RangeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl NameId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub parent: Option<RangeId>,
+    pub label: Label,
+    pub totals: Totals,
+}
+
+/// One step of a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Label {
+    pub kind: RowKind,
+    /// Empty for the default domain.
+    pub domain: String,
+    pub name: String,
+}
+
+/// Keeps the rows that kerntally makes apart from a range that happens to have the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum RowKind {
+    Range,
+    /// Paths beyond the limit.
+    Other,
+    /// Ranges or launches whose events were dropped.
+    Lost,
+    /// Work outside every range.
+    NoRange,
+}
+
+impl RowKind {
+    /// The name of a row that is not a range of the program.
+    pub(crate) fn fixed_name(self) -> &'static str {
+        match self {
+            Self::Range => "",
+            Self::Other => OTHER,
+            Self::Lost => "(lost)",
+            Self::NoRange => "(no range)",
+        }
+    }
+}
+
+impl Label {
+    /// As it stands in a path.
+    pub fn qualified(&self) -> Cow<'_, str> {
+        if self.domain.is_empty() {
+            self.name.as_str().into()
+        } else {
+            format!("{}:{}", self.domain, self.name).into()
+        }
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum Style {
+    #[default]
+    PushPop,
+    /// Also a path that was used in both styles.
+    StartEnd,
+}
+
+/// What happened directly in one path. Only [`Calls`] includes its children.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub calls: Calls,
+    pub kernels: HashMap<KernelKey, Distribution>,
+    /// Of `kernels`, those launched by a thread that borrowed this path.
+    pub inferred_kernels: u64,
+}
+
+/// The calls that opened on one path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    pub count: u64,
+    pub style: Style,
+    /// Orders siblings as the program first ran them.
+    pub first_seen: Option<Nanos>,
+    pub host: Distribution,
+    /// Kernel time per call. A call that lost a kernel gives no sample.
+    pub gpu: Distribution,
+    /// First start to last end per call, summed over devices.
+    pub span: Distribution,
+    pub busy_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct KernelKey {
+    pub name: NameId,
+    pub device: u32,
+}
+
+/// Kernels and their time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelSum {
+    pub kernels: u64,
+    pub gpu_ns: u64,
+    pub inferred: u64,
+}
+
+impl Merge for KernelSum {
+    fn merge(&mut self, other: &Self) {
+        self.kernels.merge(&other.kernels);
+        self.gpu_ns.merge(&other.gpu_ns);
+        self.inferred.merge(&other.inferred);
+    }
+}
+
+impl Merge for Calls {
+    fn merge(&mut self, other: &Self) {
+        self.count.merge(&other.count);
+        self.style = self.style.max(other.style);
+        self.first_seen = self.first_seen.into_iter().chain(other.first_seen).min();
+        self.host.merge(&other.host);
+        self.gpu.merge(&other.gpu);
+        self.span.merge(&other.span);
+        self.busy_ns.merge(&other.busy_ns);
+    }
+}
+
+impl Totals {
+    pub fn own(&self) -> KernelSum {
+        KernelSum {
+            kernels: total(self.kernels.values().map(Distribution::count)),
+            gpu_ns: total(self.kernels.values().map(Distribution::sum)),
+            inferred: self.inferred_kernels,
+        }
+    }
+
+    /// Whether any work was placed here.
+    pub fn has_work(&self) -> bool {
+        !self.kernels.is_empty()
+    }
+
+    /// Adds `other`, whose names `rename` turns into ours.
+    pub(crate) fn absorb(&mut self, other: &Self, rename: impl Fn(NameId) -> NameId) {
+        self.calls.merge(&other.calls);
+        self.inferred_kernels.merge(&other.inferred_kernels);
+        merge_map(&mut self.kernels, &other.kernels, |key| KernelKey {
+            name: rename(key.name),
+            ..key
+        });
+    }
+}
+
+fn merge_map<K: Copy + Eq + Hash, V: Merge + Default>(
+    ours: &mut HashMap<K, V>,
+    theirs: &HashMap<K, V>,
+    rekey: impl Fn(K) -> K,
+) {
+    for (&key, value) in theirs {
+        ours.entry(rekey(key)).or_default().merge(value);
+    }
+}
+
+impl Profile {
+    pub fn ids(&self) -> impl Iterator<Item = RangeId> + use<> {
+        (0..self.rows.len() as u32).map(RangeId)
+    }
+
+    pub fn row(&self, id: RangeId) -> &Row {
+        &self.rows[id.index()]
+    }
+
+    /// The row itself, then its parent, and so on.
+    pub fn ancestry(&self, id: RangeId) -> impl Iterator<Item = RangeId> {
+        std::iter::successors(Some(id), |&id| self.row(id).parent)
+    }
+
+    pub fn depth(&self, id: RangeId) -> usize {
+        self.ancestry(id).count() - 1
+    }
+
+    pub fn path(&self, id: RangeId) -> String {
+        let mut steps: Vec<_> =
+            self.ancestry(id).map(|id| self.row(id).label.qualified()).collect();
+        steps.reverse();
+        steps.join(" > ")
+    }
+
+    /// Each row's kernels, children included.
+    pub fn inclusive(&self) -> Vec<KernelSum> {
+        let mut sums: Vec<_> = self.rows.iter().map(|row| row.totals.own()).collect();
+        for (index, row) in self.rows.iter().enumerate().rev() {
+            if let Some(parent) = row.parent {
+                let child = sums[index];
+                sums[parent.index()].merge(&child);
+            }
+        }
+        sums
+    }
+
+    pub fn gpu_ns(&self) -> u64 {
+        total(self.rows.iter().map(|row| row.totals.own().gpu_ns))
+    }
+
+    /// False when the program used CUDA and no process could be traced: GPU figures are then
+    /// unknown, not 0.
+    pub fn gpu_is_known(&self) -> bool {
+        let any = |state| self.processes.iter().any(|process| process.tracing == state);
+        any(Tracing::On) || !any(Tracing::Unavailable)
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.processes.iter().for_each(|process| counts.merge(&process.counts));
+        counts
+    }
+
+    /// The time during which any of the processes ran.
+    pub fn wall_ns(&self) -> u64 {
+        let mut lives: Vec<_> = self.processes.iter().map(|p| (p.start, p.end)).collect();
+        lives.sort_unstable();
+        let mut reached = Nanos(0);
+        total(lives.into_iter().map(|(start, end)| {
+            let fresh = end.since(start.max(reached));
+            reached = reached.max(end);
+            fresh
+        }))
+    }
+}

@@ -1,0 +1,151 @@
+//! What a profile says about the process that it came from. This part is stored as JSON, so a
+//! field can be added without a new format version.
+
+use crate::event::{Interval, Nanos};
+use crate::stats::Merge;
+use crate::text::counted;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    /// The name of its folder, `<host>-<pid>-<unique>`.
+    pub id: String,
+    pub host: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub command: Vec<String>,
+    #[serde(rename = "start_unix_ns")]
+    pub start: Nanos,
+    /// When the profile was taken.
+    #[serde(rename = "end_unix_ns")]
+    pub end: Nanos,
+    /// Whether the profile was taken at the process's end, not while it ran.
+    pub finished: bool,
+    pub tracing: Tracing,
+    pub cupti: Option<Cupti>,
+    pub devices: Vec<Device>,
+    pub counts: Counts,
+    pub settings: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tracing {
+    /// The process did not start CUDA.
+    #[default]
+    Unused,
+    On,
+    /// It started CUDA, and CUPTI could not be had.
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cupti {
+    pub library: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    /// The CUDA ordinal in this process.
+    pub id: u32,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    #[serde(flatten)]
+    pub totals: DeviceTotals,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceTotals {
+    pub kernels: u64,
+    pub gpu_ns: u64,
+    /// The time with at least one kernel running.
+    pub busy_ns: u64,
+    /// From the first kernel's start to the last one's end.
+    pub active: Option<Interval>,
+}
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $field:ident,)*) => {
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Counts {
+            $($(#[$doc])* pub $field: u64,)*
+        }
+
+        impl Merge for Counts {
+            fn merge(&mut self, other: &Self) {
+                $(self.$field.merge(&other.$field);)*
+            }
+        }
+    };
+}
+
+counts! {
+    /// Kernel and graph launches that neither failed nor were captured.
+    launches,
+    /// Kernels that were timed.
+    kernels,
+    /// Kernels whose record never came, or came without a usable time.
+    untimed,
+    /// Host events that did not fit in a ring.
+    dropped,
+    /// Graph kernels that have only the path of their replay.
+    unlabelled_graph_kernels,
+    /// Pops with nothing to pop, and ends of ranges that were not open.
+    unbalanced_pops,
+    failed_launches,
+    /// Records that CUPTI, or the queue behind it, had no room for.
+    dropped_records,
+    /// Timed operations whose launch is unknown.
+    unplaced,
+    /// Ranges left out because too many were open.
+    too_deep,
+    /// Names that were cut or replaced to fit a limit.
+    cut_names,
+    /// Calls and operations that went to an `(other)` row.
+    over_limit,
+    /// Times that per-call figures were closed before it was certain that nothing more would come.
+    finished_early,
+}
+
+impl Counts {
+    /// What is missing from the totals, in words.
+    pub fn losses(&self) -> Vec<String> {
+        describe([
+            (self.untimed, "kernel", "not timed"),
+            (self.dropped, "host event", "dropped"),
+            (self.dropped_records, "GPU record", "dropped"),
+            (self.unplaced, "GPU operation", "not traced to a launch"),
+        ])
+    }
+
+    /// What is in the totals with less detail than usual, or points to a bug in the program.
+    pub fn remarks(&self) -> Vec<String> {
+        describe([
+            (self.unlabelled_graph_kernels, "graph kernel", "without inner ranges"),
+            (self.unbalanced_pops, "pop", "without a range"),
+            (self.too_deep, "range", "too deeply nested to keep"),
+            (self.cut_names, "name", "cut"),
+            (self.over_limit, "event", "put under (other)"),
+            (self.finished_early, "call", "finished early"),
+        ])
+    }
+}
+
+fn describe<const N: usize>(counts: [(u64, &str, &str); N]) -> Vec<String> {
+    let present = counts.into_iter().filter(|entry| entry.0 > 0);
+    present.map(|(count, noun, what)| format!("{} {what}", counted(count, noun))).collect()
+}
+
+impl Process {
+    /// Whether the totals hold everything that the process did.
+    pub fn is_complete(&self) -> bool {
+        self.finished && self.tracing != Tracing::Unavailable && self.counts.losses().is_empty()
+    }
+}

@@ -1,0 +1,56 @@
+//! Keeps text from the profiled program harmless where it is shown.
+
+use std::borrow::Cow;
+
+/// Spells out control characters, so that a name cannot move a terminal's cursor, recolour it or
+/// reorder the text around it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if is_unsafe(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown.into()
+}
+
+/// `1 kernel`, `12,345 kernels`, `2 launches`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let suffix = match count {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{suffix}", grouped(count))
+}
+
+/// `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_are_spelled_out_and_other_text_is_kept() {
+        assert_eq!(printable("\x1b[31mred\n\u{202e}é"), "\\u{1b}[31mred\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn counts_read_as_english() {
+        assert_eq!(counted(1, "kernel"), "1 kernel");
+        assert_eq!(counted(1_002_003, "launch"), "1,002,003 launches");
+    }
+}

@@ -1,0 +1,65 @@
+//! The profile file's framing, and the text of the CSV files.
+
+mod support;
+
+use kerntally_collector::output::{Run, write_results};
+use kerntally_collector::profile::file::{self, ReadError};
+use kerntally_collector::profile::{Profile, Tracing};
+use support::*;
+
+fn sample() -> Profile {
+    timeline().push("a").kernel(1500).push("1:b").kernel(20).finish()
+}
+
+#[test]
+fn every_truncation_and_every_flipped_bit_is_refused() {
+    let bytes = file::encode(&sample()).unwrap();
+    for length in 0..bytes.len() {
+        assert!(matches!(file::decode(&bytes[..length]), Err(ReadError::CutShort)), "{length}");
+    }
+    for bit in 0..bytes.len() * 8 {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(file::decode(&damaged).is_err(), "bit {bit}");
+    }
+}
+
+#[test]
+fn a_newer_version_is_named() {
+    let mut bytes = file::encode(&sample()).unwrap();
+    bytes[8] = 9;
+    assert!(matches!(file::decode(&bytes), Err(ReadError::Newer(9))));
+}
+
+#[test]
+fn a_section_from_a_later_release_is_skipped() {
+    let mut bytes = file::encode(&sample()).unwrap();
+    let block = lz4_flex::block::compress(b"news");
+    let header = [*b"NEW!", (block.len() as u32).to_le_bytes(), 4u32.to_le_bytes()].concat();
+    let crc = crc32fast::hash(&[header.clone(), block.clone()].concat());
+    bytes.splice(12..12, [header, crc.to_le_bytes().into(), block].concat());
+    assert_eq!(file::decode(&bytes).unwrap(), sample());
+}
+
+#[test]
+fn csv_quotes_text_and_disarms_formulas() {
+    let profile =
+        timeline().push("=SUM(1,\"x\")\nnext").launch(1).ran_named(1, "-k", 5, 7).finish();
+    let folder = tempfile::tempdir().unwrap();
+    write_results(folder.path(), &profile, &Run::of(&profile)).unwrap();
+
+    let kernels = std::fs::read_to_string(folder.path().join("kernels.csv")).unwrap();
+    assert_eq!(
+        kernels,
+        "range_id,path,kernel,full_name,device,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50_ns,\
+         p99_ns,max_ns\r\n0,\"'=SUM(1,\"\"x\"\")\nnext\",'-k,'-k,0,1,2,2.0,,2,2,2,2\r\n"
+    );
+}
+
+#[test]
+fn gpu_figures_that_could_not_be_measured_are_empty() {
+    let mut profile = timeline().push("a").pop().finish();
+    assert_eq!(ranges(&profile, "calls kernels gpu_ns gpu_max_ns"), ["a: 1 0 0 0"]);
+    profile.processes[0].tracing = Tracing::Unavailable;
+    assert_eq!(ranges(&profile, "calls kernels gpu_ns gpu_max_ns"), ["a: 1 - - -"]);
+}

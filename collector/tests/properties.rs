@@ -1,0 +1,53 @@
+//! Seeded random programs against the reference, the merge and the file.
+
+#[path = "support/programs.rs"]
+mod programs;
+mod support;
+
+use kerntally_collector::profile::{Profile, file};
+use programs::{Reference, program, run};
+use proptest::prelude::*;
+use std::collections::BTreeSet;
+use support::*;
+
+fn profiles() -> impl Strategy<Value = Vec<Profile>> {
+    prop::collection::vec(program(), 2..5).prop_map(|programs| {
+        let mut profiles: Vec<_> = programs.iter().map(|program| run(program).0).collect();
+        (0..).zip(&mut profiles).for_each(|(n, profile)| profile.processes[0].id = format!("p{n}"));
+        profiles
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(96))]
+
+    #[test]
+    fn attribution_agrees_with_the_reference(program in program()) {
+        let (profile, reference) = run(&program);
+        let rows = BTreeSet::from_iter(ranges(&profile, Reference::COLUMNS));
+        prop_assert_eq!(rows, reference.rows());
+        let rows = BTreeSet::from_iter(kernels(&profile, "kernel device count gpu_ns"));
+        prop_assert_eq!(rows, reference.kernel_rows());
+        prop_assert_eq!(profile.counts().unbalanced_pops, reference.unbalanced);
+        prop_assert!(profile.processes[0].is_complete());
+    }
+
+    #[test]
+    fn merge_order_and_grouping_do_not_matter(
+        (profiles, shuffled) in profiles().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle())),
+        split in any::<prop::sample::Index>(),
+    ) {
+        let total: u64 = profiles.iter().map(Profile::gpu_ns).sum();
+        let merged = Profile::from_iter(profiles);
+        let (left, right) = shuffled.split_at(split.index(shuffled.len()));
+        let halves = [left, right].map(|half| Profile::from_iter(half.to_vec()));
+        prop_assert_eq!(merged.gpu_ns(), total);
+        prop_assert_eq!(merged, Profile::from_iter(halves));
+    }
+
+    #[test]
+    fn the_file_keeps_everything(program in program()) {
+        let (profile, _) = run(&program);
+        prop_assert_eq!(file::decode(&file::encode(&profile).unwrap()).unwrap(), profile);
+    }
+}
