@@ -146,6 +146,18 @@ impl Interval {
         self.end.saturating_sub(self.start)
     }
 
+    /// How much time `intervals` cover between them.
+    pub fn union_length(intervals: impl IntoIterator<Item = Self>) -> u64 {
+        let mut intervals: Vec<_> = intervals.into_iter().collect();
+        intervals.sort_unstable();
+        let mut reached = 0;
+        crate::stats::total(intervals.into_iter().map(|Self { start, end }| {
+            let fresh = end.saturating_sub(start.max(reached));
+            reached = reached.max(end);
+            fresh
+        }))
+    }
+
     /// The smallest interval that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// The variable that makes a loaded library inert when it is false.
 pub const SWITCH: &str = "KERNTALLY";
+/// Where a library that was loaded without a launcher puts its results.
+pub const DEFAULT_OUTPUT: &str = "kerntally-out";
 /// The variables through which the CUDA driver and NVTX load a tool.
 pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
 
@@ -98,6 +100,14 @@ impl Settings {
     }
 }
 
+/// Reads [`SWITCH`]. The error names the variable.
+pub fn is_enabled() -> Result<bool, String> {
+    let Some(value) = std::env::var_os(SWITCH).filter(|value| !value.is_empty()) else {
+        return Ok(true);
+    };
+    boolean(&value).map_err(|reason| format!("invalid value {value:?} for {SWITCH}: {reason}"))
+}
+
 fn set<T>(field: &mut T, parsed: Result<T, String>) -> Result<(), String> {
     parsed.map(|value| *field = value)
 }
@@ -106,7 +116,7 @@ fn text(value: &OsStr) -> Result<&str, String> {
     value.to_str().ok_or_else(|| "it is not UTF-8".into())
 }
 
-pub fn boolean(value: &OsStr) -> Result<bool, String> {
+fn boolean(value: &OsStr) -> Result<bool, String> {
     match text(value)?.trim().to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" | "on" => Ok(true),
         "0" | "false" | "no" | "off" => Ok(false),

@@ -21,6 +21,21 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// Replaces each run of digits with `#`: `step 12` becomes `step #`.
+pub fn without_numbers(name: &str) -> String {
+    let mut pattern = String::with_capacity(name.len());
+    let mut in_number = false;
+    for c in name.chars() {
+        match (c.is_ascii_digit(), in_number) {
+            (true, true) => {}
+            (true, false) => pattern.push('#'),
+            (false, _) => pattern.push(c),
+        }
+        in_number = c.is_ascii_digit();
+    }
+    pattern
+}
+
 /// `1 kernel`, `12,345 kernels`, `2 launches`.
 pub fn counted(count: u64, noun: &str) -> String {
     let suffix = match count {

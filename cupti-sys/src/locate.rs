@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// What the loader is asked for when no folder has a copy.
 const SONAMES: [&str; 4] = ["libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8", "libcupti.so"];
+const WHEELS_IN_PREFIX: &str = "/lib/python3*/*-packages/nvidia/*/lib";
 const TOOLKITS: [&str; 3] = ["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"];
 const IN_TOOLKIT: [&str; 4] = ["lib64", "extras/CUPTI/lib64", "targets/*/lib", "lib"];
 
@@ -23,6 +24,8 @@ pub struct Surroundings {
     pub prefixes: Vec<PathBuf>,
     /// Glob patterns for roots of CUDA toolkits.
     pub toolkits: Vec<String>,
+    /// Roots of the Pythons on `PATH`, which a program that is not Python can borrow from.
+    pub other_prefixes: Vec<PathBuf>,
 }
 
 impl Surroundings {
@@ -40,7 +43,11 @@ impl Surroundings {
         };
         let program = std::env::current_exe().ok();
         let own_prefix = program.and_then(|path| Some(path.parent()?.parent()?.to_owned()));
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let pythons = std::env::split_paths(&path)
+            .filter(|bin| bin.is_absolute() && bin.join("python3").exists());
         Self {
+            other_prefixes: pythons.filter_map(|bin| Some(bin.parent()?.to_owned())).collect(),
             mapped,
             prefixes: variables(["VIRTUAL_ENV", "CONDA_PREFIX"]).chain(own_prefix).collect(),
             toolkits: variables(["CUDA_HOME", "CUDA_PATH"])
@@ -65,12 +72,13 @@ impl Surroundings {
             folders.push(literal(packages) + "/nvidia/*/lib");
         }
         for prefix in &self.prefixes {
-            folders.push(literal(prefix) + "/lib/python3*/*-packages/nvidia/*/lib");
+            folders.push(literal(prefix) + WHEELS_IN_PREFIX);
             folders.push(literal(prefix) + "/lib");
         }
         for toolkit in &self.toolkits {
             folders.extend(IN_TOOLKIT.map(|folder| format!("{toolkit}/{folder}")));
         }
+        folders.extend(self.other_prefixes.iter().map(|prefix| literal(prefix) + WHEELS_IN_PREFIX));
         without_repeats(folders, Clone::clone)
     }
 
@@ -190,6 +198,7 @@ mod tests {
             make("venv/lib/python3.12/site-packages/nvidia/cu13/lib/libcupti.so.13"),
             make("cuda-13.0/lib64/libcupti.so.13"),
             make("cuda-12.8/lib64/libcupti.so.12"),
+            make("other/lib/python3.11/site-packages/nvidia/cu13/lib/libcupti.so.13"),
         ];
         let surroundings = Surroundings {
             mapped: vec![
@@ -199,6 +208,7 @@ mod tests {
             ],
             prefixes: vec![root.path().join("venv")],
             toolkits: vec![literal(root.path()) + "/cuda-*"],
+            other_prefixes: vec![root.path().join("other")],
         };
 
         let found = surroundings.candidates();
@@ -206,8 +216,8 @@ mod tests {
         let real = |paths: &[PathBuf]| {
             paths.iter().map(|path| path.canonicalize().unwrap()).collect::<Vec<_>>()
         };
-        assert_eq!(real(&found[..6]), real(&expected));
-        assert_eq!(found[6..], SONAMES.map(PathBuf::from));
+        assert_eq!(real(&found[..7]), real(&expected));
+        assert_eq!(found[7..], SONAMES.map(PathBuf::from));
     }
 
     #[test]

@@ -9,6 +9,7 @@ pub enum Cell<'a> {
     /// Unknown, which is not the same as 0.
     Empty,
     Text(Cow<'a, str>),
+    Boolean(bool),
     Integer(u64),
     /// A number and how many decimals it is written with.
     Decimal(f64, usize),
@@ -70,6 +71,7 @@ impl Cell<'_> {
         match self {
             Self::Empty => "".into(),
             Self::Text(text) => text.as_ref().into(),
+            Self::Boolean(value) => value.to_string().into(),
             Self::Integer(number) => number.to_string().into(),
             Self::Decimal(number, decimals) => format!("{number:.decimals$}").into(),
             Self::Real(number) => number.to_string().into(),

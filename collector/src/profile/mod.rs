@@ -7,7 +7,7 @@ mod process;
 pub use merge::Merger;
 pub use process::{Counts, Cupti, Device, DeviceTotals, Process, Tracing};
 
-use crate::event::Nanos;
+use crate::event::{Interval, Nanos};
 use crate::stats::{Distribution, Merge, total};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -256,13 +256,8 @@ impl Profile {
 
     /// The time during which any of the processes ran.
     pub fn wall_ns(&self) -> u64 {
-        let mut lives: Vec<_> = self.processes.iter().map(|p| (p.start, p.end)).collect();
-        lives.sort_unstable();
-        let mut reached = Nanos(0);
-        total(lives.into_iter().map(|(start, end)| {
-            let fresh = end.since(start.max(reached));
-            reached = reached.max(end);
-            fresh
-        }))
+        Interval::union_length(
+            self.processes.iter().map(|p| Interval { start: p.start.0, end: p.end.0 }),
+        )
     }
 }

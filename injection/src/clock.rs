@@ -1,0 +1,118 @@
+//! Raw ticks for the hooks, turned into time on the drain thread.
+//!
+//! Each drain reads both clocks, and ticks between two readings are interpolated. So there is no
+//! calibration to wait for at start, and none to drift.
+
+use kerntally_collector::event::Nanos;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    has_counter: bool,
+    origin: Instant,
+    origin_unix_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub ticks: u64,
+    pub time: Nanos,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self {
+            has_counter: counter::is_steady(),
+            origin: Instant::now(),
+            origin_unix_ns: since_epoch.as_nanos() as u64,
+        }
+    }
+
+    #[inline(always)]
+    pub fn ticks(&self) -> u64 {
+        if self.has_counter { counter::read() } else { self.now().0 }
+    }
+
+    /// The wall clock at start plus the monotonic time since, so it never steps.
+    pub fn now(&self) -> Nanos {
+        Nanos(self.origin_unix_ns + self.origin.elapsed().as_nanos() as u64)
+    }
+
+    /// Both clocks at one moment. Of a few tries, it keeps the one that was least interrupted.
+    pub fn read(&self) -> Reading {
+        let tries = [(); 3].map(|()| {
+            let (before, time, after) = (self.ticks(), self.now(), self.ticks());
+            let width = after.saturating_sub(before);
+            (width, Reading { ticks: before + width / 2, time })
+        });
+        let [first, ..] = tries;
+        tries.into_iter().min_by_key(|(width, _)| *width).unwrap_or(first).1
+    }
+}
+
+/// Converts ticks that fall between two readings.
+pub struct Converter {
+    from: Reading,
+    to: Nanos,
+    ns_per_tick: f64,
+}
+
+impl Converter {
+    pub fn new(from: Reading, to: Reading) -> Self {
+        let ticks = to.ticks.saturating_sub(from.ticks).max(1);
+        Self { from, to: to.time, ns_per_tick: to.time.since(from.time) as f64 / ticks as f64 }
+    }
+
+    /// Earlier ticks, from a thread that was interrupted inside a hook, get the first reading's
+    /// time. Time therefore never runs backwards, which settling relies on.
+    #[inline]
+    pub fn time(&self, ticks: u64) -> Nanos {
+        let elapsed = ticks.saturating_sub(self.from.ticks) as i64 as f64 * self.ns_per_tick;
+        Nanos(self.from.time.0 + elapsed as i64 as u64).min(self.to)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod counter {
+    /// The kernel lists the TSC only while it runs at one rate and agrees across processors.
+    pub fn is_steady() -> bool {
+        let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+        let sources = std::fs::read_to_string(path).unwrap_or_default();
+        sources.split_whitespace().any(|source| source == "tsc")
+    }
+
+    #[inline(always)]
+    pub fn read() -> u64 {
+        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+        unsafe { std::arch::x86_64::_rdtsc() }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod counter {
+    pub fn is_steady() -> bool {
+        true
+    }
+
+    #[inline(always)]
+    pub fn read() -> u64 {
+        let ticks;
+        // SAFETY: Linux lets programs read the virtual counter, and that touches no memory. The
+        // barrier keeps the read from moving ahead of what the thread did before.
+        unsafe { std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack)) };
+        ticks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_are_interpolated_and_kept_between_the_readings() {
+        let from = Reading { ticks: 1000, time: Nanos(50) };
+        let converter = Converter::new(from, Reading { ticks: 1300, time: Nanos(150) });
+        assert_eq!([900, 1150, 1400].map(|ticks| converter.time(ticks).0), [50, 100, 150]);
+    }
+}

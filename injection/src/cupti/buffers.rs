@@ -1,0 +1,190 @@
+//! Lends CUPTI buffers from a pool, and passes on what comes back in them.
+
+use super::Tracer;
+use super::records::{Batch, Validity};
+use crate::{guard, recorder};
+use crossbeam::queue::SegQueue;
+use cupti_sys::cupti::{CUcontext, Cupti};
+use foldhash::HashMap;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// CUPTI 13 takes a buffer for each launching thread, so a thread's first one is small.
+const SMALL_BYTES: usize = 8 << 10;
+const LARGE_BYTES: usize = 256 << 10;
+/// Large buffers that are kept for reuse.
+const POOL_SIZE: usize = 32;
+/// Beyond this CUPTI is refused, and counts what it then drops.
+const LENT_BYTES: usize = 512 << 20;
+/// The flusher is woken after this many loans, so that short threads' buffers come back.
+const LOANS_PER_WAKE: u64 = 256;
+/// Records that may wait for the drain thread, and how many it takes to wake it.
+const QUEUED_RECORDS: usize = 512 << 10;
+const RECORDS_PER_WAKE: usize = 8 << 10;
+
+struct Loan {
+    number: u64,
+    bytes: usize,
+}
+
+/// The lock is held only to change this, never across a CUPTI call.
+#[derive(Default)]
+struct Ledger {
+    /// By address.
+    loans: HashMap<usize, Loan>,
+    lent_bytes: usize,
+    loans_made: u64,
+    pool: Vec<usize>,
+}
+
+pub struct Buffers {
+    ledger: Mutex<Ledger>,
+    batches: SegQueue<Batch>,
+    queued: AtomicUsize,
+    validity: Validity,
+    pub dropped_records: AtomicU64,
+}
+
+/// Loans are numbered from 0 as they are made.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub loans_made: u64,
+    /// Every loan before this one has come back, and its records are queued.
+    pub first_out: u64,
+}
+
+impl Buffers {
+    pub fn new(cupti: &Cupti) -> Self {
+        Self {
+            ledger: Mutex::default(),
+            batches: SegQueue::new(),
+            queued: 0.into(),
+            validity: Validity::from_now(cupti),
+            dropped_records: 0.into(),
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let ledger = self.ledger();
+        let first_out = ledger.loans.values().map(|loan| loan.number).min();
+        Progress {
+            loans_made: ledger.loans_made,
+            first_out: first_out.unwrap_or(ledger.loans_made),
+        }
+    }
+
+    /// The batches that are queued now.
+    pub fn take_batches(&self) -> Vec<Batch> {
+        let batches: Vec<_> = (0..self.batches.len()).map_while(|_| self.batches.pop()).collect();
+        self.queued.fetch_sub(batches.iter().map(Batch::len).sum(), Relaxed);
+        batches
+    }
+}
+
+impl Tracer {
+    fn lend(&self) -> Option<(*mut u8, usize)> {
+        thread_local!(static HAS_BORROWED: Cell<bool> = const { Cell::new(false) });
+        let bytes = if HAS_BORROWED.replace(true) { LARGE_BYTES } else { SMALL_BYTES };
+
+        // If we attached late, no context was created in our sight.
+        self.flusher.cuda_is_up();
+
+        let mut ledger = self.buffers.ledger();
+        if ledger.lent_bytes + bytes > LENT_BYTES {
+            return None;
+        }
+        let pooled = if bytes == LARGE_BYTES { ledger.pool.pop() } else { None };
+        // SAFETY: a plain allocation. It is from `malloc` because a tool that takes over CUPTI's
+        // buffer callbacks may `free` what is still lent.
+        let address = pooled.unwrap_or_else(|| unsafe { libc::malloc(bytes) }.expose_provenance());
+        if address == 0 {
+            return None;
+        }
+        let number = ledger.loans_made;
+        ledger.loans.insert(address, Loan { number, bytes });
+        ledger.lent_bytes += bytes;
+        ledger.loans_made += 1;
+        if ledger.loans_made.is_multiple_of(LOANS_PER_WAKE)
+            && ledger.loans.len() as u64 >= LOANS_PER_WAKE
+        {
+            self.flusher.wake();
+        }
+        Some((std::ptr::with_exposed_provenance_mut(address), bytes))
+    }
+
+    /// # Safety
+    ///
+    /// CUPTI must have finished with `buffer`, which holds `valid` bytes of records.
+    unsafe fn take_back(&self, context: CUcontext, stream: u32, buffer: *mut u8, valid: usize) {
+        let buffers = &self.buffers;
+        let mut dropped = 0;
+        // SAFETY: the caller's promise. The records are read here and not on the drain thread,
+        // because the names that they point to can go stale later.
+        let batch = unsafe {
+            self.cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped);
+            Batch::read(&self.cupti, buffer, valid, &buffers.validity)
+        };
+        let queued = buffers.queued.load(Relaxed) + batch.len();
+        if queued > QUEUED_RECORDS {
+            dropped += batch.len();
+        } else if batch.len() > 0 {
+            buffers.queued.fetch_add(batch.len(), Relaxed);
+            buffers.batches.push(batch);
+        }
+        buffers.dropped_records.fetch_add(dropped as u64, Relaxed);
+
+        // Only now, so that a loan that counts as back has its records in the queue.
+        let mut ledger = buffers.ledger();
+        if let Some(loan) = ledger.loans.remove(&buffer.addr()) {
+            ledger.lent_bytes -= loan.bytes;
+            if loan.bytes == LARGE_BYTES && ledger.pool.len() < POOL_SIZE {
+                ledger.pool.push(buffer.addr());
+            } else {
+                // SAFETY: the ledger shows that it is ours, from `malloc`.
+                unsafe { libc::free(buffer.cast()) };
+            }
+        }
+        if queued >= RECORDS_PER_WAKE {
+            self.recorder.wake_drain();
+        }
+    }
+}
+
+/// # Safety
+///
+/// The three pointers must be writable.
+pub unsafe extern "C" fn on_requested(
+    buffer: *mut *mut u8,
+    bytes: *mut usize,
+    most_records: *mut usize,
+) {
+    let loan = guard::entry(None, || recorder::current()?.tracer()?.lend());
+    // SAFETY: the caller's promise. A null buffer declines, and 0 records means as many as fit.
+    unsafe {
+        (*buffer, *bytes) = loan.unwrap_or((std::ptr::null_mut(), 0));
+        *most_records = 0;
+    }
+}
+
+/// # Safety
+///
+/// As for [`Tracer::take_back`].
+pub unsafe extern "C" fn on_completed(
+    context: CUcontext,
+    stream: u32,
+    buffer: *mut u8,
+    _bytes: usize,
+    valid: usize,
+) {
+    guard::entry((), || {
+        if let Some(tracer) = recorder::current().and_then(|recorder| recorder.tracer()) {
+            // SAFETY: the caller's promise.
+            unsafe { tracer.take_back(context, stream, buffer, valid) };
+        }
+    });
+}

@@ -1,0 +1,112 @@
+//! The thread that makes every call into CUPTI or the driver that could block. Whatever happens to
+//! it, the drain thread still saves what has arrived.
+
+use super::Tracer;
+use crate::guard;
+use crate::recorder::{self, Stage};
+use cupti_sys::DeviceInfo;
+use cupti_sys::cupti::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+use cupti_sys::driver::Driver;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// With no buffer lent, only the kernels of conditional graph nodes can be waiting.
+const IDLE_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Flusher {
+    thread: OnceLock<Thread>,
+    is_cuda_up: AtomicBool,
+    asked: AtomicU64,
+    served: AtomicU64,
+    should_force: AtomicBool,
+    pub devices: OnceLock<Vec<DeviceInfo>>,
+}
+
+/// Stands for a flush that began after it was asked for.
+#[derive(Clone, Copy)]
+pub struct Ticket(u64);
+
+impl Flusher {
+    pub fn wake(&self) {
+        self.thread.get().into_iter().for_each(Thread::unpark);
+    }
+
+    /// Call when a context has been created.
+    pub fn cuda_is_up(&self) {
+        if !self.is_cuda_up.swap(true, SeqCst) {
+            recorder::finish_at_exit();
+            self.wake();
+        }
+    }
+
+    pub fn ask(&self) -> Ticket {
+        let ticket = Ticket(self.asked.fetch_add(1, SeqCst) + 1);
+        self.wake();
+        ticket
+    }
+
+    /// A kernel that is still running is then delivered without a time and never again, so this is
+    /// only for the very end.
+    pub fn ask_forced(&self) -> Ticket {
+        self.should_force.store(true, SeqCst);
+        self.ask()
+    }
+
+    pub fn has_served(&self, ticket: Ticket) -> bool {
+        self.served.load(SeqCst) >= ticket.0
+    }
+}
+
+impl Tracer {
+    pub(super) fn start_flusher(&'static self) {
+        match guard::spawn("kerntally-flush", || self.flush_until_exit()) {
+            Ok(thread) => drop(self.flusher.thread.set(thread)),
+            Err(error) => self.recorder.warn(format!(
+                "cannot start a thread, so the last kernels will be untimed: {error}"
+            )),
+        }
+    }
+
+    fn flush_until_exit(&self) {
+        let flusher = &self.flusher;
+        let mut last_flush = Instant::now();
+        while !self.recorder.has_reached(Stage::Writing) && !guard::has_panicked() {
+            let asked = flusher.asked.load(SeqCst);
+            let is_asked = asked > flusher.served.load(SeqCst);
+            // Once the program is ending, CUDA may be torn down as soon as we stop asking.
+            if flusher.is_cuda_up.load(SeqCst)
+                && (is_asked || !self.recorder.has_reached(Stage::Ending))
+            {
+                flusher
+                    .devices
+                    .get_or_init(|| Driver::open().and_then(|d| d.devices()).unwrap_or_default());
+                let progress = self.buffers.progress();
+                if is_asked
+                    || progress.first_out < progress.loans_made
+                    || last_flush.elapsed() > IDLE_PERIOD
+                {
+                    let force = flusher.should_force.load(SeqCst);
+                    // SAFETY: takes no pointer, and this thread is inside no CUPTI callback.
+                    unsafe {
+                        self.cupti.cuptiActivityFlushAll(if force {
+                            CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
+                        } else {
+                            0
+                        })
+                    };
+                    last_flush = Instant::now();
+                }
+            }
+            if is_asked {
+                flusher.served.store(asked, SeqCst);
+                self.recorder.wake_drain();
+            }
+            std::thread::park_timeout(PERIOD);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds CUPTI and subscribes to launches and to kernel records.
+
+mod buffers;
+mod callbacks;
+mod flusher;
+mod records;
+
+pub use records::Batch;
+
+use crate::guard;
+use crate::recorder::{self, Recorder};
+use buffers::Buffers;
+use callbacks::Calls;
+use cupti_sys::cupti::*;
+use cupti_sys::locate::Surroundings;
+use flusher::Flusher;
+use kerntally_collector::profile;
+use std::path::{Path, PathBuf};
+
+const HOW_TO_INSTALL: &str = "Install it with `pip install nvidia-cuda-cupti` (for CUDA 12, \
+    `nvidia-cuda-cupti-cu12`) or set KERNTALLY_CUPTI; `kerntally doctor` shows where it looks";
+const CONSEQUENCE: &str = "so ranges get host times only";
+
+pub struct Tracer {
+    recorder: &'static Recorder,
+    cupti: Cupti,
+    calls: Calls,
+    pub library: profile::Cupti,
+    pub buffers: Buffers,
+    pub flusher: Flusher,
+}
+
+enum Refusal {
+    /// Another copy may do.
+    Unusable(String),
+    /// A process has one subscriber.
+    Taken,
+}
+
+/// Does nothing the second time.
+pub fn attach(recorder: &'static Recorder) {
+    recorder.tracer.get_or_init(|| {
+        // CUPTI starts a thread of its own.
+        let tracer = guard::with_signals_blocked(|| subscribe_to_any(recorder));
+        recorder::finish_at_exit();
+        tracer.map_err(|message| recorder.warn(message)).ok()
+    });
+}
+
+fn subscribe_to_any(recorder: &'static Recorder) -> Result<&'static Tracer, String> {
+    let candidates: Vec<PathBuf> = match &recorder.settings.cupti {
+        Some(explicit) => vec![explicit.clone()],
+        None => Surroundings::of_this_process().candidates(),
+    };
+    let mut first_failure = None;
+    for path in &candidates {
+        // A bare name that the loader does not know is no failure worth a mention.
+        let outcome = match Cupti::open(path) {
+            Err(_) if path.is_relative() => continue,
+            Err(reason) => Err(Refusal::Unusable(reason)),
+            Ok(cupti) => Tracer::subscribe(recorder, cupti, path),
+        };
+        match outcome {
+            Ok(tracer) => return Ok(tracer),
+            Err(Refusal::Taken) => {
+                return Err(format!(
+                    "another tool already holds CUPTI in this process, {CONSEQUENCE}"
+                ));
+            }
+            Err(Refusal::Unusable(reason)) => _ = first_failure.get_or_insert((path, reason)),
+        }
+    }
+    Err(match first_failure {
+        Some((path, reason)) => format!(
+            "cannot use {} ({reason}), {CONSEQUENCE}. It must be no newer than the driver. {HOW_TO_INSTALL}",
+            path.display()
+        ),
+        None => format!("libcupti was not found, {CONSEQUENCE}. {HOW_TO_INSTALL}"),
+    })
+}
+
+impl Tracer {
+    fn subscribe(
+        recorder: &'static Recorder,
+        cupti: Cupti,
+        path: &Path,
+    ) -> Result<&'static Self, Refusal> {
+        // Even a copy that refuses stays loaded, since it may have started threads.
+        let tracer: &Self = Box::leak(Box::new(Self {
+            recorder,
+            calls: Calls::classify(&cupti),
+            library: profile::Cupti {
+                library: path.display().to_string(),
+                version: cupti.release(),
+            },
+            buffers: Buffers::new(&cupti),
+            flusher: Flusher::default(),
+            cupti,
+        }));
+        let cupti = &tracer.cupti;
+        let mut subscriber = std::ptr::null_mut();
+        let data = std::ptr::from_ref(tracer).cast_mut().cast();
+        // SAFETY: the callback expects a tracer as its data, and this one lives for good.
+        let status =
+            unsafe { cupti.cuptiSubscribe(&mut subscriber, Some(callbacks::on_callback), data) };
+        if status == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED {
+            return Err(Refusal::Taken);
+        }
+        cupti.check(status).map_err(Refusal::Unusable)?;
+        if let Err(reason) = tracer.enable(subscriber) {
+            // SAFETY: the handle is the one that CUPTI just gave us.
+            unsafe { cupti.cuptiUnsubscribe(subscriber) };
+            return Err(Refusal::Unusable(reason));
+        }
+        tracer.start_flusher();
+        Ok(tracer)
+    }
+
+    fn enable(&self, subscriber: CUpti_SubscriberHandle) -> Result<(), String> {
+        let cupti = &self.cupti;
+        // SAFETY: the handle is live, and the buffer callbacks keep CUPTI's contract.
+        unsafe {
+            let (requested, completed) = (buffers::on_requested, buffers::on_completed);
+            cupti.check(cupti.cuptiActivityRegisterCallbacks(Some(requested), Some(completed)))?;
+            for (domain, id) in self.calls.wanted() {
+                cupti.check(cupti.cuptiEnableCallback(1, subscriber, domain, id))?;
+            }
+            cupti.check(cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL))
+        }
+    }
+}

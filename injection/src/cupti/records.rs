@@ -1,0 +1,117 @@
+//! Copies what matters out of a CUPTI buffer.
+
+use cupti_sys::cupti::*;
+use foldhash::HashMap;
+use kerntally_collector::event::{Correlation, Interval, Operation, Work};
+use kerntally_collector::limits::KERNEL_NAME_BYTES;
+use std::ffi::c_char;
+use std::time::Instant;
+
+const SECOND: u64 = 1_000_000_000;
+/// CUPTI's clock is the wall clock, which an administrator can set.
+const CLOCK_SLACK: u64 = 24 * 3600 * SECOND;
+
+/// Tells a real time from the zeros and nonsense that follow a GPU fault or a forced flush.
+pub struct Validity {
+    attached: Instant,
+    attached_on_cuptis_clock: u64,
+}
+
+impl Validity {
+    pub fn from_now(cupti: &Cupti) -> Self {
+        Self { attached: Instant::now(), attached_on_cuptis_clock: timestamp(cupti) }
+    }
+
+    fn checker(&self, cupti: &Cupti) -> impl Fn(u64, u64) -> Option<Interval> + use<> {
+        let earliest = self.attached_on_cuptis_clock.saturating_sub(CLOCK_SLACK).max(1);
+        let latest =
+            timestamp(cupti).max(self.attached_on_cuptis_clock).saturating_add(CLOCK_SLACK);
+        let longest = self.attached.elapsed().as_nanos() as u64 + SECOND;
+        move |start, end| {
+            let is_real =
+                earliest <= start && start <= end && end <= latest && end - start <= longest;
+            is_real.then_some(Interval { start, end })
+        }
+    }
+}
+
+fn timestamp(cupti: &Cupti) -> u64 {
+    let mut now = 0;
+    // SAFETY: writes one integer.
+    unsafe { cupti.cuptiGetTimestamp(&mut now) };
+    now
+}
+
+/// The operations of one buffer.
+#[derive(Default)]
+pub struct Batch {
+    /// A kernel's name is left empty, and is the entry of `names` at the index beside it.
+    operations: Vec<(Operation<'static>, u32)>,
+    names: Vec<String>,
+    pub cut_names: u64,
+}
+
+impl Batch {
+    /// # Safety
+    ///
+    /// `buffer` must hold `valid` bytes of CUPTI's records.
+    pub unsafe fn read(cupti: &Cupti, buffer: *mut u8, valid: usize, validity: &Validity) -> Self {
+        const SMALLEST_KERNEL_RECORD: usize = 200;
+        let mut batch = Self::default();
+        batch.operations.reserve(valid / SMALLEST_KERNEL_RECORD);
+        let time = validity.checker(cupti);
+        // A name's address is trusted only within one buffer.
+        let mut name_indices: HashMap<*const c_char, u32> = HashMap::default();
+        let mut record = std::ptr::null_mut();
+        // SAFETY: CUPTI steps through the buffer, and each record's kind gives its type. The
+        // fields that are read are at the same offsets in every version from 11.8.
+        unsafe {
+            while valid > 0
+                && cupti.cuptiActivityGetNextRecord(buffer, valid, &mut record) == CUPTI_SUCCESS
+            {
+                if (*record).kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL {
+                    let kernel = record.cast::<CUpti_ActivityKernel13>();
+                    let name = (*kernel).name;
+                    let name = *name_indices.entry(name).or_insert_with(|| batch.add_name(name));
+                    let operation = Operation {
+                        correlation: Correlation((*kernel).correlationId),
+                        device: (*kernel).deviceId,
+                        time: time((*kernel).start, (*kernel).end),
+                        work: Work::Kernel { name: "" },
+                    };
+                    batch.operations.push((operation, name));
+                }
+            }
+        }
+        batch
+    }
+
+    /// # Safety
+    ///
+    /// `name` must be null or a C string.
+    unsafe fn add_name(&mut self, name: *const c_char) -> u32 {
+        let bytes: &[u8] = if name.is_null() {
+            b"(unnamed)"
+        } else {
+            // SAFETY: `strnlen` found that many bytes before the end.
+            unsafe {
+                std::slice::from_raw_parts(name.cast(), libc::strnlen(name, KERNEL_NAME_BYTES))
+            }
+        };
+        self.cut_names += u64::from(bytes.len() == KERNEL_NAME_BYTES);
+        self.names.push(String::from_utf8_lossy(bytes).into());
+        self.names.len() as u32 - 1
+    }
+
+    pub fn len(&self) -> usize {
+        self.operations.len()
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
+        self.operations.iter().map(|&(mut operation, index)| {
+            let Work::Kernel { name } = &mut operation.work;
+            *name = &self.names[index as usize];
+            operation
+        })
+    }
+}

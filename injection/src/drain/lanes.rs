@@ -1,0 +1,115 @@
+//! Reads every thread's ring and gives the records in time order.
+//!
+//! The caller reads the clock first, and only records older than that reading are given. If one
+//! hook returned before another began, then the first was published before the second was stamped,
+//! so a cause is never seen after its effect. Newer records wait for the next round.
+
+use crate::record::{HEADER_BYTES, Header};
+use crate::rings::{Inbox, Ring};
+use kerntally_collector::event::ThreadId;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::Ordering::Acquire;
+
+/// A run of one thread's records, in time order.
+struct Source {
+    thread: ThreadId,
+    /// `None` for a record from the slow path, and once the ring is abandoned and empty.
+    ring: Option<Ring>,
+    bytes: Vec<u8>,
+    read: usize,
+}
+
+impl Source {
+    fn next(&self) -> Option<(Header, &[u8])> {
+        Header::parse(&self.bytes[self.read..])
+    }
+
+    fn refill(&mut self, inbox: &Inbox) {
+        let Some(ring) = &mut self.ring else { return };
+        let is_abandoned = ring.consumer.is_abandoned();
+        // `is_abandoned` alone does not make the last writes visible.
+        std::sync::atomic::fence(Acquire);
+        if let Ok(chunk) = ring.consumer.read_chunk(ring.consumer.slots()) {
+            let (first, second) = chunk.as_slices();
+            self.bytes.reserve_exact(first.len() + second.len());
+            self.bytes.extend_from_slice(first);
+            self.bytes.extend_from_slice(second);
+            chunk.commit_all();
+        }
+        if is_abandoned {
+            inbox.retire(ring);
+            self.ring = None;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    sources: Vec<Source>,
+}
+
+impl Lanes {
+    /// Returns how many records were given.
+    pub fn drain(
+        &mut self,
+        inbox: &Inbox,
+        before: u64,
+        mut give: impl FnMut(ThreadId, Header, &[u8]),
+    ) -> usize {
+        self.gather(inbox);
+        let heads = self.sources.iter().enumerate();
+        let heads =
+            heads.filter_map(|(index, source)| Some(Reverse((source.next()?.0.ticks, index))));
+        let mut heads: BinaryHeap<_> = heads.collect();
+
+        let mut given = 0;
+        while let Some(Reverse((_, index))) = heads.pop().filter(|head| head.0.0 < before) {
+            // Stay with this source until another one is due.
+            let until = heads.peek().map_or(before, |head| before.min(head.0.0.saturating_add(1)));
+            let source = &mut self.sources[index];
+            while let Some((header, body)) = source.next() {
+                if header.ticks >= until {
+                    heads.push(Reverse((header.ticks, index)));
+                    break;
+                }
+                give(source.thread, header, body);
+                source.read += HEADER_BYTES + body.len();
+                given += 1;
+            }
+        }
+
+        self.sources.retain_mut(|source| {
+            let was_idle = source.read == 0;
+            source.bytes.drain(..std::mem::take(&mut source.read));
+            if was_idle {
+                source.bytes.shrink_to_fit();
+            }
+            source.ring.is_some() || !source.bytes.is_empty()
+        });
+        given
+    }
+
+    fn gather(&mut self, inbox: &Inbox) {
+        for ring in (0..inbox.new_rings.len()).map_while(|_| inbox.new_rings.pop()) {
+            self.sources.push(Source {
+                thread: ring.thread,
+                ring: Some(ring),
+                bytes: Vec::new(),
+                read: 0,
+            });
+        }
+        for (thread, mut header, body) in (0..inbox.slow.len()).map_while(|_| inbox.slow.pop()) {
+            header.length = body.len() as u32;
+            let bytes = [bytemuck::bytes_of(&header), &body].concat();
+            self.sources.push(Source { thread, ring: None, bytes, read: 0 });
+        }
+        self.sources.iter_mut().for_each(|source| source.refill(inbox));
+    }
+
+    /// Whether a thread is still inside a launch call that it entered before `ticks`.
+    pub fn is_launching_since_before(&self, ticks: u64) -> bool {
+        let mut rings = self.sources.iter().filter_map(|source| source.ring.as_ref());
+        rings.any(|ring| (1..ticks).contains(&ring.in_launch.load(Acquire)))
+    }
+}

@@ -1,0 +1,191 @@
+//! The thread that feeds the collector. It never blocks in CUPTI, and writes no file until the end.
+
+mod lanes;
+mod settle;
+
+use crate::clock::{Converter, Reading};
+use crate::cupti::Batch;
+use crate::nvtx::strings;
+use crate::recorder::{Recorder, Stage};
+use crate::writer::Writer;
+use crate::{guard, identity};
+use kerntally_collector::Collector;
+use kerntally_collector::event::{Event, Nanos};
+use kerntally_collector::profile::{Counts, Device, Process, Tracing};
+use lanes::Lanes;
+use settle::Settler;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// How often CUPTI is asked for the last kernels.
+const POLL: Duration = Duration::from_millis(2);
+const FORCED_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+struct Drain {
+    recorder: &'static Recorder,
+    collector: Collector,
+    lanes: Lanes,
+    settler: Settler,
+    identity: Process,
+    /// Everything before this has been handled.
+    reached: Reading,
+    /// The latest end of any operation.
+    latest_end: u64,
+    domains: usize,
+    cut_names: u64,
+    has_changed: bool,
+}
+
+pub fn run(recorder: &'static Recorder) {
+    let mut drain = Drain {
+        recorder,
+        collector: Collector::default(),
+        lanes: Lanes::default(),
+        settler: Settler::default(),
+        identity: identity::describe(recorder),
+        reached: recorder.start,
+        latest_end: 0,
+        domains: 0,
+        cut_names: 0,
+        has_changed: false,
+    };
+    let mut writer = Writer::start(recorder, &drain.identity.id);
+    while !recorder.has_reached(Stage::Ending) {
+        if guard::has_panicked() {
+            return;
+        }
+        drain.round();
+        if writer.wants_snapshot(drain.has_changed) {
+            drain.has_changed = false;
+            let process = drain.process(drain.reached.time);
+            writer.save(|| drain.collector.snapshot(process));
+        }
+        std::thread::park_timeout(PERIOD);
+    }
+
+    let end = drain.end();
+    let process = drain.process(end);
+    writer.finish(drain.collector.finish(process));
+    recorder.advance(Stage::Done);
+}
+
+impl Drain {
+    /// The order here is what makes settling true: loans are looked at before batches are taken,
+    /// and batches before the clock, so that each record's launch has been handled before it.
+    fn round(&mut self) {
+        let buffers = self.recorder.tracer().map(|tracer| &tracer.buffers);
+        let progress = || buffers.map(|buffers| buffers.progress()).unwrap_or_default();
+        let first_out = progress().first_out;
+        let batches = buffers.map(|buffers| buffers.take_batches()).unwrap_or_default();
+        let now = self.recorder.clock.read();
+        self.settler.propose(now, self.latest_end);
+
+        self.handle_host_events(now);
+        batches.iter().for_each(|batch| self.handle_batch(batch));
+
+        // CUDA may have started during this round.
+        let loans_made = || self.recorder.tracer().map_or(0, |t| t.buffers.progress().loans_made);
+        self.settler.seal(|ticks| self.lanes.is_launching_since_before(ticks), loans_made);
+        if let Some(settled) = self.settler.settle(first_out) {
+            self.collector.handle(settled);
+        }
+    }
+
+    fn handle_host_events(&mut self, now: Reading) {
+        let collector = &mut self.collector;
+        if self.domains != strings::domain_count() {
+            self.domains = strings::domain_count();
+            strings::domains().for_each(|(id, name)| collector.handle(Event::Domain { id, name }));
+        }
+        let converter = Converter::new(self.reached, now);
+        let given = self.lanes.drain(&self.recorder.inbox, now.ticks, |thread, header, body| {
+            let at = converter.time(header.ticks);
+            self.cut_names += u64::from(header.name_was_cut());
+            header.decode(body, |action| collector.handle(Event::Host { at, thread, action }));
+        });
+        self.has_changed |= given > 0;
+        self.reached = now;
+    }
+
+    fn handle_batch(&mut self, batch: &Batch) {
+        self.has_changed = true;
+        self.cut_names += batch.cut_names;
+        for operation in batch.operations() {
+            self.latest_end = self.latest_end.max(operation.time.map_or(0, |time| time.end));
+            self.collector.handle(Event::Operation(operation));
+        }
+    }
+
+    /// Ends the open ranges and collects the last kernels. Returns when the program ended.
+    fn end(&mut self) -> Nanos {
+        self.round();
+        let end = self.reached.time;
+        self.collector.handle(Event::Ending { at: end });
+        if let Some(tracer) = self.recorder.tracer()
+            && !self.catch_up(end)
+        {
+            let ticket = tracer.flusher.ask_forced();
+            crate::recorder::wait_until(FORCED_FLUSH_TIMEOUT, || tracer.flusher.has_served(ticket));
+            self.round();
+        }
+        end
+    }
+
+    /// Waits for the kernels launched before `moment`, without synchronising anything. Returns
+    /// false if some were still running at the exit timeout.
+    fn catch_up(&mut self, moment: Nanos) -> bool {
+        let Some(tracer) = self.recorder.tracer() else { return true };
+        // Even with no time to wait for kernels, there is time for one flush.
+        let deadline = Instant::now() + self.recorder.settings.exit_timeout;
+        let mut ticket = tracer.flusher.ask();
+        loop {
+            let has_flushed = tracer.flusher.has_served(ticket);
+            self.round();
+            if has_flushed && self.settler.settled >= moment {
+                return true;
+            }
+            let slack = if has_flushed { Duration::ZERO } else { FORCED_FLUSH_TIMEOUT };
+            if Instant::now() >= deadline + slack {
+                return false;
+            }
+            if has_flushed {
+                std::thread::sleep(POLL);
+                ticket = tracer.flusher.ask();
+            }
+            std::thread::park_timeout(POLL);
+        }
+    }
+
+    /// What the collector cannot know.
+    fn process(&self, end: Nanos) -> Process {
+        let recorder = self.recorder;
+        let tracer = recorder.tracer();
+        let devices = tracer.and_then(|tracer| tracer.flusher.devices.get()).into_iter().flatten();
+        let devices = devices.map(|device| Device {
+            id: device.ordinal,
+            name: Some(device.name.clone()),
+            uuid: Some(device.uuid.clone()),
+            ..Device::default()
+        });
+        Process {
+            end,
+            tracing: match recorder.tracer.get() {
+                None => Tracing::Unused,
+                Some(Some(_)) => Tracing::On,
+                Some(None) => Tracing::Unavailable,
+            },
+            cupti: tracer.map(|tracer| tracer.library.clone()),
+            devices: devices.collect(),
+            counts: Counts {
+                dropped: recorder.inbox.dropped.load(Relaxed),
+                dropped_records: tracer
+                    .map_or(0, |tracer| tracer.buffers.dropped_records.load(Relaxed)),
+                cut_names: self.cut_names + strings::CUT_NAMES.load(Relaxed),
+                ..Counts::default()
+            },
+            warnings: recorder.warnings(),
+            ..self.identity.clone()
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Works out up to when every launch is accounted for.
+//!
+//! CUPTI reserves a launch's records inside the launch call, in a buffer that we lent. So once all
+//! calls begun before some moment have returned, their records are in the loans made so far, and
+//! once those loans are back nothing more will come for them.
+//!
+//! ```text
+//! proposed ──(no earlier launch call is still running)──► sealed ──(loans are back)──► settled
+//! ```
+
+use crate::clock::Reading;
+use kerntally_collector::event::{Event, Nanos};
+use std::collections::VecDeque;
+
+/// One endless kernel keeps its buffer for ever. Past this many, the newest moment is replaced.
+const MOST_SEALED: usize = 256;
+/// Allows for jitter in how CUPTI maps each device's time onto its own clock.
+const FLOOR_MARGIN_NS: u64 = 1_000_000;
+
+#[derive(Clone, Copy)]
+struct Moment {
+    at: Reading,
+    /// Work that had been delivered by then had ended, so later launches start after it.
+    gpu_floor: u64,
+}
+
+#[derive(Default)]
+pub struct Settler {
+    proposed: Option<Moment>,
+    /// With the number of loans that must be back.
+    sealed: VecDeque<(Moment, u64)>,
+    pub settled: Nanos,
+}
+
+impl Settler {
+    /// `latest_end` is that of the operations handled before `at` was read.
+    pub fn propose(&mut self, at: Reading, latest_end: u64) {
+        let gpu_floor = latest_end.saturating_sub(FLOOR_MARGIN_NS);
+        self.proposed.get_or_insert(Moment { at, gpu_floor });
+    }
+
+    /// `loans_made` must be read after `is_launching` has answered.
+    pub fn seal(
+        &mut self,
+        is_launching: impl FnOnce(u64) -> bool,
+        loans_made: impl FnOnce() -> u64,
+    ) {
+        let Some(moment) = self.proposed.take_if(|moment| !is_launching(moment.at.ticks)) else {
+            return;
+        };
+        let loans = loans_made();
+        if self.sealed.len() == MOST_SEALED
+            || self.sealed.back().is_some_and(|last| last.1 == loans)
+        {
+            self.sealed.pop_back();
+        }
+        self.sealed.push_back((moment, loans));
+    }
+
+    /// Every loan before `first_out` has come back and been handled.
+    pub fn settle(&mut self, first_out: u64) -> Option<Event<'static>> {
+        let ready = self.sealed.partition_point(|(_, loans)| *loans <= first_out);
+        let (moment, _) = self.sealed.drain(..ready).next_back()?;
+        self.settled = moment.at.time;
+        Some(Event::Settled { before: moment.at.time, gpu_floor: moment.gpu_floor })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(moment: u64) -> Reading {
+        Reading { ticks: moment, time: Nanos(moment) }
+    }
+
+    #[test]
+    fn a_moment_waits_for_running_calls_and_then_for_their_buffers() {
+        let mut settler = Settler::default();
+        settler.propose(at(10), 0);
+        settler.seal(|_| true, || 0);
+        assert!(settler.settle(0).is_none());
+
+        // The call has returned, having borrowed a buffer.
+        settler.propose(at(20), 0);
+        settler.seal(|_| false, || 1);
+        assert!(settler.settle(0).is_none());
+
+        settler.propose(at(30), 0);
+        settler.seal(|_| false, || 2);
+        assert!(settler.settle(1).is_some());
+        assert_eq!(settler.settled, Nanos(10));
+    }
+}

@@ -1,0 +1,220 @@
+//! Each thread's own state, and the hooks' way into it.
+
+use crate::record::{Header, Kind};
+use crate::recorder;
+use crate::rings::{IfFull, Outlet};
+use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Stands in for the lane while a hook uses it, so that a hook reached from a signal handler or an
+/// allocator finds none. Our own threads keep it for good.
+const TAKEN: *mut Lane = std::ptr::dangling_mut();
+
+thread_local! {
+    // Not a value with a destructor: on the main thread that would run before the program's
+    // `atexit` handlers and static destructors, which still pop ranges.
+    static LANE: Cell<*mut Lane> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+/// One push/pop stack.
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    now: u32,
+    /// Levels that were opened before a fork. They are the parent's calls, not this process's.
+    inherited: u32,
+    /// The least depth in the current gap, if the gap touched this stack.
+    lowest: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// Made at the first record, and again after a fork.
+    outlet: Option<Outlet>,
+    depths: Vec<Depth>,
+    /// The launch call that the thread is in.
+    launch: Option<Launch>,
+}
+
+/// Runs `body` on this thread's lane, unless the lane is in use.
+#[inline(always)]
+pub fn with<R>(body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
+    LANE.with(|slot| {
+        let mut lane = slot.replace(TAKEN);
+        if lane == TAKEN {
+            return None;
+        }
+        if lane.is_null() {
+            lane = create();
+        }
+        // SAFETY: the pointer is from `create`, and taking it out of the slot made it ours alone.
+        let result = body(unsafe { &mut *lane });
+        slot.set(lane);
+        Some(result)
+    })
+}
+
+pub fn exclude_this_thread() {
+    LANE.set(TAKEN);
+}
+
+#[cold]
+fn create() -> *mut Lane {
+    const NO_KEY: u32 = u32::MAX;
+    static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
+    let lane = Box::into_raw(Box::default());
+    // SAFETY: the key's destructor gets only pointers made here. Threads that race each make a
+    // key, and any of them serves.
+    unsafe {
+        let mut key = EXIT_KEY.load(Relaxed);
+        if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
+            EXIT_KEY.store(key, Relaxed);
+        }
+        libc::pthread_setspecific(key, lane as *const c_void);
+    }
+    lane
+}
+
+unsafe extern "C" fn on_thread_exit(lane: *mut c_void) {
+    crate::guard::entry((), || {
+        LANE.set(TAKEN);
+        // SAFETY: the key holds this thread's lane, and no hook can reach it any more.
+        let mut lane = unsafe { Box::from_raw(lane.cast::<Lane>()) };
+        if lane.outlet.is_some() {
+            lane.write(Header::new(Kind::Exited), &[], IfFull::Keep);
+        }
+        drop(lane);
+        LANE.set(std::ptr::null_mut());
+    });
+}
+
+/// In a forked child. The ring belongs to the parent's drain thread, so it is abandoned.
+pub fn after_fork() {
+    if !LANE.get().is_null() {
+        with(|lane| {
+            std::mem::forget(lane.outlet.take());
+            for depth in &mut lane.depths {
+                (depth.inherited, depth.lowest) = (depth.now, None);
+            }
+        });
+    }
+}
+
+#[cold]
+fn connect() -> Outlet {
+    let mut outlet = Outlet::new(recorder::get_or_start());
+    let mut name = [0u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes of name, and `gettid` takes nothing.
+    let os_id = unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        libc::syscall(libc::SYS_gettid)
+    };
+    let mut header = Header::with_word(Kind::Began, os_id as u32);
+    header.ticks = outlet.stamp();
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    outlet.write_slowly(header, name.to_bytes(), IfFull::Keep, Vec::new);
+    outlet
+}
+
+impl Lane {
+    #[inline(always)]
+    fn outlet(&mut self) -> &mut Outlet {
+        self.outlet.get_or_insert_with(connect)
+    }
+
+    /// Returns false if the record was dropped.
+    #[inline(always)]
+    pub fn write(&mut self, mut header: Header, body: &[u8], if_full: IfFull) -> bool {
+        header.ticks = self.outlet().stamp();
+        self.write_stamped(header, body, if_full)
+    }
+
+    #[inline(always)]
+    fn write_stamped(&mut self, header: Header, body: &[u8], if_full: IfFull) -> bool {
+        let (outlet, depths) = (self.outlet.get_or_insert_with(connect), &mut self.depths);
+        outlet.try_write(header, body)
+            || outlet.write_slowly(header, body, if_full, || end_gap(depths))
+    }
+
+    #[inline(always)]
+    fn depth(&mut self, domain: u16) -> &mut Depth {
+        let index = usize::from(domain);
+        if index >= self.depths.len() {
+            self.depths.resize(index + 1, Depth::default());
+        }
+        &mut self.depths[index]
+    }
+
+    /// Returns the new range's depth, counted from 0.
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, name: &[u8]) -> u32 {
+        let was_written = self.write(header, name, IfFull::Drop);
+        let depth = self.depth(header.domain);
+        let level = depth.now;
+        if !was_written {
+            depth.lowest.get_or_insert(level);
+        }
+        depth.now = level.saturating_add(1);
+        level
+    }
+
+    /// Returns the depth of the range that ended, if there was one.
+    #[inline(always)]
+    pub fn pop(&mut self, domain: u16) -> Option<u32> {
+        let before = *self.depth(domain);
+        let level = before.now.checked_sub(1);
+        let mut header = Header::new(Kind::Pop);
+        header.domain = domain;
+        let is_inherited = level.is_some_and(|level| level < before.inherited);
+        let was_dropped = !is_inherited && !self.write(header, &[], IfFull::Drop);
+        let depth = self.depth(domain);
+        depth.now = level?;
+        depth.inherited = depth.inherited.min(depth.now);
+        if was_dropped {
+            depth.lowest = Some(depth.lowest.map_or(depth.now, |lowest| lowest.min(depth.now)));
+        }
+        level
+    }
+
+    #[inline]
+    pub fn enter_launch(&mut self, launch: Launch) {
+        self.launch = Some(launch);
+        let mut header = Header::launch(launch);
+        let outlet = self.outlet();
+        header.ticks = outlet.stamp();
+        // Before the record, so that the drain thread never sees the launch without the flag.
+        outlet.set_in_launch(header.ticks);
+        self.write_stamped(header, &[], IfFull::Drop);
+    }
+
+    #[inline]
+    pub fn leave_launch(&mut self, has_failed: bool) {
+        if let Some(launch) = self.launch.take() {
+            if has_failed {
+                self.write(
+                    Header::with_word(Kind::LaunchFailed, launch.correlation.0),
+                    &[],
+                    IfFull::Keep,
+                );
+            }
+            self.outlet().set_in_launch(0);
+        }
+    }
+
+    pub fn current_launch(&self) -> Option<Launch> {
+        self.launch
+    }
+}
+
+fn end_gap(depths: &mut [Depth]) -> Vec<StackAfterGap> {
+    let touched = (0..).zip(depths).filter_map(|(domain, depth)| {
+        Some(StackAfterGap {
+            domain: DomainId(domain),
+            lowest: depth.lowest.take()?.saturating_sub(depth.inherited),
+            depth: depth.now - depth.inherited,
+        })
+    });
+    touched.collect()
+}

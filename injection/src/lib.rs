@@ -1,0 +1,62 @@
+//! `libkerntally.so`: the part of kerntally that lives inside the profiled program.
+//!
+//! ```text
+//! program's threads       drain thread                         writer thread
+//! NVTX hooks ───┐
+//! launch hooks ─┴► lane (ring) ─┐
+//! CUPTI's thread ─► batches ────┴► Collector ─► snapshot ─► profile.tally
+//!       ▲
+//!   flusher thread
+//! ```
+//!
+//! The program comes first: no panic leaves an entry point, no wait is unbounded, and nothing is
+//! written to standard output.
+
+mod clock;
+mod cupti;
+mod drain;
+mod guard;
+mod identity;
+mod lane;
+mod nvtx;
+mod preload;
+mod record;
+mod recorder;
+mod rings;
+mod writer;
+
+use cupti_sys::nvtx::NvtxGetExportTableFunc_t;
+use kerntally_collector::settings;
+use std::ffi::c_int;
+
+/// Whether `KERNTALLY` lets the library work. The recorder warns of a bad value.
+fn is_enabled() -> bool {
+    settings::is_enabled() != Ok(false)
+}
+
+/// The CUDA driver calls this from `cuInit`, when `CUDA_INJECTION64_PATH` names this library.
+#[unsafe(no_mangle)]
+pub extern "C" fn InitializeInjection() -> c_int {
+    guard::entry((), || {
+        if is_enabled() {
+            cupti::attach(recorder::get_or_start());
+        }
+    });
+    // Whatever became of profiling, CUDA must start.
+    1
+}
+
+/// Each library that was built with NVTX calls this for its own tables, when
+/// `NVTX_INJECTION64_PATH` names this library. It may run inside `dlopen`, so it starts nothing.
+///
+/// # Safety
+///
+/// `get_export_table` must be NVTX's function of that name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtx2(
+    get_export_table: NvtxGetExportTableFunc_t,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let install = || unsafe { nvtx::install(get_export_table) };
+    guard::entry(false, || is_enabled() && install().is_some()).into()
+}

@@ -1,0 +1,147 @@
+//! The functions that NVTX calls. Those that take a message are unsafe as [`Message::read_name`] is.
+
+use super::names::Message;
+use super::strings;
+use crate::record::{CUT, Header, Kind};
+use crate::rings::IfFull;
+use crate::{guard, lane};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// What push and pop return on an error.
+const FAILED: c_int = -1;
+/// Some bindings cut a range id to 32 signed bits.
+const LARGEST_RANGE_ID: u64 = i32::MAX as u64;
+
+/// Domain and string handles are small numbers, so a wrong one cannot crash us.
+type Handle = usize;
+
+static RANGES_STARTED: AtomicU64 = AtomicU64::new(0);
+/// Ids up to this one were given out by a parent process, which also counts their calls.
+static INHERITED_IDS: AtomicU64 = AtomicU64::new(0);
+
+pub fn after_fork() {
+    INHERITED_IDS.store(RANGES_STARTED.load(Relaxed), Relaxed);
+}
+
+/// Reads `message` and gives it to `write` with this thread's lane.
+#[inline(always)]
+unsafe fn annotate<M: Message, R: Copy>(
+    kind: Kind,
+    domain: Handle,
+    message: M,
+    fallback: R,
+    write: impl FnOnce(&mut lane::Lane, Header, &[u8]) -> R,
+) -> R {
+    guard::entry(fallback, || {
+        let mut header = Header::new(kind);
+        header.domain = strings::domain_id(domain);
+        // SAFETY: the caller's promise.
+        let hook = |lane: &mut _| unsafe {
+            message.read_name(header, |header, name| write(lane, header, name))
+        };
+        lane::with(hook).unwrap_or(fallback)
+    })
+}
+
+fn as_depth(level: u32) -> c_int {
+    level.try_into().unwrap_or(c_int::MAX)
+}
+
+#[inline]
+pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        annotate(Kind::Push, domain, message, FAILED, |lane, header, name| {
+            as_depth(lane.push(header, name))
+        })
+    }
+}
+
+pub unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { domain_push(0, message) }
+}
+
+#[inline]
+pub extern "C" fn domain_pop(domain: Handle) -> c_int {
+    let level = guard::entry(None, || lane::with(|lane| lane.pop(strings::domain_id(domain)))?);
+    level.map_or(FAILED, as_depth)
+}
+
+pub extern "C" fn pop() -> c_int {
+    domain_pop(0)
+}
+
+/// Returns 0 for a range that could not be recorded, and ending 0 does nothing.
+pub unsafe extern "C" fn domain_start<M: Message>(domain: Handle, message: M) -> u64 {
+    let write = |lane: &mut lane::Lane, mut header: Header, name: &[u8]| {
+        let id = RANGES_STARTED.fetch_add(1, Relaxed) % LARGEST_RANGE_ID + 1;
+        header.word = id as u32;
+        if lane.write(header, name, IfFull::Try) { id } else { 0 }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { annotate(Kind::Start, domain, message, 0, write) }
+}
+
+pub unsafe extern "C" fn start<M: Message>(message: M) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { domain_start(0, message) }
+}
+
+pub extern "C" fn end(id: u64) {
+    let is_inherited =
+        id <= INHERITED_IDS.load(Relaxed) && RANGES_STARTED.load(Relaxed) <= LARGEST_RANGE_ID;
+    if id != 0 && !is_inherited {
+        let header = Header::with_word(Kind::End, id.try_into().unwrap_or(u32::MAX));
+        guard::entry(None, || lane::with(|lane| lane.write(header, &[], IfFull::Keep)));
+    }
+}
+
+/// Range ids are unique across domains.
+pub extern "C" fn domain_end(_domain: Handle, id: u64) {
+    end(id);
+}
+
+pub unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        annotate(Kind::Mark, domain, message, false, |lane, header, name| {
+            lane.write(header, name, IfFull::Drop)
+        })
+    };
+}
+
+pub unsafe extern "C" fn mark<M: Message>(message: M) {
+    // SAFETY: the caller's promise.
+    unsafe { domain_mark(0, message) }
+}
+
+pub unsafe extern "C" fn name_thread<M: Message>(os_id: u32, message: M) {
+    let write = |lane: &mut lane::Lane, mut header: Header, name: &[u8]| {
+        header.word = os_id;
+        lane.write(header, name, IfFull::Try)
+    };
+    // SAFETY: the caller's promise.
+    unsafe { annotate(Kind::Named, 0, message, false, write) };
+}
+
+/// Strings need no lane, so naming things starts no thread and writes no file.
+unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
+    let add = |header: Header, name: &[u8]| {
+        strings::CUT_NAMES.fetch_add((header.flags & CUT != 0).into(), Relaxed);
+        table(name)
+    };
+    // SAFETY: the caller's promise.
+    guard::entry(0, || unsafe { message.read_name(Header::default(), add) })
+}
+
+pub unsafe extern "C" fn register_string<M: Message>(_domain: Handle, message: M) -> Handle {
+    // SAFETY: the caller's promise.
+    unsafe { intern(message, strings::register) }
+}
+
+pub unsafe extern "C" fn create_domain<M: Message>(message: M) -> Handle {
+    // SAFETY: the caller's promise.
+    unsafe { intern(message, strings::create_domain) }
+}

@@ -1,0 +1,90 @@
+//! Domains and registered strings. A handle is an index here, plus one.
+//!
+//! The program keeps its handles across a fork, so these tables outlive the recorder, and reading
+//! them takes no lock.
+
+use foldhash::HashMap;
+use kerntally_collector::event::DomainId;
+use kerntally_collector::profile::OTHER;
+use kerntally_collector::text::without_numbers;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+const MOST_DOMAINS: usize = 1024;
+/// Python's `nvtx` registers every name, also `step 1`, `step 2` and so on. Past this many bytes
+/// the numbers in a new name are left out, and past twice as many the whole name is.
+const STRING_BYTES: usize = 8 << 20;
+/// What an entry costs besides its text.
+const ENTRY_BYTES: usize = 80;
+
+static DOMAINS: boxcar::Vec<String> = boxcar::Vec::new();
+static STRINGS: boxcar::Vec<Box<[u8]>> = boxcar::Vec::new();
+static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
+/// Finds a string that was registered before. It is only ever tried, since a fork can leave it
+/// held; without it a string is merely stored twice.
+static HANDLES: Mutex<Option<HashMap<&'static [u8], usize>>> = Mutex::new(None);
+
+/// Names that were cut or replaced here.
+pub static CUT_NAMES: AtomicU64 = AtomicU64::new(0);
+
+/// Null and unknown handles are the default domain.
+#[inline(always)]
+pub fn domain_id(handle: usize) -> u16 {
+    if handle != 0 && DOMAINS.get(handle - 1).is_some() { handle as u16 } else { 0 }
+}
+
+/// Libraries that create a domain of one name share it.
+pub fn create_domain(name: &[u8]) -> usize {
+    let mut name = String::from_utf8_lossy(name);
+    let find = |name: &str| DOMAINS.iter().find(|entry| entry.1 == name).map(|entry| entry.0 + 1);
+    if find(&name).is_none() && DOMAINS.count() >= MOST_DOMAINS {
+        CUT_NAMES.fetch_add(1, Relaxed);
+        name = OTHER.into();
+    }
+    if name.is_empty() {
+        return 0;
+    }
+    // Looking again lets threads that race agree on the first entry.
+    find(&name).unwrap_or_else(|| {
+        let ours = DOMAINS.push(name.to_string()) + 1;
+        find(&name).unwrap_or(ours)
+    })
+}
+
+pub fn domain_count() -> usize {
+    DOMAINS.count()
+}
+
+pub fn domains() -> impl Iterator<Item = (DomainId, &'static str)> {
+    DOMAINS.iter().map(|(index, name)| (DomainId(index as u16 + 1), name.as_str()))
+}
+
+pub fn register(text: &[u8]) -> usize {
+    store(text, STRING_BYTES).unwrap_or_else(|| {
+        CUT_NAMES.fetch_add(1, Relaxed);
+        let pattern = without_numbers(&String::from_utf8_lossy(text));
+        let shorter = store(pattern.as_bytes(), 2 * STRING_BYTES);
+        shorter.or_else(|| store(OTHER.as_bytes(), 3 * STRING_BYTES)).unwrap_or(0)
+    })
+}
+
+fn store(text: &[u8], budget: usize) -> Option<usize> {
+    let mut guard = HANDLES.try_lock().ok();
+    let handles = guard.as_mut().map(|handles| handles.get_or_insert_default());
+    if let Some(&handle) = handles.as_ref().and_then(|handles| handles.get(text)) {
+        return Some(handle);
+    }
+    let within = |used| Some(used + text.len() + ENTRY_BYTES).filter(|&used| used <= budget);
+    BYTES_USED.fetch_update(Relaxed, Relaxed, within).ok()?;
+    let index = STRINGS.push(text.into());
+    if let Some(handles) = handles {
+        handles.insert(&STRINGS[index], index + 1);
+    }
+    Some(index + 1)
+}
+
+/// Empty for a handle that we did not give out.
+pub fn registered(handle: u32) -> &'static [u8] {
+    let text = (handle as usize).checked_sub(1).and_then(|index| STRINGS.get(index));
+    text.map_or(&[], |text| text)
+}

@@ -1,0 +1,189 @@
+//! What one process's hooks and threads share, from the first event to the exit.
+
+use crate::clock::{Clock, Reading};
+use crate::cupti::Tracer;
+use crate::rings::Inbox;
+use crate::{drain, guard, lane, nvtx};
+use kerntally_collector::settings::{self, Settings};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+use std::sync::{Mutex, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+const MOST_WARNINGS: usize = 32;
+/// How long exit waits for the drain thread beyond the time allowed for running kernels, and then
+/// again for the files to be written.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Never freed, since a hook may run at any moment. A forked child starts again from null.
+static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Running,
+    /// The program is ending, and its last kernels are being waited for.
+    Ending,
+    Writing,
+    Done,
+}
+
+pub struct Recorder {
+    pub settings: Settings,
+    pub output: PathBuf,
+    pub clock: Clock,
+    pub start: Reading,
+    pub inbox: Inbox,
+    /// Set once the program has started CUDA: `None` if CUPTI could not be had.
+    pub tracer: OnceLock<Option<&'static Tracer>>,
+    pid: u32,
+    stage: AtomicU8,
+    drain: OnceLock<Thread>,
+    warnings: Mutex<Vec<String>>,
+}
+
+pub fn current() -> Option<&'static Recorder> {
+    // SAFETY: the pointer is null or a leaked box.
+    unsafe { CURRENT.load(Acquire).as_ref() }
+}
+
+/// This can run inside `dlopen` or `cuInit`, so it never waits for another thread.
+pub fn get_or_start() -> &'static Recorder {
+    if let Some(recorder) = current() {
+        return recorder;
+    }
+    let (settings, mut problems) = Settings::from_variables(|name| std::env::var_os(name));
+    problems.extend(settings::is_enabled().err());
+    let ours = Box::into_raw(Box::new(Recorder::new(settings)));
+    let race = CURRENT.compare_exchange(std::ptr::null_mut(), ours, AcqRel, Acquire);
+    // SAFETY: the winner's box stays for good, and the loser's was never shared.
+    let recorder = unsafe {
+        if let Err(winner) = race {
+            drop(Box::from_raw(ours));
+            return &*winner;
+        }
+        &*ours
+    };
+    problems.into_iter().for_each(|problem| recorder.warn(format!("{problem}; using the default")));
+    recorder.begin();
+    recorder
+}
+
+/// Exit handlers run newest first. Call this again after CUDA has added its own, so that ours
+/// runs while CUDA still works.
+pub fn finish_at_exit() {
+    extern "C" fn at_exit() {
+        guard::entry((), || current().into_iter().for_each(Recorder::finish));
+    }
+    // SAFETY: the handler stays mapped, since the library is never unloaded.
+    unsafe { libc::atexit(at_exit) };
+}
+
+/// Our threads do not exist in a child, and its copies of their locks may be held. So it abandons
+/// everything, and starts afresh if it uses NVTX or CUDA itself.
+extern "C" fn after_fork() {
+    guard::entry((), || {
+        CURRENT.store(std::ptr::null_mut(), Relaxed);
+        lane::after_fork();
+        nvtx::after_fork();
+    });
+}
+
+impl Recorder {
+    fn new(settings: Settings) -> Self {
+        let output = settings.output.clone().unwrap_or_else(|| settings::DEFAULT_OUTPUT.into());
+        let clock = Clock::new();
+        Self {
+            // The program may change its working folder later.
+            output: std::path::absolute(&output).unwrap_or(output),
+            settings,
+            clock,
+            start: clock.read(),
+            inbox: Inbox::default(),
+            tracer: OnceLock::new(),
+            pid: std::process::id(),
+            stage: AtomicU8::new(Stage::Running as u8),
+            drain: OnceLock::new(),
+            warnings: Mutex::default(),
+        }
+    }
+
+    fn begin(&'static self) {
+        // A forked child inherits these.
+        static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+        if !HAS_HANDLERS.swap(true, Relaxed) {
+            guard::report_panics();
+            finish_at_exit();
+            // SAFETY: the handler stays mapped, and takes no lock.
+            unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        }
+        match guard::spawn("kerntally-drain", move || drain::run(self)) {
+            Ok(thread) => drop(self.drain.set(thread)),
+            Err(error) => {
+                self.warn(format!(
+                    "cannot start a thread, so this process is not profiled: {error}"
+                ));
+                self.advance(Stage::Done);
+            }
+        }
+    }
+
+    pub fn tracer(&self) -> Option<&'static Tracer> {
+        *self.tracer.get()?
+    }
+
+    /// Safe in a signal handler: it is an atomic swap and at most one `futex` call.
+    pub fn wake_drain(&self) {
+        self.drain.get().into_iter().for_each(Thread::unpark);
+    }
+
+    pub fn has_reached(&self, stage: Stage) -> bool {
+        self.stage.load(Acquire) >= stage as u8
+    }
+
+    pub fn advance(&self, stage: Stage) {
+        self.stage.fetch_max(stage as u8, AcqRel);
+    }
+
+    /// Asks the drain thread to write the results, and waits a bounded time. It neither locks nor
+    /// allocates.
+    pub fn finish(&self) {
+        // A child of `vfork` or a raw `clone` sees this recorder and has none of its threads.
+        if self.pid != std::process::id() {
+            return;
+        }
+        self.advance(Stage::Ending);
+        self.wake_drain();
+        if wait_until(self.settings.exit_timeout + GRACE, || self.has_reached(Stage::Writing)) {
+            wait_until(GRACE, || self.has_reached(Stage::Done));
+        }
+    }
+
+    /// Says `message` once, and keeps it for `run.json`.
+    pub fn warn(&self, message: String) {
+        let Ok(mut warnings) = self.warnings.lock() else { return };
+        if warnings.len() < MOST_WARNINGS && !warnings.contains(&message) {
+            warnings.push(message.clone());
+            drop(warnings);
+            guard::say(&message);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().map(|warnings| warnings.clone()).unwrap_or_default()
+    }
+}
+
+/// Polls, which unlike a condition variable is safe in a signal handler. Returns false on timeout
+/// or after a panic, when nobody may be left to wait for.
+pub fn wait_until(timeout: Duration, is_done: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
+    while !is_done() {
+        if Instant::now() >= deadline || guard::has_panicked() {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    true
+}

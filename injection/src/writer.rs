@@ -1,0 +1,132 @@
+//! Saves the profile: now and then on a thread of its own, so that a slow disk costs no event, and
+//! a last time with the CSV files.
+
+use crate::guard;
+use crate::recorder::{Recorder, Stage, wait_until};
+use crossbeam::channel::{Sender, bounded};
+use kerntally_collector::output::{Run, Staged, write_results};
+use kerntally_collector::profile::{Profile, file};
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+/// Saving may take one part in this many of a core.
+const COST_SHARE: u32 = 50;
+/// A profile is saved this often even if nothing happened, so that its end time stays near.
+const HEARTBEAT: Duration = Duration::from_secs(30);
+
+struct Folder {
+    recorder: &'static Recorder,
+    path: PathBuf,
+    is_saving: AtomicBool,
+    is_renaming: AtomicBool,
+    last_save_failed: AtomicBool,
+    has_warned: AtomicBool,
+    encode_ns: AtomicU64,
+}
+
+pub struct Writer {
+    folder: Arc<Folder>,
+    snapshots: Sender<Profile>,
+    last_save: Option<Instant>,
+    pause: Duration,
+}
+
+impl Writer {
+    pub fn start(recorder: &'static Recorder, id: &str) -> Self {
+        let folder = Arc::new(Folder {
+            recorder,
+            path: recorder.output.join(id),
+            is_saving: false.into(),
+            is_renaming: false.into(),
+            last_save_failed: false.into(),
+            has_warned: false.into(),
+            encode_ns: 0.into(),
+        });
+        let (snapshots, received) = bounded::<Profile>(1);
+        let theirs = folder.clone();
+        let work = move || received.iter().for_each(|profile| theirs.save_snapshot(&profile));
+        if let Err(error) = guard::spawn("kerntally-write", work) {
+            recorder
+                .warn(format!("cannot start a thread, so results are saved only at exit: {error}"));
+        }
+        Self { folder, snapshots, last_save: None, pause: Duration::ZERO }
+    }
+
+    pub fn wants_snapshot(&self, has_changed: bool) -> bool {
+        let folder = &self.folder;
+        let encoding = Duration::from_nanos(folder.encode_ns.load(SeqCst));
+        let pause = self.pause.max(encoding * COST_SHARE);
+        let is_stale = has_changed || folder.last_save_failed.load(SeqCst);
+        let pause = if is_stale { pause } else { pause.max(HEARTBEAT) };
+        !folder.is_saving.load(SeqCst) && self.last_save.is_none_or(|last| last.elapsed() >= pause)
+    }
+
+    pub fn save(&mut self, take_snapshot: impl FnOnce() -> Profile) {
+        let began = Instant::now();
+        let profile = take_snapshot();
+        // A little early at random, so that a job's ranks do not all write at once.
+        let jitter = std::hash::RandomState::new().hash_one((&self.folder.path, began)) % 200;
+        let interval = self.folder.recorder.settings.flush_interval * (1000 - jitter as u32) / 1000;
+        self.pause = interval.max(began.elapsed() * COST_SHARE);
+        self.last_save = Some(began);
+        self.folder.is_saving.store(true, SeqCst);
+        // If the thread is gone, `is_saving` stays set and no more snapshots are taken.
+        let _ = self.snapshots.try_send(profile);
+    }
+
+    /// Runs on the caller's thread, since the writer's may be stuck in an earlier write.
+    pub fn finish(self, profile: Profile) {
+        let folder = &self.folder;
+        folder.recorder.advance(Stage::Writing);
+        // An older snapshot that is being renamed just now must not land on top of this one.
+        wait_until(Duration::from_secs(1), || !folder.is_renaming.load(SeqCst));
+        let result = folder.stage(&profile).and_then(Staged::commit).and_then(|()| {
+            let profile = Profile::from_iter([profile]);
+            write_results(&folder.path, &profile, &Run::of(&profile))
+        });
+        folder.report(result);
+        // Lets a snapshot in progress remove its temporary file.
+        wait_until(Duration::from_millis(50), || !folder.is_saving.load(SeqCst));
+    }
+}
+
+impl Folder {
+    fn stage(&self, profile: &Profile) -> io::Result<Staged> {
+        let began = Instant::now();
+        let bytes = file::encode(profile)?;
+        self.encode_ns.store(began.elapsed().as_nanos() as u64, SeqCst);
+        // Each time, in case it was deleted.
+        std::fs::create_dir_all(&self.path)?;
+        Staged::write(self.path.join(file::FILE_NAME), |file| file.write_all(&bytes))
+    }
+
+    fn save_snapshot(&self, profile: &Profile) {
+        let result = self.stage(profile).and_then(|staged| {
+            self.is_renaming.store(true, SeqCst);
+            std::sync::atomic::fence(SeqCst);
+            let is_outdated = self.recorder.has_reached(Stage::Writing);
+            let result = if is_outdated { Ok(()) } else { staged.commit() };
+            self.is_renaming.store(false, SeqCst);
+            result
+        });
+        self.report(result);
+        self.is_saving.store(false, SeqCst);
+    }
+
+    fn report(&self, result: io::Result<()>) {
+        self.last_save_failed.store(result.is_err(), SeqCst);
+        if let Err(error) = result
+            && !self.has_warned.swap(true, SeqCst)
+        {
+            self.recorder.warn(format!(
+                "cannot write to {}: {error}; the last good file is kept, and each save tries again",
+                self.path.display()
+            ));
+        }
+    }
+}
