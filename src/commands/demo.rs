@@ -1,0 +1,47 @@
+use super::workload::{self, Workload};
+use crate::flags::Flags;
+use crate::results::Results;
+use crate::views::{self, Options, Screen};
+use anyhow::{Result, ensure};
+use kerntally_collector::profile::{Profile, file};
+use std::io::{Write, stdout};
+
+/// The result of this demo on a real GPU, for machines that have none.
+const RECORDED: &[u8] = include_bytes!("demo.tally");
+const WORKLOAD: &str = "50 steps shaped like a training loop, with kernels that spin for set times";
+
+#[derive(clap::Args)]
+#[command(after_help = "The results are kept only if -o names a folder.")]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let settings = arguments.flags.resolve()?;
+    let mut out = stdout().lock();
+    let results = match workload::open_driver_unprofiled()
+        .and_then(|driver| Ok(driver.initialise()?))
+    {
+        Ok(()) => {
+            writeln!(out, "Profiling {WORKLOAD}.\n")?;
+            let outcome = workload::profile(Workload::Training, &arguments.flags, settings)?;
+            ensure!(outcome.exit_code() == 0, "the workload failed; try `kerntally doctor`");
+            outcome.results
+        }
+        Err(error) => {
+            let results = Results::from(Profile::from_iter([file::decode(RECORDED)?]));
+            let device =
+                results.profile.processes.iter().flat_map(|process| &process.devices).next();
+            let gpu = device.and_then(|device| device.name.as_deref()).unwrap_or("GPU");
+            writeln!(out, "No GPU can be used here: {error}.")?;
+            writeln!(
+                out,
+                "This profile was NOT measured now. It was recorded on an {gpu}, from\n{WORKLOAD}.\n"
+            )?;
+            results
+        }
+    };
+    views::show(&results, &Options::default(), Screen::of(stdout()), out)?;
+    Ok(0)
+}

@@ -1,0 +1,9 @@
+//! Each subcommand has its `Arguments` and a `run` that returns the exit status.
+
+pub mod completions;
+pub mod demo;
+pub mod doctor;
+pub mod env;
+pub mod report;
+pub mod run;
+pub mod workload;

@@ -1,0 +1,27 @@
+use crate::views::{self, Options, Screen};
+use crate::{FAILURE, is_closed_pipe, results, say};
+use anyhow::Result;
+use std::io::{BufWriter, stdout};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Folders of runs or of single processes, or profile.tally files
+    #[arg(value_name = "DIR", default_value = kerntally_collector::settings::DEFAULT_OUTPUT)]
+    folders: Vec<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let results = results::load(&results::find(&arguments.folders)?);
+    results.unreadable.iter().for_each(say);
+    if !results.profile.processes.is_empty() {
+        let out = BufWriter::new(stdout().lock());
+        match views::show(&results, &arguments.options, Screen::of(stdout()), out) {
+            Err(error) if !is_closed_pipe(&error) => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(if results.unreadable.is_empty() { 0 } else { FAILURE })
+}

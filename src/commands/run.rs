@@ -1,0 +1,44 @@
+use crate::flags::Flags;
+use crate::views::{self, Options, Screen};
+use crate::{launch, say};
+use anyhow::{Result, anyhow};
+use kerntally_collector::settings;
+use std::ffi::OsString;
+use std::io::{BufWriter, stderr};
+use std::process::Command;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  kerntally run -o out -- python train.py")]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let settings = arguments.flags.resolve()?;
+    let is_enabled = settings::is_enabled().map_err(|problem| anyhow!(problem))?;
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]);
+
+    let outcome = launch::profile(command, &arguments.flags, settings)?;
+    let results = &outcome.results;
+    results.unreadable.iter().for_each(say);
+    if !is_enabled {
+        say(format!("nothing was recorded, because {} is off", settings::SWITCH));
+    } else if results.profile.processes.is_empty() {
+        say("nothing was recorded: no process used NVTX or CUDA, or none could write its results");
+    } else {
+        say(format!("results are in {}", outcome.folder.display()));
+        // The program's status matters more than a table that nobody reads.
+        let _ = views::show(
+            results,
+            &Options::default(),
+            Screen::of(stderr()),
+            BufWriter::new(stderr()),
+        );
+    }
+    Ok(outcome.exit_code())
+}

@@ -1,0 +1,83 @@
+//! A flag for each setting, made from the one table of settings.
+
+use anyhow::{Result, anyhow, bail};
+use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use kerntally_collector::settings::{self, Setting, Settings};
+use std::ffi::OsString;
+
+/// The settings that were given as flags.
+#[derive(Default)]
+pub struct Flags(Vec<(&'static Setting, OsString)>);
+
+impl Flags {
+    /// The flags over the variables. Any bad value is an error.
+    pub fn resolve(&self) -> Result<Settings> {
+        let has_flag = |name: &str| self.0.iter().any(|(setting, _)| setting.variable() == name);
+        let (mut settings, problems) =
+            Settings::from_variables(|name| std::env::var_os(name).filter(|_| !has_flag(name)));
+        if let Some(problem) = problems.first() {
+            bail!("{problem}");
+        }
+        for (setting, value) in &self.0 {
+            let invalid =
+                |reason| anyhow!("invalid value {value:?} for --{}: {reason}", setting.name);
+            setting.apply(&mut settings, value).map_err(invalid)?;
+        }
+        Ok(settings)
+    }
+
+    /// The variables that carry `settings` into a program. Paths are absolute, since the program
+    /// may change its working folder.
+    pub fn variables(&self, settings: &Settings) -> Result<Vec<(String, OsString)>> {
+        let mut variables = Vec::new();
+        for setting in settings::ALL {
+            let path = match setting.name {
+                "output" => settings.output.as_ref(),
+                "cupti" => settings.cupti.as_ref(),
+                _ => None,
+            };
+            let given = self.0.iter().find(|(given, _)| given.name == setting.name);
+            let value = match path {
+                Some(path) => Some(std::path::absolute(path)?.into()),
+                None => given.map(|(_, value)| value.clone()),
+            };
+            variables.extend(value.map(|value| (setting.variable(), value)));
+        }
+        Ok(variables)
+    }
+}
+
+impl clap::Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        command.args(settings::ALL.iter().map(|setting| {
+            Arg::new(setting.name)
+                .long(setting.name)
+                .short((setting.name == "output").then_some('o'))
+                .value_name(setting.value_name)
+                .value_parser(value_parser!(OsString))
+                .value_hint(match setting.value_name {
+                    "DIR" => ValueHint::DirPath,
+                    "FILE" => ValueHint::FilePath,
+                    _ => ValueHint::Other,
+                })
+                .help(setting.help)
+                .long_help(format!("{}\n\n[variable: {}]", setting.help, setting.variable()))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given =
+            |setting: &'static Setting| Some((setting, matches.get_one(setting.name).cloned()?));
+        Ok(Self(settings::ALL.iter().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

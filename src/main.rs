@@ -1,0 +1,91 @@
+//! The `kerntally` command: one file in `commands/` per subcommand, one in `views/` per view.
+
+mod commands;
+mod flags;
+mod launch;
+mod library;
+mod results;
+mod views;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use kerntally_collector::text::printable;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// The status for every error of kerntally's own.
+const FAILURE: u8 = 2;
+
+/// GPU time per NVTX range of an unmodified CUDA program
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile a program, then show a table and write CSV files
+    Run(commands::run::Arguments),
+    /// Merge and show the results in any number of folders
+    Report(commands::report::Arguments),
+    /// Print shell commands that profile programs without a launcher
+    Env(commands::env::Arguments),
+    /// Check the driver, GPUs, CUPTI and NVML, and profile one kernel
+    Doctor(commands::doctor::Arguments),
+    /// Profile a small built-in workload
+    Demo(commands::demo::Arguments),
+    /// Print a completion script for a shell
+    Completions(commands::completions::Arguments),
+    /// What `demo` and `doctor` profile
+    #[command(hide = true)]
+    Workload(commands::workload::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match parse().command {
+        Command::Run(arguments) => commands::run::run(arguments),
+        Command::Report(arguments) => commands::report::run(arguments),
+        Command::Env(arguments) => commands::env::run(arguments),
+        Command::Doctor(arguments) => commands::doctor::run(arguments),
+        Command::Demo(arguments) => commands::demo::run(arguments),
+        Command::Completions(arguments) => commands::completions::run(arguments),
+        Command::Workload(arguments) => commands::workload::run(arguments),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.downcast_ref().is_some_and(is_closed_pipe) {
+            return 0;
+        }
+        say(format!("{error:#}"));
+        error.downcast_ref().map_or(FAILURE, launch::StartError::exit_status)
+    }))
+}
+
+/// Like `Cli::parse`, but a mistake gets one line.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        let text = error.to_string();
+        let is_advice = |line: &&str| line.starts_with("Usage:") || line.starts_with("For more");
+        let lines = text.trim_start_matches("error: ").lines().take_while(|line| !is_advice(line));
+        let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+        say(format!("{}; see --help", words.join(" ")));
+        std::process::exit(FAILURE.into());
+    })
+}
+
+/// A reader such as `head` has seen enough, which is no error.
+fn is_closed_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// One line on standard error. Unlike `eprintln!` it survives a closed one.
+fn say(message: impl AsRef<str>) {
+    let _ =
+        io::stderr().write_all(format!("kerntally: {}\n", printable(message.as_ref())).as_bytes());
+}

@@ -1,0 +1,75 @@
+//! Ranges added up by name, wherever they appear.
+
+use super::grid::{Grid, Line};
+use super::options::Selection;
+use super::{Context, by_path};
+use kerntally_collector::output::{Cell, Table};
+use kerntally_collector::profile::{Calls, KernelSum, Label};
+use kerntally_collector::stats::Merge;
+use std::collections::HashMap;
+
+const HEADER: &str = "name,domain,calls,host_ns,kernels,gpu_ns,self_kernels,self_gpu_ns,gpu_mean_ns,\
+    gpu_stddev_ns,gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns";
+
+struct Named<'a> {
+    label: &'a Label,
+    calls: Calls,
+    all: KernelSum,
+    own: KernelSum,
+}
+
+fn select<'a>(context: &'a Context) -> Selection<Named<'a>> {
+    let Context { profile, options, .. } = context;
+    let inclusive = profile.inclusive();
+    let (mut rows, mut places) = (Vec::new(), HashMap::new());
+    for id in profile
+        .ids()
+        .filter(|&id| options.depth.is_none_or(|depth| profile.depth(id) < depth.into()))
+    {
+        let (label, totals) = (&profile.row(id).label, &profile.row(id).totals);
+        let place = *places.entry(label).or_insert_with(|| {
+            rows.push(Named {
+                label,
+                calls: Calls::default(),
+                all: KernelSum::default(),
+                own: KernelSum::default(),
+            });
+            rows.len() - 1
+        });
+        let named = &mut rows[place];
+        named.calls.merge(&totals.calls);
+        named.own.merge(&totals.own());
+        // A range inside one of its own name is already part of that one.
+        if profile.ancestry(id).skip(1).all(|outer| profile.row(outer).label != *label) {
+            named.all.merge(&inclusive[id.index()]);
+        }
+    }
+    let with_figures = |row: Named<'a>| {
+        (by_path::figures(row.label.qualified(), &row.calls, row.all, row.own), row)
+    };
+    options.select_by_name(rows.into_iter().map(with_figures))
+}
+
+pub fn grid(context: &Context) -> Grid {
+    let Selection { rows, matched } = select(context);
+    let lines =
+        rows.iter().map(|(figures, _)| Line::new(&figures.name, by_path::cells(context, figures)));
+    Grid::new("range", &by_path::COLUMNS, lines).showing(rows.len(), matched)
+}
+
+pub fn table<'a>(context: &'a Context) -> Table<'a> {
+    let cells = |(_, row): (_, Named<'a>)| {
+        let mut cells: Vec<Cell> = vec![
+            row.label.name.as_str().into(),
+            row.label.domain.as_str().into(),
+            row.calls.count.into(),
+            row.calls.host.known_sum().into(),
+        ];
+        let sums =
+            [row.all.kernels, row.all.gpu_ns, row.own.kernels, row.own.gpu_ns].map(Cell::from);
+        let gpu = sums.into_iter().chain(Cell::statistics(&row.calls.gpu));
+        cells.extend(gpu.map(|cell| context.gpu(cell).unwrap_or(Cell::Empty)));
+        cells
+    };
+    Table::new(HEADER, select(context).rows.into_iter().map(cells))
+}

@@ -1,0 +1,131 @@
+//! The tree of ranges, each with its top kernels.
+
+use super::grid::{Column, Grid, Line};
+use super::options::{Figures, Sort};
+use super::{Context, units};
+use kerntally_collector::output::{Table, kernels, ranges};
+use kerntally_collector::profile::{Calls, KernelSum, RangeId};
+use std::collections::HashMap;
+
+pub const COLUMNS: [Column; 7] =
+    [("GPU", 0), ("calls", 1), ("total", 0), ("self", 4), ("mean", 3), ("p99", 5), ("host", 2)];
+
+pub fn figures(name: impl Into<String>, calls: &Calls, all: KernelSum, own: KernelSum) -> Figures {
+    Figures {
+        calls: calls.count,
+        gpu_ns: all.gpu_ns,
+        self_ns: own.gpu_ns,
+        host_ns: calls.host.known_sum(),
+        ..Figures::of(name, &calls.gpu)
+    }
+}
+
+/// The cells under [`COLUMNS`].
+pub fn cells(context: &Context, row: &Figures) -> [String; 7] {
+    let gpu_time = |ns: Option<u64>| units::time(context.gpu(ns).flatten());
+    [
+        context.share(row.gpu_ns),
+        units::count(Some(row.calls).filter(|&calls| calls > 0)),
+        gpu_time(Some(row.gpu_ns)),
+        gpu_time(Some(row.self_ns)),
+        gpu_time(row.mean_ns),
+        gpu_time(row.p99_ns),
+        units::time(row.host_ns),
+    ]
+}
+
+/// The rows to show, with the parents that they need.
+struct Tree {
+    children: HashMap<Option<RangeId>, Vec<(Figures, RangeId)>>,
+    shown: usize,
+    matched: usize,
+}
+
+impl Tree {
+    fn select(context: &Context, default_order: Sort) -> Self {
+        let Context { profile, options, .. } = context;
+        let inclusive = profile.inclusive();
+        let figures_of = |id: RangeId| {
+            let row = profile.row(id);
+            (
+                figures(
+                    row.label.qualified(),
+                    &row.totals.calls,
+                    inclusive[id.index()],
+                    row.totals.own(),
+                ),
+                id,
+            )
+        };
+        let is_wanted = |&id: &RangeId| {
+            options.depth.is_none_or(|depth| profile.depth(id) < depth.into())
+                && (!options.has_filter() || options.matches(&profile.path(id)))
+        };
+        let selection = options.select(profile.ids().filter(is_wanted).map(figures_of));
+
+        let mut is_shown = vec![false; profile.rows.len()];
+        for id in selection.rows.iter().flat_map(|row| profile.ancestry(row.1)) {
+            is_shown[id.index()] = true;
+        }
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for id in profile.ids().filter(|id| is_shown[id.index()]) {
+            children.entry(profile.row(id).parent).or_default().push(figures_of(id));
+        }
+        let order = options.sort.unwrap_or(default_order);
+        children.values_mut().for_each(|rows| rows.sort_by(|a, b| order.compare(&a.0, &b.0)));
+        Self { children, shown: selection.rows.len(), matched: selection.matched }
+    }
+
+    fn under(&self, parent: Option<RangeId>) -> &[(Figures, RangeId)] {
+        self.children.get(&parent).map_or(&[], Vec::as_slice)
+    }
+
+    fn list(&self, parent: Option<RangeId>, ids: &mut Vec<RangeId>) {
+        for &(_, id) in self.under(parent) {
+            ids.push(id);
+            self.list(Some(id), ids);
+        }
+    }
+
+    fn draw(&self, context: &Context, parent: Option<RangeId>, trunk: &str, lines: &mut Vec<Line>) {
+        let rows = self.under(parent);
+        for (index, (figures, id)) in rows.iter().enumerate() {
+            let (branch, below) = match parent {
+                None => ("", ""),
+                Some(_) if index + 1 == rows.len() => ("└─ ", "   "),
+                Some(_) => ("├─ ", "│  "),
+            };
+            lines.push(Line {
+                prefix: format!("{trunk}{branch}"),
+                ..Line::new(&figures.name, cells(context, figures))
+            });
+            let trunk = format!("{trunk}{below}");
+            let stem = if self.under(Some(*id)).is_empty() { "  " } else { "│ " };
+            lines.extend(kernel_lines(context, *id, &format!("{trunk}{stem}· ")));
+            self.draw(context, Some(*id), &trunk, lines);
+        }
+    }
+}
+
+fn kernel_lines(context: &Context, id: RangeId, prefix: &str) -> Vec<Line> {
+    let groups = kernels::group([&context.profile.row(id).totals], &context.names, |_| ());
+    let line = |group: &kernels::Group<()>| {
+        let mut cells = cells(context, &Figures::of("", &group.durations));
+        // A kernel has no self time and no host time.
+        (cells[3], cells[6]) = Default::default();
+        Line { prefix: prefix.into(), is_detail: true, ..Line::new(&group.name.short, cells) }
+    };
+    groups.iter().take(context.options.kernels()).map(line).collect()
+}
+
+pub fn grid(context: &Context) -> Grid {
+    let (tree, mut lines) = (Tree::select(context, Sort::Gpu), Vec::new());
+    tree.draw(context, None, "", &mut lines);
+    Grid::new("range", &COLUMNS, lines).showing(tree.shown, tree.matched)
+}
+
+pub fn table<'a>(context: &'a Context) -> Table<'a> {
+    let mut ids = Vec::new();
+    Tree::select(context, Sort::Order).list(None, &mut ids);
+    ranges::table(context.profile, ids.into_iter())
+}

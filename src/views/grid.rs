@@ -1,0 +1,156 @@
+//! A table for people: a name and formatted figures on each line.
+
+use kerntally_collector::text::{grouped, printable};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+const GAP: usize = 2;
+/// Columns are dropped before names get narrower than this.
+const LEAST_NAME_WIDTH: usize = 28;
+
+/// A heading, and how soon its column is dropped on a narrow screen: the highest first, 0 never.
+pub type Column = (&'static str, u8);
+
+pub struct Grid {
+    pub name_heading: &'static str,
+    pub columns: Vec<Column>,
+    pub lines: Vec<Line>,
+    /// Says what was left out.
+    pub note: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Line {
+    /// The tree's branches in front of the name.
+    pub prefix: String,
+    /// Raw text from the program.
+    pub name: String,
+    pub cells: Vec<String>,
+    /// Supports the line above it.
+    pub is_detail: bool,
+}
+
+impl Line {
+    pub fn new(name: impl Into<String>, cells: impl Into<Vec<String>>) -> Self {
+        Self { name: name.into(), cells: cells.into(), ..Self::default() }
+    }
+}
+
+impl Grid {
+    pub fn new(
+        name_heading: &'static str,
+        columns: &[Column],
+        lines: impl IntoIterator<Item = Line>,
+    ) -> Self {
+        Self {
+            name_heading,
+            columns: columns.into(),
+            lines: lines.into_iter().collect(),
+            note: None,
+        }
+    }
+
+    pub fn showing(mut self, shown: usize, matched: usize) -> Self {
+        let (shown_text, matched_text) = (grouped(shown as u64), grouped(matched as u64));
+        self.note = match matched {
+            0 => Some("No row matches.".into()),
+            _ if shown < matched => Some(format!(
+                "Showing {shown_text} of {matched_text} rows; `kerntally report --top 0` shows all."
+            )),
+            _ => None,
+        };
+        self
+    }
+
+    pub fn heading(&self) -> Line {
+        Line::new(
+            self.name_heading,
+            self.columns.iter().map(|column| column.0.into()).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The heading and then each line, none wider than `width` if that can be done.
+    pub fn fit(&self, width: usize) -> Vec<String> {
+        let heading = self.heading();
+        let lines = || [&heading].into_iter().chain(&self.lines);
+        let widest = |of: &dyn Fn(&Line) -> usize| lines().map(of).max().unwrap_or(0);
+        let wanted = widest(&|line| line.prefix.width() + printable(&line.name).width());
+        let mut columns: Vec<_> =
+            (0..self.columns.len()).map(|i| (i, widest(&|line| line.cells[i].width()))).collect();
+
+        let room = |columns: &[(usize, usize)]| {
+            width.saturating_sub(columns.iter().map(|column| column.1 + GAP).sum())
+        };
+        while room(&columns) < wanted.min(LEAST_NAME_WIDTH) {
+            let rank = |&at: &usize| self.columns[columns[at].0].1;
+            let Some(at) = (0..columns.len()).filter(|at| rank(at) > 0).max_by_key(rank) else {
+                break;
+            };
+            columns.remove(at);
+        }
+
+        let name_width = wanted.min(room(&columns).max(8));
+        let render = |line: &Line| {
+            let name = printable(&line.name);
+            let prefix = keep_end(&line.prefix, name_width - name.width().min(name_width / 3));
+            let name = shorten(&name, name_width - prefix.width());
+            let mut text = format!("{prefix}{name}");
+            let mut edge = name_width;
+            for &(index, width) in &columns {
+                edge += GAP + width;
+                text += &" ".repeat(edge.saturating_sub(text.width() + line.cells[index].width()));
+                text += &line.cells[index];
+            }
+            text.trim_end().to_owned()
+        };
+        lines().map(render).collect()
+    }
+}
+
+fn take_width(
+    characters: impl Iterator<Item = char>,
+    mut room: usize,
+) -> impl Iterator<Item = char> {
+    characters.take_while(move |c| {
+        room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
+    })
+}
+
+fn keep_end(text: &str, width: usize) -> &str {
+    let bytes: usize = take_width(text.chars().rev(), width).map(char::len_utf8).sum();
+    &text[text.len() - bytes..]
+}
+
+/// Cuts the middle, since both ends of a name tell it from its neighbours.
+fn shorten(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.into();
+    }
+    let room = width.saturating_sub(1);
+    let start: String = take_width(text.chars(), room / 2).collect();
+    format!("{start}…{}", keep_end(text, room - start.width()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grid(name: &str) -> Grid {
+        let line = Line::new(name, ["1", "22", "333"].map(String::from));
+        Grid::new("name", &[("kept", 0), ("first", 2), ("second", 1)], [line])
+    }
+
+    #[test]
+    fn columns_line_up_by_display_width() {
+        assert_eq!(
+            grid("日本語").fit(80),
+            ["name    kept  first  second", "日本語     1     22     333"]
+        );
+    }
+
+    #[test]
+    fn a_narrow_screen_loses_columns_in_order_and_then_the_middle_of_names() {
+        let grid = grid("abcdefghijklmnopqrstuvwxyz0123456789");
+        assert_eq!(grid.fit(42)[1], "abcdefghijklm…wxyz0123456789     1     333");
+        assert_eq!(grid.fit(15)[1], "abcd…6789     1");
+    }
+}

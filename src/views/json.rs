@@ -1,0 +1,23 @@
+//! A view's rows as JSON objects, with the same names and values as its CSV.
+
+use super::summary;
+use crate::results::Results;
+use kerntally_collector::output::{Cell, Table};
+use serde_json::Value;
+use std::io::{self, Write};
+
+pub fn write(results: &Results, table: Table, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "{{\n  \"complete\": {},", results.run.is_complete(&results.profile))?;
+    writeln!(out, "  \"summary\": {},", Value::from(summary::verdict(results)))?;
+    write!(out, "  \"wall_ns\": {},\n  \"rows\": [", results.profile.wall_ns())?;
+    for (index, row) in table.rows.enumerate() {
+        let field = |(column, cell): (&&str, &Cell)| match cell {
+            Cell::Empty => format!("\"{column}\": null"),
+            Cell::Text(text) => format!("\"{column}\": {}", Value::from(text.as_ref())),
+            number => format!("\"{column}\": {}", number.plain()),
+        };
+        let fields: Vec<_> = table.columns.iter().zip(&row).map(field).collect();
+        write!(out, "{}\n    {{{}}}", if index == 0 { "" } else { "," }, fields.join(", "))?;
+    }
+    writeln!(out, "\n  ]\n}}")
+}

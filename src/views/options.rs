@@ -1,0 +1,155 @@
+//! What to show, and which rows in which order.
+
+use clap::ValueEnum;
+use kerntally_collector::stats::Distribution;
+use regex_lite::Regex;
+use std::cmp::Ordering;
+
+const DEFAULT_TOP: usize = 30;
+const DEFAULT_KERNELS: usize = 3;
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// What a row stands for
+    #[arg(long, value_enum, default_value_t)]
+    pub by: By,
+    /// Show only rows whose path or name matches, and their parents
+    #[arg(long, value_name = "REGEX")]
+    filter: Option<Regex>,
+    /// Show only this many levels of ranges
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub depth: Option<u16>,
+    /// Show only the first N rows of the sort order, and their parents; 0 shows all [default: 30
+    /// in a table or Markdown, else all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Kernels listed under each range of a table [default: 3]
+    #[arg(long, value_name = "N")]
+    kernels: Option<usize>,
+    /// The order of rows, largest first [default: gpu; for CSV and JSON by path, order]
+    #[arg(long, value_enum)]
+    pub sort: Option<Sort>,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum By {
+    /// A range with the ranges around it
+    #[default]
+    Path,
+    /// A range name, wherever it appears
+    Name,
+    Kernel,
+    Process,
+    Device,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Sort {
+    /// GPU time, children included
+    #[default]
+    #[value(alias = "total")]
+    Gpu,
+    /// GPU time without children
+    #[value(name = "self")]
+    Own,
+    Calls,
+    Mean,
+    P99,
+    Host,
+    /// Alphabetical
+    Name,
+    /// As the program first ran them
+    Order,
+}
+
+/// What any kind of row is sorted by.
+#[derive(Default)]
+pub struct Figures {
+    pub name: String,
+    pub calls: u64,
+    pub gpu_ns: u64,
+    pub self_ns: u64,
+    pub host_ns: Option<u64>,
+    pub mean_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+}
+
+impl Figures {
+    /// With the mean and the 99th percentile of `samples`.
+    pub fn of(name: impl Into<String>, samples: &Distribution) -> Self {
+        Self {
+            name: name.into(),
+            calls: samples.count(),
+            gpu_ns: samples.sum(),
+            self_ns: samples.sum(),
+            host_ns: None,
+            mean_ns: samples.mean().map(|mean| mean.round() as u64),
+            p99_ns: samples.percentile(99),
+        }
+    }
+}
+
+impl Sort {
+    /// Rows that compare equal keep their order.
+    pub fn compare(self, a: &Figures, b: &Figures) -> Ordering {
+        match self {
+            Self::Gpu => (b.gpu_ns, b.host_ns).cmp(&(a.gpu_ns, a.host_ns)),
+            Self::Own => b.self_ns.cmp(&a.self_ns),
+            Self::Calls => b.calls.cmp(&a.calls),
+            Self::Mean => b.mean_ns.cmp(&a.mean_ns),
+            Self::P99 => b.p99_ns.cmp(&a.p99_ns),
+            Self::Host => b.host_ns.cmp(&a.host_ns),
+            Self::Name => a.name.cmp(&b.name),
+            Self::Order => Ordering::Equal,
+        }
+    }
+}
+
+/// The rows to show, and how many matched before `--top`.
+pub struct Selection<T> {
+    pub rows: Vec<(Figures, T)>,
+    pub matched: usize,
+}
+
+impl Options {
+    pub fn kernels(&self) -> usize {
+        self.kernels.unwrap_or(DEFAULT_KERNELS)
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.is_match(text))
+    }
+
+    /// Sorts and cuts `rows`, which the view has filtered.
+    pub fn select<T>(&self, rows: impl IntoIterator<Item = (Figures, T)>) -> Selection<T> {
+        let mut rows: Vec<_> = rows.into_iter().collect();
+        let matched = rows.len();
+        rows.sort_by(|a, b| self.sort.unwrap_or_default().compare(&a.0, &b.0));
+        let is_for_people = matches!(self.format, Format::Table | Format::Markdown);
+        if let Some(top) = self.top.or(is_for_people.then_some(DEFAULT_TOP)).filter(|&top| top > 0)
+        {
+            rows.truncate(top);
+        }
+        Selection { rows, matched }
+    }
+
+    /// Filters by name too.
+    pub fn select_by_name<T>(&self, rows: impl IntoIterator<Item = (Figures, T)>) -> Selection<T> {
+        self.select(rows.into_iter().filter(|row| self.matches(&row.0.name)))
+    }
+}

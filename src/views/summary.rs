@@ -1,0 +1,70 @@
+//! The first lines of a report, and its last.
+
+use super::{by_device, units};
+use crate::results::Results;
+use kerntally_collector::profile::{Process, Profile, Tracing};
+use kerntally_collector::text::counted;
+
+const MOST_DEVICES: usize = 8;
+
+/// The wall time and how busy each device was, which tells whether the program is GPU-bound.
+pub fn heading(profile: &Profile) -> Vec<String> {
+    let mut first = format!("Wall time {}", units::time(profile.wall_ns()));
+    if profile.processes.len() > 1 {
+        first += &format!(" in {}", counted(profile.processes.len() as u64, "process"));
+    }
+    if profile.gpu_is_known() {
+        let kernels = counted(profile.counts().kernels, "kernel");
+        first += &format!(", GPU time {} in {kernels}", units::time(profile.gpu_ns()));
+    }
+    let mut lines = vec![first];
+
+    let gpus = by_device::gpus(profile);
+    for gpu in gpus.iter().take(MOST_DEVICES) {
+        lines.push(format!(
+            "{}: busy {} of the {} from its first kernel to its last",
+            gpu.label,
+            units::percent(gpu.busy_ns(), gpu.span_ns()),
+            units::time(gpu.span_ns()),
+        ));
+    }
+    if gpus.len() > MOST_DEVICES {
+        lines.push(format!(
+            "and {} more; see `kerntally report --by device`",
+            gpus.len() - MOST_DEVICES
+        ));
+    }
+    lines
+}
+
+/// Whether anything was lost, and what.
+pub fn verdict(results: &Results) -> String {
+    let counts = results.profile.counts();
+    let mut losses = counts.losses();
+    let mut add_processes = |is_affected: fn(&&Process) -> bool, what: &str| {
+        let affected = results.profile.processes.iter().filter(is_affected).count() as u64;
+        losses.extend((affected > 0).then(|| format!("{} {what}", counted(affected, "process"))));
+    };
+    add_processes(|process| !process.finished, "killed or still running");
+    add_processes(
+        |process| process.tracing == Tracing::Unavailable,
+        "without CUPTI, so without GPU times",
+    );
+    let unreadable = results.unreadable.len() as u64;
+    losses
+        .extend((unreadable > 0).then(|| format!("{} unreadable", counted(unreadable, "profile"))));
+    losses.extend(
+        results.run.missing.iter().filter(|line| !results.unreadable.contains(line)).cloned(),
+    );
+
+    let mut verdict = if losses.is_empty() {
+        "Complete: nothing was lost.".into()
+    } else {
+        format!("INCOMPLETE: {}.", losses.join("; "))
+    };
+    let remarks = counts.remarks();
+    if !remarks.is_empty() {
+        verdict += &format!(" Note: {}.", remarks.join("; "));
+    }
+    verdict
+}

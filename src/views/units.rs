@@ -1,0 +1,50 @@
+//! Numbers as people read them.
+
+/// What stands for a value that is not known.
+pub const UNKNOWN: &str = "-";
+
+/// Three significant digits in the largest unit that is not too large.
+fn scaled(value: f64, units: &[(&str, f64)]) -> String {
+    let Some(&(unit, size)) = units.iter().rfind(|(_, size)| value >= size * 0.9995) else {
+        return "0".into();
+    };
+    let number = value / size;
+    let decimals =
+        if size == 1.0 { 0 } else { usize::from(number < 99.95) + usize::from(number < 9.995) };
+    format!("{number:.decimals$} {unit}")
+}
+
+pub fn time(ns: impl Into<Option<u64>>) -> String {
+    const UNITS: [(&str, f64); 6] =
+        [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("min", 60e9), ("h", 3600e9)];
+    ns.into().map_or(UNKNOWN.into(), |ns| scaled(ns as f64, &UNITS))
+}
+
+pub fn count(number: impl Into<Option<u64>>) -> String {
+    number.into().map_or(UNKNOWN.into(), kerntally_collector::text::grouped)
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole as f64 {
+        _ if whole == 0 => UNKNOWN.into(),
+        share if part > 0 && share < 0.05 => "<0.1%".into(),
+        share => format!("{share:.1}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_have_three_digits_and_round_into_the_next_unit() {
+        let shown = [0, 999, 1_234, 99_960, 999_600, 90_000_000_000].map(time);
+        assert_eq!(shown, ["0", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "1.50 min"]);
+        assert_eq!(time(None), "-");
+    }
+
+    #[test]
+    fn a_tiny_share_is_not_shown_as_none() {
+        assert_eq!([percent(1, 10_000), percent(0, 5), percent(0, 0)], ["<0.1%", "0.0%", "-"]);
+    }
+}
