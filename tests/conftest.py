@@ -1,0 +1,31 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import build
+from harness.rig import Rig
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The command alone in a folder outside the checkout, as `cargo install` leaves it."""
+    built = Path(os.environ.get("TEST_COMMAND", build.ROOT / "target" / "debug" / "kerntally"))
+    return Path(shutil.copy(built, tmp_path_factory.mktemp("bin")))
+
+
+@pytest.fixture(scope="session")
+def stand_in():
+    return build.stand_in()
+
+
+@pytest.fixture
+def rig(installed, stand_in, tmp_path):
+    env = {
+        "PATH": "/usr/bin:/bin",
+        "HOME": installed.parent,
+        "KERNTALLY_CUPTI": stand_in / "cupti" / "libcupti.so.13",
+        "LD_LIBRARY_PATH": stand_in / "driver",
+    }
+    driver = stand_in / "driver" / "libcuda.so.1"
+    return Rig(installed, tmp_path, env, build.wheel_headers(), driver)

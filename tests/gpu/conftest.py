@@ -1,0 +1,75 @@
+import contextlib
+import dataclasses
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import build
+from harness.rig import Rig
+
+PROGRAMS = Path(__file__).parent / "programs"
+LOCK = build.BUILD / "gpu-turn"
+
+
+@contextlib.contextmanager
+def turn():
+    with open(LOCK, "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture(scope="session")
+def toolkit():
+    has_tool = shutil.which("nvidia-smi")
+    if not has_tool or subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode:
+        pytest.skip("no GPU: nvidia-smi is missing or lists none")
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not on the PATH")
+    LOCK.parent.mkdir(parents=True, exist_ok=True)
+    return Path(shutil.which("nvcc")).resolve().parent.parent
+
+
+@pytest.fixture
+def rig(toolkit, installed, tmp_path):
+    env = dict(os.environ, GPU_TURN=LOCK, XDG_CACHE_HOME=installed.parent / "cache")
+    stub = toolkit / "lib64" / "stubs" / "libcuda.so"
+    return Rig(installed, tmp_path, env, toolkit / "include", stub, is_real=True, turn=turn)
+
+
+@pytest.fixture
+def python_rig(rig):
+    """For Python programs, which take their own turn on the GPU after their slow imports."""
+    return dataclasses.replace(rig, turn=contextlib.nullcontext)
+
+
+@pytest.fixture
+def script():
+    def command(name, *needs):
+        import importlib.util
+
+        for module in needs:
+            if not importlib.util.find_spec(module):
+                pytest.skip(f"{module} is not installed")
+        return [sys.executable, PROGRAMS / f"{name}.py"]
+
+    return command
+
+
+@pytest.fixture
+def cuda_program(toolkit):
+    def compile_once(name):
+        source = PROGRAMS / f"{name}.cu"
+        sources = [source, PROGRAMS / "spin.cuh"]
+        return build.make(build.BUILD / "nvcc" / name, sources, ["nvcc", "-arch=native", source])
+
+    return compile_once
+
+
+@pytest.fixture
+def nsys():
+    path = os.environ.get("TEST_NSYS") or shutil.which("nsys")
+    return path or pytest.skip("nsys is not on the PATH, and TEST_NSYS is not set")

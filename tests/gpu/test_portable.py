@@ -1,0 +1,3 @@
+"""The portable tests again, with this folder's `rig`."""
+
+from portable.test_profiling import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Builds the test programs, runs them under kerntally and reads the results."""

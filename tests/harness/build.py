@@ -1,0 +1,79 @@
+"""Compiles the stand-in and the test programs, once for all test processes."""
+
+import fcntl
+import os
+import re
+import subprocess
+from pathlib import Path
+
+TESTS = Path(__file__).parent.parent
+ROOT = TESTS.parent
+BUILD = ROOT / "target" / "test-programs"
+WARNINGS = ["-O1", "-g", "-Wall", "-Wextra", "-Werror"]
+
+
+def make(target, sources, command):
+    """Runs `command -o target` unless `target` is newer than all of `sources`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{target}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        newest = max(source.stat().st_mtime for source in [*sources, Path(__file__)])
+        if not target.exists() or target.stat().st_mtime < newest:
+            subprocess.run([*map(str, command), "-o", target], check=True)
+    return target
+
+
+def wheel_headers():
+    import nvidia
+
+    return Path(next(iter(nvidia.__path__))) / "cu13" / "include"
+
+
+def callback_names(headers, target):
+    """CUPTI's table of callback names, from its headers."""
+    lines = []
+    for api in ["driver", "runtime"]:
+        text = (headers / f"cupti_{api}_cbid.h").read_text()
+        for name, number in re.findall(r"TRACE_CBID_(cu\w+)\s*=\s*(\d+)", text):
+            lines.append(f'{{CUPTI_CB_DOMAIN_{api.upper()}_API, {number}, "{name}"}},\n')
+    temporary = target.with_suffix(f".{os.getpid()}")
+    temporary.write_text("".join(lines))
+    temporary.replace(target)
+
+
+def stand_in():
+    """Returns the folder that holds `driver/`, `cupti/` and `cupti-11/`."""
+    headers, sim, folder = wheel_headers(), TESTS / "sim", BUILD / "sim"
+    folder.mkdir(parents=True, exist_ok=True)
+    callback_names(headers, folder / "callback_names.inc")
+    sources = list(sim.iterdir())
+    compiler = ["c++", "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-pthread", "-isystem", headers]
+    driver = make(
+        folder / "driver" / "libcuda.so.1",
+        sources,
+        [*compiler, sim / "driver.cpp", sim / "graphs.cpp", "-ldl", "-Wl,-soname,libcuda.so.1"],
+    )
+    cupti = [*compiler, "-I", folder, sim / "cupti.cpp", driver]
+    make(folder / "cupti" / "libcupti.so.13", sources, [*cupti, "-Wl,-soname,libcupti.so.13"])
+    make(folder / "cupti-11" / "libcupti.so.11.8", sources, [*cupti, "-DSIM_CUPTI_11"])
+    return folder
+
+
+def c_program(name, folder, headers, driver, flags=()):
+    """Builds `programs/NAME.c`. A name that starts with `lib` is a shared library."""
+    source = TESTS / "programs" / f"{name}.c"
+    kind = ["-shared", "-fPIC"] if name.startswith("lib") else []
+    command = [
+        "cc",
+        *WARNINGS,
+        *kind,
+        *flags,
+        "-isystem",
+        headers,
+        source,
+        driver,
+        "-pthread",
+        "-ldl",
+    ]
+    target = folder / "".join([name, *(re.sub(r"\W+", "-", flag) for flag in flags)])
+    return make(target, [source, source.with_name("gpu.h")], command)

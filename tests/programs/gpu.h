@@ -1,0 +1,102 @@
+// Shared by the test programs. They use only the driver API and PTX, so that the same source runs
+// against the stand-in and on a real GPU.
+#pragma once
+
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <nvtx3/nvToolsExt.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REQUIRE(condition)                                                   \
+  do {                                                                       \
+    if (!(condition)) {                                                      \
+      fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
+      abort();                                                               \
+    }                                                                        \
+  } while (0)
+#define CU(call) REQUIRE((call) == CUDA_SUCCESS)
+
+// Runs the statement after it inside a push/pop range.
+#define RANGE(name) for (int once = (nvtxRangePushA(name), 1); once; once = (nvtxRangePop(), 0))
+#define REPEAT(count) for (long i = 0; i < (count); i++)
+#define IS(text, expected) (strcmp(text, expected) == 0)
+
+#define SPINNING_KERNEL(name)                                                          \
+  ".visible .entry " name "(.param .u64 duration) {\n"                                 \
+  "  .reg .u64 %wanted, %start, %spent; .reg .pred %early;\n"                          \
+  "  ld.param.u64 %wanted, [duration]; mov.u64 %start, %globaltimer;\n"                \
+  "AGAIN: mov.u64 %spent, %globaltimer; sub.u64 %spent, %spent, %start;\n"             \
+  "  setp.lt.u64 %early, %spent, %wanted; @%early bra AGAIN; ret;\n}\n"
+
+static const char PTX[] =
+    ".version 6.0\n.target sm_50\n.address_size 64\n" SPINNING_KERNEL("spin") SPINNING_KERNEL("other")
+    ".visible .entry fault(.param .u64 address) {\n"
+    "  .reg .u64 %to; ld.param.u64 %to, [address]; st.global.u64 [%to], %to; ret;\n}\n";
+
+static CUcontext context;
+static CUmodule module;
+static CUfunction spin_kernel;
+
+static inline CUfunction kernel(const char *name) {
+  CUfunction function;
+  CU(cuModuleGetFunction(&function, module, name));
+  return function;
+}
+
+static inline void start_gpu(void) {
+  CU(cuInit(0));
+  CU(cuDevicePrimaryCtxRetain(&context, 0));
+  CU(cuCtxSetCurrent(context));
+  CU(cuModuleLoadData(&module, PTX));
+  spin_kernel = kernel("spin");
+}
+
+static inline CUstream new_stream(void) {
+  CUstream stream;
+  CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  return stream;
+}
+
+static inline CUresult try_launch(CUfunction function, CUstream stream, uint64_t microseconds) {
+  uint64_t duration = microseconds * 1000;
+  void *arguments[] = {&duration};
+  return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL);
+}
+
+static inline void spin_on(CUstream stream, uint64_t microseconds) { CU(try_launch(spin_kernel, stream, microseconds)); }
+static inline void spin(uint64_t microseconds) { spin_on(NULL, microseconds); }
+static inline void wait_for_gpu(void) { CU(cuCtxSynchronize()); }
+
+static inline void begin_capture(CUstream stream) { CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED)); }
+
+static inline CUgraph end_capture(CUstream stream) {
+  CUgraph graph;
+  CU(cuStreamEndCapture(stream, &graph));
+  return graph;
+}
+
+static inline CUgraphExec instantiate(CUgraph graph) {
+  CUgraphExec instance;
+  CU(cuGraphInstantiateWithFlags(&instance, graph, 0));
+  return instance;
+}
+
+static inline pthread_t start_thread(void *(*body)(void *), void *argument) {
+  pthread_t thread;
+  REQUIRE(pthread_create(&thread, NULL, body, argument) == 0);
+  return thread;
+}
+
+static inline void run_thread(void *(*body)(void *), void *argument) { pthread_join(start_thread(body, argument), NULL); }
+
+static inline nvtxEventAttributes_t named(const char *name) {
+  nvtxEventAttributes_t attributes = {.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE};
+  attributes.messageType = NVTX_MESSAGE_TYPE_ASCII;
+  attributes.message.ascii = name;
+  return attributes;
+}

@@ -1,0 +1,249 @@
+// The stand-in libcupti. Like the real one it reserves a record inside the launch call, withholds
+// a buffer while any of its work is unfinished, and delivers on a thread of its own. Unlike the
+// real one it always reverses the order of buffers and of the records in them.
+//
+//   SIM_CUPTI_REFUSES       the error that subscribing gives
+//   SIM_SOURCE_NODE_IDS     fills in `sourceGraphNodeId`, which needs a newer driver than 580
+
+#include "sim.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace {
+
+// Where a kernel record's common part ends, and so how long it is, depends on the version.
+size_t record_size(CUpti_ActivityKind kind) {
+  uint32_t version = sim_cupti_version();
+  bool is_newest = version >= 130400;
+  if (kind == CUPTI_ACTIVITY_KIND_MEMCPY) return is_newest ? sizeof(CUpti_ActivityMemcpy7) : 96;
+  if (kind == CUPTI_ACTIVITY_KIND_MEMSET) return is_newest ? sizeof(CUpti_ActivityMemset5) : 88;
+  return is_newest ? sizeof(CUpti_ActivityKernel13) : version >= 130000 ? 216 : 200;
+}
+
+template <class Record>
+void write_record(uint8_t *to, const Work &work, Record record) {
+  record.kind = work.kind, record.start = work.start, record.end = work.end, record.deviceId = work.device;
+  record.correlationId = work.is_conditional && sim_cupti_version() < 130500 ? 0 : work.correlation;
+  record.graphNodeId = work.node, record.graphId = work.node >> 32;
+  static const bool has_sources = sim_setting("SIM_SOURCE_NODE_IDS", 0);
+  record.sourceGraphNodeId = has_sources ? work.source_node : 0;
+  memcpy(to, &record, record_size(work.kind));
+}
+
+void write_record(uint8_t *to, Work work) {
+  if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+    CUpti_ActivityMemcpy7 copy{};
+    copy.bytes = work.bytes, copy.copyKind = work.copy_kind;
+    return write_record(to, work, copy);
+  }
+  if (work.kind == CUPTI_ACTIVITY_KIND_MEMSET) {
+    CUpti_ActivityMemset5 set{};
+    set.bytes = work.bytes;
+    return write_record(to, work, set);
+  }
+  std::string_view name = work.name;
+  if (name == "zero_times") work.start = work.end = 0;
+  if (name == "reversed_times") std::swap(work.start, work.end);
+  if (name == "ancient_start") work.start = 5;
+  if (name == "endless_end") work.end = UINT64_MAX;
+  CUpti_ActivityKernel13 kernel{};
+  kernel.name = work.name, kernel.registersPerThread = 16, kernel.dynamicSharedMemory = work.shared;
+  kernel.gridX = work.grid, kernel.blockX = work.block;
+  kernel.gridY = kernel.gridZ = kernel.blockY = kernel.blockZ = 1;
+  write_record(to, work, kernel);
+}
+
+struct Buffer {
+  uint8_t *memory = nullptr;
+  size_t size = 0, used = 0;
+  pthread_t owner{};
+  bool is_open = true;
+  uint64_t last_end = 0;
+  std::vector<Work> records;
+};
+
+struct Cupti : Tool {
+  CUpti_CallbackFunc subscriber = nullptr;
+  void *subscriber_data = nullptr;
+  std::atomic<bool> callbacks[CUPTI_CB_DOMAIN_SIZE][2048]{};
+  std::atomic<bool> kinds[CUPTI_ACTIVITY_KIND_COUNT]{};
+  std::atomic<CUpti_BuffersCallbackRequestFunc> request{};
+  std::atomic<CUpti_BuffersCallbackCompleteFunc> complete{};
+  std::atomic<size_t> dropped{};
+
+  std::mutex lock;
+  std::condition_variable changed;
+  std::list<Buffer> buffers;
+  std::list<Work> conditional;
+  uint64_t flushes_asked = 0, flushes_done = 0;
+  bool is_forced = false, has_faulted = false;
+
+  void callback(CUpti_CallbackDomain domain, uint32_t id, const void *data) override {
+    if (callbacks[domain][id]) subscriber(subscriber_data, domain, id, data);
+  }
+
+  void submitted(const Work &work) override {
+    if (!kinds[work.kind]) return;
+    std::lock_guard guard(lock);
+    work.is_conditional ? conditional.push_back(work) : reserve(work);
+  }
+
+  // Every record that has not been delivered loses its times, also those of good kernels.
+  void faulted() override {
+    std::lock_guard guard(lock);
+    has_faulted = true;
+  }
+
+  void reserve(const Work &work) {
+    pthread_t owner = sim_cupti_version() >= 130000 ? pthread_self() : pthread_t{};
+    auto found = std::find_if(buffers.rbegin(), buffers.rend(), [&](Buffer &b) { return b.is_open && b.owner == owner; });
+    Buffer *buffer = found == buffers.rend() ? nullptr : &*found;
+    if (buffer && buffer->used + record_size(work.kind) > buffer->size) {
+      buffer->is_open = false, buffer = nullptr;
+      changed.notify_all();
+    }
+    if (!buffer) {
+      Buffer fresh;
+      size_t most_records;
+      request.load()(&fresh.memory, &fresh.size, &most_records);
+      if (!fresh.memory) return (void)dropped++;
+      fresh.owner = owner;
+      buffer = &buffers.emplace_back(fresh);
+    }
+    buffer->used += record_size(work.kind);
+    buffer->last_end = std::max(buffer->last_end, work.end);
+    buffer->records.push_back(work);
+  }
+
+  std::list<Buffer> take_ready(bool is_flush, uint64_t now) {
+    if (is_flush) conditional.remove_if([&](Work &work) { return work.end <= now && (reserve(work), true); });
+    std::list<Buffer> ready;
+    for (auto next = buffers.begin(); next != buffers.end();) {
+      auto buffer = next++;
+      if (is_flush && sim_cupti_version() >= 130000) buffer->is_open = false;
+      bool is_finished = buffer->last_end <= now || has_faulted || (is_flush && is_forced);
+      if (is_finished && (is_flush || !buffer->is_open)) ready.splice(ready.begin(), buffers, buffer);
+    }
+    return ready;
+  }
+
+  void deliver_forever() {
+    for (std::unique_lock guard(lock);;) {
+      if (flushes_asked == flushes_done) changed.wait_for(guard, std::chrono::milliseconds(50));
+      uint64_t asked = flushes_asked, now = sim_now();
+      std::list<Buffer> ready = take_ready(asked > flushes_done, now);
+      bool lose_times = has_faulted;
+      guard.unlock();
+      for (Buffer &buffer : ready) {
+        uint8_t *to = buffer.memory + buffer.used;
+        for (Work work : buffer.records) {
+          if (lose_times || work.end > now) work.start = work.end = 0;
+          write_record(to -= record_size(work.kind), work);
+        }
+        complete.load()(nullptr, 0, buffer.memory, buffer.size, buffer.used);
+      }
+      guard.lock();
+      flushes_done = asked;
+      changed.notify_all();
+    }
+  }
+};
+
+Cupti &cupti = *new Cupti;
+
+const struct { CUpti_CallbackDomain domain; uint32_t id; const char *name; } CALLBACK_NAMES[] = {
+#include "callback_names.inc"
+};
+
+}  // namespace
+
+CUptiResult cuptiGetVersion(uint32_t *version) { return *version = sim_cupti_version(), CUPTI_SUCCESS; }
+CUptiResult cuptiGetTimestamp(uint64_t *now) { return *now = sim_now(), CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
+  *text = result == CUPTI_ERROR_NOT_INITIALIZED ? "CUPTI_ERROR_NOT_INITIALIZED" : "CUPTI_ERROR_UNKNOWN";
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+  for (auto &entry : CALLBACK_NAMES)
+    if (entry.domain == domain && entry.id == id) return *name = entry.name, CUPTI_SUCCESS;
+  return CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc subscriber, void *data) {
+  if (auto refusal = sim_setting("SIM_CUPTI_REFUSES", 0)) return CUptiResult(refusal);
+  if (cupti.subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  cupti.subscriber = subscriber, cupti.subscriber_data = data;
+  sim_tool = &cupti;
+  return *handle = reinterpret_cast<CUpti_SubscriberHandle>(&cupti), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  bool is_too_new = domain == CUPTI_CB_DOMAIN_RESOURCE && id > 21 && sim_cupti_version() < 130000;
+  if (is_too_new) return CUPTI_ERROR_INVALID_PARAMETER;
+  return cupti.callbacks[domain][id] = enable, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle, CUpti_CallbackDomain domain) {
+  for (auto &is_enabled : cupti.callbacks[domain]) is_enabled = enable;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  for (int domain = 0; domain < CUPTI_CB_DOMAIN_SIZE; domain++) cuptiEnableDomain(0, handle, CUpti_CallbackDomain(domain));
+  return cupti.subscriber = nullptr, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphId(CUgraph graph, uint32_t *id) {
+  return graph ? *id = reinterpret_cast<Identified *>(graph)->id, CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) {
+  return node ? *id = reinterpret_cast<Identified *>(node)->id, CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+#ifndef SIM_CUPTI_11
+CUptiResult cuptiGetGraphExecId(CUgraphExec instance, uint32_t *id) {
+  return cuptiGetGraphId(reinterpret_cast<CUgraph>(instance), id);
+}
+#endif
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+  if (!cupti.request.exchange(request)) std::thread([] { cupti.deliver_forever(); }).detach();
+  cupti.complete = complete;
+  sim_tool = &cupti;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return cupti.kinds[kind] = true, CUPTI_SUCCESS; }
+
+// In a forked child this hangs, as the real one does, because the delivering thread is gone.
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  std::unique_lock guard(cupti.lock);
+  cupti.is_forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+  uint64_t ticket = ++cupti.flushes_asked;
+  cupti.changed.notify_all();
+  cupti.changed.wait(guard, [&] { return cupti.flushes_done >= ticket; });
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, CUpti_Activity **record) {
+  uint8_t *next = *record ? reinterpret_cast<uint8_t *>(*record) + record_size((*record)->kind) : buffer;
+  if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  return *record = reinterpret_cast<CUpti_Activity *>(next), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t *dropped) {
+  return *dropped = cupti.dropped.exchange(0), CUPTI_SUCCESS;
+}

@@ -1,0 +1,252 @@
+// The stand-in libcuda: devices, streams, launches and copies.
+
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <map>
+#include <mutex>
+
+Tool *sim_tool;
+
+namespace {
+
+// Never destroyed, since threads may still launch while the process exits.
+std::mutex &lock = *new std::mutex;
+auto &functions = *new std::map<std::string, CUfunc_st>;
+CUstream_st default_streams[16];
+uint64_t everything_busy_until;
+std::atomic<bool> has_faulted;
+thread_local uintptr_t current_context = 1;
+
+CUstream resolve(CUstream stream) {
+  thread_local CUstream_st per_thread;
+  if (stream == CU_STREAM_PER_THREAD) return &per_thread;
+  return stream && stream != CU_STREAM_LEGACY ? stream : &default_streams[current_context - 1];
+}
+
+uint64_t read_locked(const uint64_t &time) {
+  std::lock_guard guard(lock);
+  return time;
+}
+
+CUresult wait_for(const uint64_t &time) {
+  for (uint64_t until = read_locked(time), now; (now = sim_now()) < until;)
+    usleep(std::min<uint64_t>((until - now) / 1000 + 1, 100000));
+  return has_faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+CUresult launch(Call &call, CUstream stream, Work work, unsigned grid, unsigned block, unsigned shared) {
+  if (block > 1024) return call.result = CUDA_ERROR_INVALID_VALUE;
+  work.grid = grid, work.block = block, work.shared = shared;
+  submit(call, stream, work);
+  return CUDA_SUCCESS;
+}
+
+// Memory moves at 10 bytes a nanosecond.
+CUresult move(const Call &call, CUstream stream, CUpti_ActivityKind kind, uint8_t copy_kind, size_t bytes) {
+  Work work;
+  work.kind = kind, work.copy_kind = copy_kind, work.bytes = bytes, work.duration = 1000 + bytes / 10;
+  if (bytes > 0) submit(call, stream, work);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+Call::Call(uint32_t id, const char *name, const void *parameters) : id(id) {
+  static std::atomic<uint32_t> next_correlation = sim_setting("SIM_FIRST_CORRELATION", 1);
+  data.callbackSite = CUPTI_API_ENTER;
+  data.functionName = name;
+  data.functionParams = parameters;
+  data.functionReturnValue = &result;
+  data.context = reinterpret_cast<CUcontext>(current_context);
+  data.contextUid = current_context;
+  data.correlationData = &correlation_data;
+  data.correlationId = next_correlation++;
+  if (sim_tool) sim_tool->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
+Call::~Call() {
+  data.callbackSite = CUPTI_API_EXIT;
+  if (sim_tool) sim_tool->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
+void announce(CUpti_CallbackIdResource id, void *descriptor) {
+  CUpti_ResourceData data{};
+  data.resourceDescriptor = descriptor;
+  bool has_data = id != CUPTI_CBID_RESOURCE_CU_INIT_FINISHED;
+  if (sim_tool) sim_tool->callback(CUPTI_CB_DOMAIN_RESOURCE, id, has_data ? &data : nullptr);
+}
+
+Work kernel_work(CUfunction function, void **arguments) {
+  Work work;
+  work.name = function->name.c_str();
+  work.duration = std::max<uint64_t>(500, *static_cast<uint64_t *>(arguments[0]));
+  return work;
+}
+
+void submit(const Call &call, CUstream handle, Work work) {
+  CUstream stream = resolve(handle);
+  if (stream->capture) {
+    add_work_node(stream->capture, work);
+    return;
+  }
+  {
+    std::lock_guard guard(lock);
+    work.start = std::max(sim_now(), stream->busy_until);
+    stream->busy_until = work.end = work.start + work.duration;
+    everything_busy_until = std::max(everything_busy_until, work.end);
+  }
+  work.correlation = call.correlation();
+  work.device = current_context - 1;
+  if (sim_tool) sim_tool->submitted(work);
+  if (work.name && work.name == std::string_view("fault")) {
+    has_faulted = true;
+    if (sim_tool) sim_tool->faulted();
+  }
+}
+
+CUresult cuInit(unsigned) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *library = path ? dlopen(path, RTLD_NOW) : nullptr;
+    if (library) reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
+    announce(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, nullptr);
+  });
+  return sim_setting("SIM_DEVICES", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+  *name = error == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_UNKNOWN";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) { return *version = 13000, CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+
+CUresult cuDeviceGetCount(int *count) {
+  CALL(cuDeviceGetCount, count);
+  return *count = sim_setting("SIM_DEVICES", 1), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice) {
+  return snprintf(name, size, "Stand-in GPU"), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return memset(uuid->bytes, 0xa0 + device, sizeof uuid->bytes), CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  *context = reinterpret_cast<CUcontext>(uintptr_t(device) + 1);
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice) { return wait_for(everything_busy_until); }
+CUresult cuCtxSetCurrent(CUcontext context) { return current_context = uintptr_t(context), CUDA_SUCCESS; }
+CUresult cuModuleLoadData(CUmodule *module, const void *) { return *module = nullptr, CUDA_SUCCESS; }
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  std::lock_guard guard(lock);
+  *function = &functions.try_emplace(name, CUfunc_st{name}).first->second;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) { return *stream = new CUstream_st, CUDA_SUCCESS; }
+
+CUresult cuStreamQuery(CUstream stream) {
+  return sim_now() < read_locked(resolve(stream)->busy_until) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  CALL(cuStreamSynchronize, stream);
+  return call.result = wait_for(resolve(stream)->busy_until);
+}
+
+CUresult cuCtxSynchronize() {
+  CALL_WITHOUT_PARAMETERS(cuCtxSynchronize);
+  return call.result = wait_for(everything_busy_until);
+}
+
+SIM_EXPORT CUresult cuProfilerStart() {
+  CALL_WITHOUT_PARAMETERS(cuProfilerStart);
+  return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuProfilerStop() {
+  CALL_WITHOUT_PARAMETERS(cuProfilerStop);
+  return CUDA_SUCCESS;
+}
+
+#define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared
+
+CUresult cuLaunchKernel(CUfunction f, SHAPE, CUstream stream, void **arguments, void **extra) {
+  CALL(cuLaunchKernel, f, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra);
+  return launch(call, stream, kernel_work(f, arguments), gx, bx, shared);
+}
+
+SIM_EXPORT CUresult cuLaunchKernel_ptsz(CUfunction f, SHAPE, CUstream stream, void **arguments, void **extra) {
+  CALL(cuLaunchKernel_ptsz, f, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra);
+  return launch(call, stream ? stream : CU_STREAM_PER_THREAD, kernel_work(f, arguments), gx, bx, shared);
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction f, SHAPE, CUstream stream, void **arguments) {
+  CALL(cuLaunchCooperativeKernel, f, gx, gy, gz, bx, by, bz, shared, stream, arguments);
+  return launch(call, stream, kernel_work(f, arguments), gx, bx, shared);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **arguments, void **extra) {
+  CALL(cuLaunchKernelEx, config, f, arguments, extra);
+  return launch(call, config->hStream, kernel_work(f, arguments), config->gridDimX, config->blockDimX, 0);
+}
+
+CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }
+CUresult cuParamSetSize(CUfunction, unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuParamSetv(CUfunction f, int, void *value, unsigned) {
+  return f->legacy_parameter = *static_cast<uint64_t *>(value), CUDA_SUCCESS;
+}
+
+CUresult cuLaunchGrid(CUfunction f, int width, int height) {
+  CALL(cuLaunchGrid, f, width, height);
+  void *argument = &f->legacy_parameter;
+  return launch(call, nullptr, kernel_work(f, &argument), width, 1, 0);
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+  CALL(cuLaunchHostFunc, stream, function, data);
+  return function(data), CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  CALL(cuMemAlloc_v2, address, bytes);
+  return *address = 0x1000, CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  CALL(cuMemcpyHtoD_v2, to, from, bytes);
+  move(call, nullptr, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, bytes);
+  return wait_for(resolve(nullptr)->busy_until);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  CALL(cuMemcpyDtoH_v2, to, from, bytes);
+  move(call, nullptr, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, bytes);
+  return wait_for(resolve(nullptr)->busy_until);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  CALL(cuMemcpyDtoDAsync_v2, to, from, bytes, stream);
+  return move(call, stream, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOD, bytes);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  CALL(cuMemsetD8Async, to, value, bytes, stream);
+  return move(call, stream, CUPTI_ACTIVITY_KIND_MEMSET, 0, bytes);
+}

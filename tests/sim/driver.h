@@ -1,0 +1,40 @@
+// What the files of the stand-in driver share.
+#pragma once
+
+#include "sim.h"
+
+#include <string>
+
+struct CUstream_st {
+  uint64_t busy_until = 0;
+  CUgraph capture = nullptr;
+};
+
+struct CUfunc_st {
+  std::string name;
+  uint64_t legacy_parameter = 0;
+};
+
+// Tells CUPTI of a driver call's entry now, and of its exit at the end of the scope.
+class Call {
+ public:
+  Call(uint32_t id, const char *name, const void *parameters);
+  ~Call();
+  CUresult result = CUDA_SUCCESS;
+  uint32_t correlation() const { return data.correlationId; }
+
+ private:
+  uint32_t id;
+  uint64_t correlation_data = 0;
+  CUpti_CallbackData data{};
+};
+
+#define CALL(function, ...)                 \
+  function##_params parameters{__VA_ARGS__}; \
+  Call call(CUPTI_DRIVER_TRACE_CBID_##function, #function, &parameters)
+#define CALL_WITHOUT_PARAMETERS(function) Call call(CUPTI_DRIVER_TRACE_CBID_##function, #function, nullptr)
+
+void announce(CUpti_CallbackIdResource id, void *descriptor);
+Work kernel_work(CUfunction function, void **arguments);
+void submit(const Call &call, CUstream stream, Work work);
+CUgraphNode add_work_node(CUgraph graph, const Work &work);

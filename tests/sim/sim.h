@@ -1,0 +1,63 @@
+// A stand-in for the CUDA driver and CUPTI, so that the real library can be tested without a GPU.
+// It is built against NVIDIA's own headers and copies what CUPTI 12.8, 13.0 and 13.5 do on an H200.
+//
+// A kernel's one parameter is how many nanoseconds it runs. Work on one stream runs in order, on
+// the real clock, and takes no processor time.
+//
+//   SIM_CUPTI_VERSION      18 (11.8), 26 (12.8), 130001 (the default) or 130501
+//   SIM_DEVICES            how many GPUs there are
+//   SIM_FIRST_CORRELATION  the first correlation id
+#pragma once
+
+#include <cupti.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <ctime>
+
+#define SIM_EXPORT extern "C" __attribute__((visibility("default")))
+
+// Something that a stream runs.
+struct Work {
+  CUpti_ActivityKind kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  const char *name = nullptr;
+  uint64_t duration = 0;
+  uint64_t bytes = 0;
+  uint8_t copy_kind = 0;
+  unsigned grid = 1, block = 1, shared = 0;
+  // Filled in when it is submitted.
+  uint64_t start = 0, end = 0;
+  uint32_t correlation = 0, device = 0;
+  uint64_t node = 0, source_node = 0;
+  // The body of a conditional node gets no record at launch: CUPTI finds it at a later flush.
+  bool is_conditional = false;
+};
+
+// CUPTI's side of the driver.
+struct Tool {
+  virtual void callback(CUpti_CallbackDomain domain, uint32_t id, const void *data) = 0;
+  virtual void submitted(const Work &work) = 0;
+  virtual void faulted() = 0;
+};
+extern Tool *sim_tool;
+
+inline uint64_t sim_now() {
+  timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+inline uint64_t sim_setting(const char *name, uint64_t fallback) {
+  const char *text = getenv(name);
+  return text ? strtoull(text, nullptr, 10) : fallback;
+}
+
+inline uint32_t sim_cupti_version() {
+  static const uint32_t version = sim_setting("SIM_CUPTI_VERSION", 130001);
+  return version;
+}
+
+// Graph, instance and node handles all point at one of these.
+struct Identified {
+  uint64_t id;
+};
