@@ -1,8 +1,8 @@
 //! A flag for each setting, made from the one table of settings.
 
 use anyhow::{Result, anyhow, bail};
-use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
-use kerntally_collector::settings::{self, Setting, Settings};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use kerntally_collector::settings::{self, Form, Setting, Settings};
 use std::ffi::OsString;
 
 /// The settings that were given as flags.
@@ -50,18 +50,26 @@ impl Flags {
 impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
         command.args(settings::ALL.iter().map(|setting| {
-            Arg::new(setting.name)
+            let flag = Arg::new(setting.name)
                 .long(setting.name)
                 .short((setting.name == "output").then_some('o'))
-                .value_name(setting.value_name)
                 .value_parser(value_parser!(OsString))
-                .value_hint(match setting.value_name {
-                    "DIR" => ValueHint::DirPath,
-                    "FILE" => ValueHint::FilePath,
-                    _ => ValueHint::Other,
-                })
                 .help(setting.help)
-                .long_help(format!("{}\n\n[variable: {}]", setting.help, setting.variable()))
+                .long_help(format!("{}\n\n[variable: {}]", setting.help, setting.variable()));
+            match setting.form {
+                // `--api=off` overrides the variable.
+                Form::Switch => flag
+                    .value_name("BOOL")
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("1"),
+                Form::One(name @ "DIR") => flag.value_name(name).value_hint(ValueHint::DirPath),
+                Form::One(name @ "FILE") => flag.value_name(name).value_hint(ValueHint::FilePath),
+                Form::One(name) => flag.value_name(name).value_hint(ValueHint::Other),
+                Form::Many(name) => {
+                    flag.value_name(name).value_hint(ValueHint::Other).action(ArgAction::Append)
+                }
+            }
         }))
     }
 
@@ -72,8 +80,10 @@ impl clap::Args for Flags {
 
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given =
-            |setting: &'static Setting| Some((setting, matches.get_one(setting.name).cloned()?));
+        let given = |setting: &'static Setting| {
+            let values: Vec<OsString> = matches.get_many(setting.name)?.cloned().collect();
+            Some((setting, values.join("\n".as_ref())))
+        };
         Ok(Self(settings::ALL.iter().filter_map(given).collect()))
     }
 

@@ -50,8 +50,9 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Merges the files that can be read. A process that is named twice counts once.
-pub fn load(files: &[PathBuf]) -> Results {
+/// Merges the files that can be read. A process that is named twice counts once. `inspect`
+/// sees each profile first, while it still has its per-thread figures.
+pub fn load(files: &[PathBuf], mut inspect: impl FnMut(&Profile)) -> Results {
     let (mut merger, mut seen, mut unreadable) = (Merger::default(), HashSet::new(), Vec::new());
     for path in files {
         match file::read(path) {
@@ -59,6 +60,7 @@ pub fn load(files: &[PathBuf]) -> Results {
                 let ids: Vec<_> =
                     profile.processes.iter().map(|process| process.id.clone()).collect();
                 if seen.insert(ids) {
+                    inspect(&profile);
                     merger.add(profile);
                 }
             }

@@ -29,3 +29,8 @@ def rig(installed, stand_in, tmp_path):
     }
     driver = stand_in / "driver" / "libcuda.so.1"
     return Rig(installed, tmp_path, env, build.wheel_headers(), driver)
+
+
+@pytest.fixture(params=[18, 26, 130001, 130501])
+def each_cupti(request):
+    return {"SIM_CUPTI_VERSION": request.param}

@@ -26,6 +26,7 @@ BURSTS = {"launch": 10_000, "range": 50_000, "node": 10_000}
 HEADINGS = {"launch": "Launch in a range", "range": "Push/pop pair", "node": "Graph node"}
 # Lets one tool's background work end before the next tool's turn.
 PAUSE_S = 0.02
+WARM_UP_RANGE_BURSTS = 3
 
 # Median nanoseconds in one set of processes, by tool and kind of burst.
 Medians = dict[str, dict[str, float]]
@@ -103,6 +104,10 @@ def measure_set(options: argparse.Namespace, built: Path) -> Medians:
     for worker in workers:
         worker.connect()
     samples: dict[str, dict[str, list[float]]] = {tool: {k: [] for k in BURSTS} for tool in tools}
+    # Memory that is touched for the first time is slow, under every tool.
+    for _ in range(WARM_UP_RANGE_BURSTS):
+        for worker in workers:
+            worker.burst("range")
     for _ in range(1 + options.rounds):
         for kind in BURSTS:
             for worker in random.sample(workers, len(workers)):

@@ -27,6 +27,29 @@ pub struct DomainId(pub u16);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StartId(pub u64);
 
+/// A graph, or an executable instance of one. Ids are not reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GraphId(pub u32);
+
+/// A graph's id in the upper half, and the node's number within that graph in the lower.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NodeId(pub u64);
+
+impl NodeId {
+    pub fn graph(self) -> GraphId {
+        GraphId((self.0 >> 32) as u32)
+    }
+
+    /// The node with this one's number in another graph.
+    pub fn in_graph(self, graph: GraphId) -> Self {
+        Self(u64::from(graph.0) << 32 | u64::from(self.0 as u32))
+    }
+}
+
+/// What a replay calls its instance. It can be reused once the instance is destroyed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InstanceHandle(pub u64);
+
 /// What ties an operation to the call that launched it. It wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Correlation(pub u32);
@@ -69,19 +92,25 @@ pub enum Action<'a> {
     Launch(Launch),
     /// That launch call failed, so no operation will come.
     LaunchFailed(Correlation),
-    /// That launch call was captured into a graph, so no operation will come.
-    Captured(Correlation),
+    Graph(GraphChange),
+    /// A CUDA call that no other CUDA call encloses has returned.
+    Api {
+        name: &'a str,
+        duration_ns: u64,
+    },
+    /// The program called `cuProfilerStart` (true) or `cuProfilerStop`.
+    Profiler(bool),
     /// Some of this thread's events were dropped. Stacks that they did not touch are not listed.
     Gap(&'a [StackAfterGap]),
-    /// The thread got a name, from the system or through NVTX. `os_id` says which thread, since
-    /// one thread can name another.
+    /// NVTX named a thread. `os_id` says which, since one thread can name another.
     Named {
         os_id: u32,
         name: &'a [u8],
     },
-    /// The thread's first event.
+    /// The thread's first event, with the system's id and name for it.
     Began {
         os_id: u32,
+        name: &'a [u8],
     },
     Exited,
 }
@@ -92,12 +121,48 @@ pub struct Annotation<'a> {
     pub domain: DomainId,
     /// Not always UTF-8.
     pub name: &'a [u8],
+    pub payload: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum GraphChange {
+    /// The graph was made, or capture into it began. Ranges opened from now on label its nodes.
+    Began(GraphId),
+    /// `captured` is the launch call that this node stands for, which will run nothing.
+    NodeAdded {
+        node: NodeId,
+        captured: Option<Correlation>,
+    },
+    /// `instance` is the one being made, if that is why.
+    NodeCloned {
+        node: NodeId,
+        original: NodeId,
+        instance: Option<GraphId>,
+    },
+    Instantiated {
+        instance: GraphId,
+        handle: InstanceHandle,
+    },
+    /// An instance's node was updated from `source`. Not every source says this.
+    NodeUpdated {
+        node: NodeId,
+        source: NodeId,
+    },
+    /// The whole instance was updated from `source`. It follows that update's `NodeUpdated`s.
+    Updated {
+        handle: InstanceHandle,
+        source: GraphId,
+    },
+    Destroyed(GraphId),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Launch {
     pub correlation: Correlation,
     pub kind: LaunchKind,
+    pub context: u32,
+    /// `None` for a stream that no other thread can use.
+    pub stream: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +172,9 @@ pub enum LaunchKind {
     /// One kernel on each of several devices.
     Kernels,
     /// A replay, with any number of operations.
-    Graph,
+    Graph(InstanceHandle),
+    /// Any number of copies or memsets.
+    Transfer,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -126,12 +193,58 @@ pub struct Operation<'a> {
     /// `None` when the source has no time that it trusts.
     pub time: Option<Interval>,
     pub work: Work<'a>,
+    /// In a replay, the node of the instance.
+    pub node: Option<NodeId>,
+    /// The node that `node` was made from, where the source knows it.
+    pub source_node: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
     /// The name is mangled where the compiler mangled it.
-    Kernel { name: &'a str },
+    Kernel {
+        name: &'a str,
+        config: LaunchConfig,
+    },
+    Transfer {
+        kind: Transfer,
+        bytes: u64,
+    },
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// Static and dynamic together.
+    pub shared_bytes: u32,
+    pub registers: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Transfer {
+    Memset,
+    Copy(Memory, Memory),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Memory {
+    Unknown,
+    Host,
+    Device,
+    Array,
+    Peer,
+}
+
+impl std::fmt::Display for Transfer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Memset => write!(f, "memset"),
+            Self::Copy(from, to) => write!(f, "memcpy {from:?}-to-{to:?}"),
+        }
+    }
 }
 
 /// On the GPU's clock, which attribution never compares with the host's.

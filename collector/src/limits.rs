@@ -18,3 +18,9 @@ pub const DETAIL_ROWS: usize = 500_000;
 pub const PENDING_WORK: usize = 400_000;
 /// Separate busy intervals that one unfinished call keeps for one device.
 pub const INTERVALS: usize = 65_536;
+/// Siblings that differ only in digits. One more, and they fold into one.
+pub const NUMBERED_SIBLINGS: usize = 1000;
+/// Threads whose kernels are kept apart. Later ones share thread id 0.
+pub const THREADS: usize = 64;
+/// Distinct marks in one path, and distinct kernels whose calls one path counts.
+pub const NAMES_IN_ROW: usize = 4096;

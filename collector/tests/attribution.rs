@@ -99,7 +99,7 @@ fn a_call_with_an_untimed_kernel_gives_no_sample() {
 fn failed_and_captured_launches_are_not_losses() {
     let mut t = timeline();
     t.launch(1).act(Action::LaunchFailed(Correlation(1)));
-    t.launch(2).act(Action::Captured(Correlation(2)));
+    t.launch(2).graph(GraphChange::NodeAdded { node: NodeId(1), captured: Some(Correlation(2)) });
     let profile = t.finish();
     assert_eq!((profile.counts().launches, profile.counts().failed_launches), (0, 1));
     assert!(profile.processes[0].is_complete());
@@ -169,7 +169,11 @@ fn an_endless_kernel_outlasts_the_replays_that_pile_up_behind_it() {
     t.push("endless").launch(0).pop();
     for n in 1..=limits::PENDING_WORK as u32 {
         let start = u64::from(n) * 10;
-        t.push("replay").launch_as(n, LaunchKind::Graph).pop().ran(n, start, start + 1);
+        t.push("replay").launch_as(n, LaunchKind::Graph(InstanceHandle(1))).pop().ran(
+            n,
+            start,
+            start + 1,
+        );
     }
     let profile = t.ran(0, 1, 6).finish();
     let replays = format!("replay: {}", limits::PENDING_WORK);

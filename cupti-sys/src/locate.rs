@@ -121,8 +121,7 @@ pub(crate) fn describe(error: &libloading::Error) -> String {
 }
 
 impl Cupti {
-    /// Loads `path` and checks that it has every function that CUPTI 11.8 has. Only
-    /// `cuptiGetGraphExecId` may be missing afterwards.
+    /// Loads `path` and checks that it has every function of the table, as all from 11.8 on do.
     pub fn open(path: &Path) -> Result<Self, String> {
         // SAFETY: the caller names a libcupti, and the check below refuses anything else before
         // a function of it is called.

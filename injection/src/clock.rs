@@ -55,7 +55,7 @@ impl Clock {
 pub struct Converter {
     from: Reading,
     to: Nanos,
-    ns_per_tick: f64,
+    pub ns_per_tick: f64,
 }
 
 impl Converter {

@@ -25,6 +25,8 @@ pub fn describe(recorder: &Recorder) -> Process {
             Nanos(recorder.clock.now().0.saturating_sub(age)).min(recorder.start.time)
         }),
         settings: recorder.settings.spelled.clone(),
+        has_memory: !recorder.settings.no_memory,
+        has_api: recorder.settings.api,
         ..Process::default()
     }
 }

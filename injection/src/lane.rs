@@ -1,5 +1,6 @@
 //! Each thread's own state, and the hooks' way into it.
 
+use crate::cupti::CallState;
 use crate::record::{Header, Kind};
 use crate::recorder;
 use crate::rings::{IfFull, Outlet};
@@ -35,24 +36,26 @@ pub struct Lane {
     depths: Vec<Depth>,
     /// The launch call that the thread is in.
     launch: Option<Launch>,
+    pub call: CallState,
 }
 
 /// Runs `body` on this thread's lane, unless the lane is in use.
 #[inline(always)]
 pub fn with<R>(body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
-    LANE.with(|slot| {
-        let mut lane = slot.replace(TAKEN);
-        if lane == TAKEN {
-            return None;
-        }
-        if lane.is_null() {
-            lane = create();
-        }
-        // SAFETY: the pointer is from `create`, and taking it out of the slot made it ours alone.
-        let result = body(unsafe { &mut *lane });
-        slot.set(lane);
-        Some(result)
-    })
+    // SAFETY: the slot has no destructor, so it lasts as long as this thread. Looking it up once
+    // saves a call into the loader.
+    let slot = unsafe { &*LANE.with(std::ptr::from_ref) };
+    let mut lane = slot.replace(TAKEN);
+    if lane == TAKEN {
+        return None;
+    }
+    if lane.is_null() {
+        lane = create();
+    }
+    // SAFETY: the pointer is from `create`, and taking it out of the slot made it ours alone.
+    let result = body(unsafe { &mut *lane });
+    slot.set(lane);
+    Some(result)
 }
 
 pub fn exclude_this_thread() {
@@ -114,7 +117,7 @@ fn connect() -> Outlet {
     let mut header = Header::with_word(Kind::Began, os_id as u32);
     header.ticks = outlet.stamp();
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-    outlet.write_slowly(header, name.to_bytes(), IfFull::Keep, Vec::new);
+    outlet.write_slowly(header.encode(name.to_bytes()), IfFull::Keep, Vec::new);
     outlet
 }
 
@@ -122,6 +125,10 @@ impl Lane {
     #[inline(always)]
     fn outlet(&mut self) -> &mut Outlet {
         self.outlet.get_or_insert_with(connect)
+    }
+
+    pub fn ticks(&mut self) -> u64 {
+        self.outlet().stamp()
     }
 
     /// Returns false if the record was dropped.
@@ -134,8 +141,8 @@ impl Lane {
     #[inline(always)]
     fn write_stamped(&mut self, header: Header, body: &[u8], if_full: IfFull) -> bool {
         let (outlet, depths) = (self.outlet.get_or_insert_with(connect), &mut self.depths);
-        outlet.try_write(header, body)
-            || outlet.write_slowly(header, body, if_full, || end_gap(depths))
+        outlet.try_write(header.encode(body))
+            || outlet.write_slowly(header.encode(body), if_full, || end_gap(depths))
     }
 
     #[inline(always)]
@@ -163,30 +170,31 @@ impl Lane {
     /// Returns the depth of the range that ended, if there was one.
     #[inline(always)]
     pub fn pop(&mut self, domain: u16) -> Option<u32> {
-        let before = *self.depth(domain);
-        let level = before.now.checked_sub(1);
-        let mut header = Header::new(Kind::Pop);
-        header.domain = domain;
-        let is_inherited = level.is_some_and(|level| level < before.inherited);
-        let was_dropped = !is_inherited && !self.write(header, &[], IfFull::Drop);
         let depth = self.depth(domain);
-        depth.now = level?;
-        depth.inherited = depth.inherited.min(depth.now);
-        if was_dropped {
-            depth.lowest = Some(depth.lowest.map_or(depth.now, |lowest| lowest.min(depth.now)));
+        let level = depth.now.checked_sub(1);
+        if let Some(level) = level.filter(|&level| level < depth.inherited) {
+            (depth.now, depth.inherited) = (level, level);
+            return Some(level);
         }
-        level
+        let was_written =
+            self.write(Header { domain, ..Header::new(Kind::Pop) }, &[], IfFull::Drop);
+        let (depth, level) = (self.depth(domain), level?);
+        depth.now = level;
+        if !was_written {
+            depth.lowest = Some(depth.lowest.map_or(level, |lowest| lowest.min(level)));
+        }
+        Some(level)
     }
 
     #[inline]
     pub fn enter_launch(&mut self, launch: Launch) {
         self.launch = Some(launch);
-        let mut header = Header::launch(launch);
+        let (mut header, handle) = Header::launch(launch);
         let outlet = self.outlet();
         header.ticks = outlet.stamp();
         // Before the record, so that the drain thread never sees the launch without the flag.
         outlet.set_in_launch(header.ticks);
-        self.write_stamped(header, &[], IfFull::Drop);
+        self.write_stamped(header, handle.as_ref().map_or(&[], |handle| handle), IfFull::Drop);
     }
 
     #[inline]

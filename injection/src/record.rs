@@ -1,27 +1,40 @@
-//! What a hook writes into its ring: a [`Header`], then `length` bytes of body.
+//! What a hook writes into its ring.
 //!
-//! | Kind | `word` | `extra` | `flags` | Body |
-//! |---|---|---|---|---|
-//! | `Push`, `Mark` | | registered string | `REGISTERED`, `CUT` | name |
-//! | `Start` | range id | registered string | `REGISTERED`, `CUT` | name |
-//! | `End` | range id | | | |
-//! | `Launch` | correlation id | | index in [`LAUNCH_KINDS`] | |
-//! | `LaunchFailed`, `Captured` | correlation id | | | |
-//! | `Gap` | | | | domain, lowest, depth: three `u32` per stack |
-//! | `Began`, `Named` | system thread id | | | name |
+//! ```text
+//! ticks:u64  length:u32 domain:u16 kind:u8 flags:u8  [wide:u64  word:u32 extra:u32]  body
+//! ```
+//!
+//! The bracketed part is there only if it is not all zero, which the top bit of `kind` says. So a
+//! pop takes 16 bytes, and a plain push 16 and its name.
+//!
+//! | Kind | `wide` | `word` | `extra` | `flags` | Body |
+//! |---|---|---|---|---|---|
+//! | `Push`, `Mark`, `Start` | payload | range id | registered string | see below | name |
+//! | `End` | | range id | | | |
+//! | `Launch` | stream | correlation id | context | kind of launch | instance handle |
+//! | `LaunchFailed` | | correlation id | | | |
+//! | `Graph` | | | | | three `u64` and a tag |
+//! | `Api` | ticks spent | | | | function name |
+//! | `Profiler` | | 1 for start | | | |
+//! | `Gap` | | | | | domain, lowest, depth: three `u32` per stack |
+//! | `Began`, `Named` | | system thread id | | | name |
 
 use crate::nvtx::strings;
-use bytemuck::{Pod, Zeroable};
 use kerntally_collector::event::{
-    Action, Annotation, Correlation, DomainId, Launch, LaunchKind, StackAfterGap, StartId,
+    Action, Annotation, Correlation, DomainId, GraphChange, GraphId, InstanceHandle, Launch,
+    LaunchKind, NodeId, StackAfterGap, StartId,
 };
 
 /// The name is the registered string `extra`.
 pub const REGISTERED: u8 = 1;
 /// The name was too long.
 pub const CUT: u8 = 2;
+/// `wide` holds an `f64`.
+pub const PAYLOAD: u8 = 4;
 
-const LAUNCH_KINDS: [LaunchKind; 3] = [LaunchKind::Kernel, LaunchKind::Kernels, LaunchKind::Graph];
+const IS_LONG: u8 = 0x80;
+/// Stands for an absent stream or id.
+const NONE: u64 = u64::MAX;
 
 macro_rules! kinds {
     ($($kind:ident)*) => {
@@ -31,96 +44,223 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Push Pop Start End Mark Launch LaunchFailed Captured Gap Began Named Exited);
+kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited);
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Header {
     pub ticks: u64,
+    pub kind: Kind,
+    pub flags: u8,
+    pub domain: u16,
     pub wide: u64,
     pub word: u32,
     pub extra: u32,
-    pub length: u32,
-    pub domain: u16,
-    kind: u8,
-    pub flags: u8,
 }
 
-pub const HEADER_BYTES: usize = size_of::<Header>();
-const _: () = assert!(HEADER_BYTES == 32);
+/// A record as it is written. It is made of whole words, so that it stays in registers: a header
+/// that is built field by field and then copied stalls the processor for longer than all the rest.
+#[derive(Clone, Copy)]
+pub struct Encoded<'a> {
+    /// The first is the ticks.
+    pub words: [u64; 4],
+    pub body: &'a [u8],
+}
+
+impl Encoded<'_> {
+    /// How many of the words are written.
+    #[inline(always)]
+    pub fn word_count(&self) -> usize {
+        if self.words[2] | self.words[3] != 0 { 4 } else { 2 }
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        8 * self.word_count() + self.body.len()
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        let head = self.words[..self.word_count()].iter().flat_map(|word| word.to_ne_bytes());
+        head.chain(self.body.iter().copied()).collect()
+    }
+}
 
 impl Header {
     #[inline(always)]
     pub fn new(kind: Kind) -> Self {
-        Self { kind: kind as u8, ..Self::default() }
+        Self { ticks: 0, kind, flags: 0, domain: 0, wide: 0, word: 0, extra: 0 }
     }
 
     pub fn with_word(kind: Kind, word: u32) -> Self {
         Self { word, ..Self::new(kind) }
     }
 
-    pub fn launch(launch: Launch) -> Self {
-        Self { flags: launch.kind as u8, ..Self::with_word(Kind::Launch, launch.correlation.0) }
+    #[inline(always)]
+    pub fn encode(self, body: &[u8]) -> Encoded<'_> {
+        let halves = u64::from(self.word) | u64::from(self.extra) << 32;
+        let kind = self.kind as u8 | if self.wide | halves != 0 { IS_LONG } else { 0 };
+        let fields = body.len() as u64
+            | u64::from(self.domain) << 32
+            | u64::from(kind) << 48
+            | u64::from(self.flags) << 56;
+        Encoded { words: [self.ticks, fields, self.wide, halves], body }
     }
 
-    /// The first record of `bytes`, unless only part of it is there.
-    #[inline]
-    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
-        let header: Self = bytemuck::pod_read_unaligned(header);
-        Some((header, rest.get(..header.length as usize)?))
+    /// Takes the first record off `bytes`.
+    #[inline(always)]
+    pub fn parse<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let [ticks, fields] = take_words(bytes)?;
+        let kind = (fields >> 48) as u8;
+        let [wide, halves] = if kind & IS_LONG != 0 { take_words(bytes)? } else { [0; 2] };
+        let header = Self {
+            ticks,
+            kind: KINDS[usize::from(kind & !IS_LONG)],
+            flags: (fields >> 56) as u8,
+            domain: (fields >> 32) as u16,
+            wide,
+            word: halves as u32,
+            extra: (halves >> 32) as u32,
+        };
+        Some((header, bytes.split_off(..fields as u32 as usize)?))
     }
 
-    /// Hands `act` what this record says.
-    #[inline]
-    pub fn decode(self, body: &[u8], mut act: impl FnMut(Action)) {
+    /// Hands `act` what this record says. `ns_per_tick` converts the durations in it.
+    #[inline(always)]
+    pub fn decode(self, body: &[u8], ns_per_tick: f64, mut act: impl FnMut(Action)) {
         let domain = DomainId(self.domain);
         let annotation = || {
             let name =
                 if self.flags & REGISTERED != 0 { strings::registered(self.extra) } else { body };
-            Annotation { domain, name: if name.is_empty() { b"(unnamed)" } else { name } }
+            let payload = (self.flags & PAYLOAD != 0).then(|| f64::from_bits(self.wide));
+            Annotation { domain, name: if name.is_empty() { b"(unnamed)" } else { name }, payload }
         };
-        let (correlation, start) = (Correlation(self.word), StartId(self.word.into()));
-        let action = match KINDS[usize::from(self.kind)] {
+        let start = StartId(self.word.into());
+        let gap;
+        let action = match self.kind {
             Kind::Push => Action::Push(annotation()),
             Kind::Pop => Action::Pop(domain),
             Kind::Start => Action::Start(start, annotation()),
             Kind::End => Action::End(start),
             Kind::Mark => Action::Mark(annotation()),
-            Kind::Launch => {
-                Action::Launch(Launch { correlation, kind: LAUNCH_KINDS[usize::from(self.flags)] })
+            Kind::Launch => Action::Launch(self.decode_launch(body)),
+            Kind::LaunchFailed => Action::LaunchFailed(Correlation(self.word)),
+            Kind::Graph => Action::Graph(decode_graph(body)),
+            Kind::Api => Action::Api {
+                name: function_name(body),
+                duration_ns: (self.wide as f64 * ns_per_tick) as u64,
+            },
+            Kind::Profiler => Action::Profiler(self.word == 1),
+            Kind::Gap => {
+                gap = decode_gap(body);
+                Action::Gap(&gap)
             }
-            Kind::LaunchFailed => Action::LaunchFailed(correlation),
-            Kind::Captured => Action::Captured(correlation),
-            Kind::Gap => return act(Action::Gap(&decode_gap(body))),
-            Kind::Began => {
-                act(Action::Began { os_id: self.word });
-                Action::Named { os_id: self.word, name: body }
-            }
+            Kind::Began => Action::Began { os_id: self.word, name: body },
             Kind::Named => Action::Named { os_id: self.word, name: body },
             Kind::Exited => Action::Exited,
         };
         act(action);
     }
 
+    /// The body is to be left out where it is `None`.
+    #[inline]
+    pub fn launch(launch: Launch) -> (Self, Option<[u8; 8]>) {
+        let (flags, handle) = match launch.kind {
+            LaunchKind::Kernel => (0, None),
+            LaunchKind::Kernels => (1, None),
+            LaunchKind::Transfer => (2, None),
+            LaunchKind::Graph(handle) => (3, Some(handle.0.to_ne_bytes())),
+        };
+        let (wide, extra) = (launch.stream.unwrap_or(NONE), launch.context);
+        (Self { flags, wide, extra, ..Self::with_word(Kind::Launch, launch.correlation.0) }, handle)
+    }
+
+    fn decode_launch(self, mut body: &[u8]) -> Launch {
+        let kind = match self.flags {
+            0 => LaunchKind::Kernel,
+            1 => LaunchKind::Kernels,
+            2 => LaunchKind::Transfer,
+            _ => LaunchKind::Graph(InstanceHandle(
+                take_words(&mut body).map_or(0, |[handle]| handle),
+            )),
+        };
+        Launch {
+            correlation: Correlation(self.word),
+            kind,
+            context: self.extra,
+            stream: present(self.wide),
+        }
+    }
+
     pub fn name_was_cut(&self) -> bool {
-        self.flags & CUT != 0 && self.kind != Kind::Launch as u8
+        self.flags & CUT != 0 && self.kind != Kind::Launch
     }
 }
 
-pub fn encode_gap(stacks: impl Iterator<Item = StackAfterGap>) -> Vec<u8> {
-    let words = stacks.flat_map(|stack| [stack.domain.0.into(), stack.lowest, stack.depth]);
+fn present(value: u64) -> Option<u64> {
+    (value != NONE).then_some(value)
+}
+
+#[inline(always)]
+fn take_words<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
+    let (words, _) = bytes.split_off(..8 * N)?.as_chunks();
+    Some(std::array::from_fn(|index| u64::from_ne_bytes(words[index])))
+}
+
+/// Without the `_v2` or `_ptsz` that only tells variants apart.
+fn function_name(body: &[u8]) -> &str {
+    let name = std::str::from_utf8(body).unwrap_or_default();
+    name.split_once('_').map_or(name, |(base, _)| base)
+}
+
+pub fn encode_graph(change: GraphChange) -> [u8; 32] {
+    let id = |graph: GraphId| u64::from(graph.0);
+    let words = match change {
+        GraphChange::Began(graph) => [0, id(graph), 0, 0],
+        GraphChange::NodeAdded { node, captured } => {
+            [1, node.0, captured.map_or(NONE, |c| c.0.into()), 0]
+        }
+        GraphChange::NodeCloned { node, original, instance } => {
+            [2, node.0, original.0, instance.map_or(NONE, id)]
+        }
+        GraphChange::Instantiated { instance, handle } => [3, id(instance), handle.0, 0],
+        GraphChange::NodeUpdated { node, source } => [4, node.0, source.0, 0],
+        GraphChange::Updated { handle, source } => [5, handle.0, id(source), 0],
+        GraphChange::Destroyed(graph) => [6, id(graph), 0, 0],
+    };
+    std::array::from_fn(|index| words[index / 8].to_ne_bytes()[index % 8])
+}
+
+fn decode_graph(mut body: &[u8]) -> GraphChange {
+    let id = |word: u64| GraphId(word as u32);
+    let [tag, a, b, c] = take_words(&mut body).unwrap_or_default();
+    match tag {
+        0 => GraphChange::Began(id(a)),
+        1 => GraphChange::NodeAdded {
+            node: NodeId(a),
+            captured: present(b).map(|b| Correlation(b as u32)),
+        },
+        2 => GraphChange::NodeCloned {
+            node: NodeId(a),
+            original: NodeId(b),
+            instance: present(c).map(id),
+        },
+        3 => GraphChange::Instantiated { instance: id(a), handle: InstanceHandle(b) },
+        4 => GraphChange::NodeUpdated { node: NodeId(a), source: NodeId(b) },
+        5 => GraphChange::Updated { handle: InstanceHandle(a), source: id(b) },
+        _ => GraphChange::Destroyed(id(a)),
+    }
+}
+
+pub fn encode_gap(stacks: &[StackAfterGap]) -> Vec<u8> {
+    let words = stacks.iter().flat_map(|stack| [stack.domain.0.into(), stack.lowest, stack.depth]);
     words.flat_map(u32::to_ne_bytes).collect()
 }
 
 fn decode_gap(body: &[u8]) -> Vec<StackAfterGap> {
-    let stacks = body.chunks_exact(12).map(bytemuck::pod_read_unaligned::<[u32; 3]>);
-    let stack = |[domain, lowest, depth]: [u32; 3]| StackAfterGap {
-        domain: DomainId(domain as u16),
-        lowest,
-        depth,
+    let stack = |words: &[[u8; 4]; 3]| {
+        let [domain, lowest, depth] = words.map(u32::from_ne_bytes);
+        StackAfterGap { domain: DomainId(domain as u16), lowest, depth }
     };
-    stacks.map(stack).collect()
+    body.as_chunks().0.as_chunks().0.iter().map(stack).collect()
 }
 
 #[cfg(test)]
@@ -128,7 +268,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn launch_kinds_are_listed_in_their_own_order() {
-        assert!(LAUNCH_KINDS.iter().enumerate().all(|(index, &kind)| kind as usize == index));
+    fn the_commonest_records_are_small() {
+        assert_eq!(Header::new(Kind::Pop).encode(b"").size(), 16);
+        assert_eq!(Header::new(Kind::Push).encode(b"name").size(), 20);
+        assert_eq!(Header::with_word(Kind::Launch, 1).encode(b"").size(), 32);
     }
 }

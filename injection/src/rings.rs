@@ -1,9 +1,10 @@
 //! The way from one thread's hooks to the drain thread.
 //!
 //! A thread starts with a small ring and trades it for a larger one whenever it is full, so a ring
-//! ends up holding one drain period. Only a ring that can grow no more wakes the drain thread.
+//! ends up holding one drain period. Only a large ring wakes the drain thread: when it is made, and
+//! once it can grow no more, each time that an eighth of it has been written.
 
-use crate::record::{HEADER_BYTES, Header, Kind, encode_gap};
+use crate::record::{Encoded, Header, Kind, encode_gap};
 use crate::recorder::Recorder;
 use crossbeam::queue::SegQueue;
 use kerntally_collector::event::{StackAfterGap, ThreadId};
@@ -24,12 +25,15 @@ const SLOW_RECORDS: usize = 256 << 10;
 /// The drain thread is woken after this many new threads, to free the rings of short-lived ones.
 const THREADS_PER_WAKE: u32 = 64;
 
+/// How far ahead of a write the ring is fetched. The drain thread's core had those lines last.
+const PREFETCH_BYTES: usize = 1024;
+
 /// What the drain thread reads, for all threads.
 #[derive(Default)]
 pub struct Inbox {
     pub new_rings: SegQueue<Ring>,
     /// Records that must not be dropped and did not fit in their ring.
-    pub slow: SegQueue<(ThreadId, Header, Vec<u8>)>,
+    pub slow: SegQueue<(ThreadId, Vec<u8>)>,
     pub dropped: AtomicU64,
     ring_bytes: AtomicUsize,
     threads: AtomicU32,
@@ -39,8 +43,29 @@ pub struct Inbox {
 pub struct Ring {
     pub thread: ThreadId,
     pub consumer: Consumer<u8>,
+    address: usize,
     /// The ticks at which the thread entered the launch call that it is in, else 0.
     pub in_launch: Arc<AtomicU64>,
+}
+
+impl Ring {
+    /// Takes a large ring's page faults here, so that the program's thread does not. Kernels before
+    /// Linux 5.14 refuse, which does no harm.
+    pub fn populate(&self) {
+        let bytes = self.consumer.buffer().capacity();
+        if bytes > MODEST_BYTES {
+            // SAFETY: this only maps pages that overlap the ring, and changes no byte in them.
+            unsafe {
+                let start =
+                    self.address - self.address % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                libc::madvise(
+                    std::ptr::without_provenance_mut(start),
+                    bytes,
+                    libc::MADV_POPULATE_WRITE,
+                );
+            }
+        }
+    }
 }
 
 impl Inbox {
@@ -107,23 +132,28 @@ impl Outlet {
 
     /// The hot path. If it declines, call [`Self::write_slowly`].
     #[inline(always)]
-    pub fn try_write(&mut self, header: Header, body: &[u8]) -> bool {
-        let Some(left) = self.allowance.checked_sub(HEADER_BYTES + body.len()) else {
-            return false;
-        };
-        self.allowance = left;
-        self.put(header, body);
-        true
-    }
-
-    /// The caller has checked that there is room. The reader waits for a body that lags its header.
-    #[inline(always)]
-    fn put(&mut self, mut header: Header, body: &[u8]) {
-        header.length = body.len() as u32;
-        let _ = self.producer.push_entire_slice(bytemuck::bytes_of(&header));
-        if !body.is_empty() {
-            let _ = self.producer.push_entire_slice(body);
+    pub fn try_write(&mut self, record: Encoded) -> bool {
+        let (Encoded { words: [ticks, fields, wide, halves], body }, bytes) =
+            (record, record.size());
+        let Some(left) = self.allowance.checked_sub(bytes) else { return false };
+        let Ok(mut chunk) = self.producer.write_chunk_uninit(bytes) else { return false };
+        // A record that wraps round the ring's end takes the slow branch.
+        let (room, []) = chunk.as_mut_slices() else { return false };
+        let to = room.as_mut_ptr().cast::<u8>();
+        // SAFETY: `room` is `bytes` long, and every one of them is written before the commit.
+        unsafe {
+            to.cast::<[u64; 2]>().write_unaligned([ticks, fields]);
+            if record.word_count() == 4 {
+                to.cast::<[u64; 2]>().add(1).write_unaligned([wide, halves]);
+            }
+            if !body.is_empty() {
+                to.add(bytes - body.len()).copy_from_nonoverlapping(body.as_ptr(), body.len());
+            }
+            chunk.commit_all();
         }
+        prefetch_for_writing(to.wrapping_add(PREFETCH_BYTES));
+        self.allowance = left;
+        true
     }
 
     /// Returns false if the record was dropped. `stacks` tells what the dropped records did, and
@@ -131,13 +161,11 @@ impl Outlet {
     #[cold]
     pub fn write_slowly(
         &mut self,
-        mut header: Header,
-        body: &[u8],
+        mut record: Encoded,
         if_full: IfFull,
         stacks: impl FnOnce() -> Vec<StackAfterGap>,
     ) -> bool {
-        let bytes = HEADER_BYTES + body.len();
-        let fits = self.make_room(bytes);
+        let fits = self.make_room(record.size());
         let inbox = &self.recorder.inbox;
         let has_slow_path = match if_full {
             IfFull::Drop => false,
@@ -150,15 +178,18 @@ impl Outlet {
             return false;
         }
         if std::mem::take(&mut self.in_gap) {
-            let mut gap = Header::new(Kind::Gap);
-            gap.ticks = header.ticks;
-            inbox.slow.push((self.thread, gap, encode_gap(stacks().into_iter())));
-            header.ticks = self.stamp();
+            let gap = Header { ticks: record.words[0], ..Header::new(Kind::Gap) };
+            inbox.slow.push((self.thread, gap.encode(&encode_gap(&stacks())).to_bytes()));
+            record.words[0] = self.stamp();
         }
         if fits {
-            self.put(header, body);
+            // The reader waits for the rest of a record, so it can be written in pieces.
+            for word in &record.words[..record.word_count()] {
+                let _ = self.producer.push_entire_slice(&word.to_ne_bytes());
+            }
+            let _ = self.producer.push_entire_slice(record.body);
         } else {
-            inbox.slow.push((self.thread, header, body.into()));
+            inbox.slow.push((self.thread, record.to_bytes()));
         }
         self.allowance = self.producer.slots().min(self.capacity() / 8);
         true
@@ -174,9 +205,16 @@ impl Outlet {
         let larger = (self.capacity() * GROWTH).max(FIRST_BYTES);
         let free = self.producer.slots();
         if free < wanted && larger <= LARGEST_BYTES && self.recorder.inbox.reserve(larger) {
-            let (producer, consumer) = RingBuffer::new(larger);
-            let ring = Ring { thread: self.thread, consumer, in_launch: self.in_launch.clone() };
+            let (mut producer, consumer) = RingBuffer::new(larger);
+            let address = producer
+                .write_chunk_uninit(1)
+                .map_or(0, |mut chunk| chunk.as_mut_slices().0.as_ptr().addr());
+            let ring =
+                Ring { thread: self.thread, consumer, address, in_launch: self.in_launch.clone() };
             self.recorder.inbox.new_rings.push(ring);
+            if larger > MODEST_BYTES {
+                self.recorder.wake_drain();
+            }
             self.producer = producer;
             return true;
         }
@@ -186,5 +224,16 @@ impl Outlet {
             self.recorder.wake_drain();
         }
         free >= wanted
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(address: *const u8) {
+    // SAFETY: a prefetch is only a hint, and never faults, whatever the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }

@@ -1,4 +1,4 @@
-use crate::views::{self, Options, Screen};
+use crate::views::{self, Options, Screen, nsight};
 use crate::{FAILURE, is_closed_pipe, results, say};
 use anyhow::Result;
 use std::io::{BufWriter, stdout};
@@ -14,11 +14,23 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let results = results::load(&results::find(&arguments.folders)?);
+    let options = &arguments.options;
+    let mut per_thread = nsight::PerThread::default();
+    let results = results::load(&results::find(&arguments.folders)?, |profile| {
+        if options.report == Some(nsight::Report::NvtxKernSum) {
+            per_thread.add(profile);
+        }
+    });
     results.unreadable.iter().for_each(say);
     if !results.profile.processes.is_empty() {
         let out = BufWriter::new(stdout().lock());
-        match views::show(&results, &arguments.options, Screen::of(stdout()), out) {
+        options.check_collected(&results.profile)?;
+        let screen = Screen::of(stdout());
+        let shown = match options.report {
+            Some(report) => nsight::show(&results, report, &per_thread, options, screen, out),
+            None => views::show(&results, options, screen, out),
+        };
+        match shown {
             Err(error) if !is_closed_pipe(&error) => return Err(error.into()),
             _ => {}
         }

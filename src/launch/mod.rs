@@ -71,7 +71,7 @@ pub fn profile(mut command: Command, flags: &Flags, mut settings: Settings) -> R
             || (waited < settings.exit_timeout + DESCENDANTS_GRACE && is_unfinished(&folder))
     });
 
-    let mut results = results::load(&results::files_in(&folder).unwrap_or_default());
+    let mut results = results::load(&results::files_in(&folder).unwrap_or_default(), |_| ());
     results.run.command = words;
     results.run.start =
         Nanos(start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64);

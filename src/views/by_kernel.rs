@@ -3,26 +3,40 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
+use kerntally_collector::event::LaunchConfig;
 use kerntally_collector::output::kernels::{self, Group};
 use kerntally_collector::output::{Cell, Table};
 
-const HEADER: &str = "kernel,full_name,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50_ns,p99_ns,max_ns";
+const HEADER: &str = "kernel,full_name,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50_ns,p99_ns,max_ns,\
+    grid,block,shared_bytes,registers";
 const COLUMNS: [Column; 6] =
     [("GPU", 0), ("count", 1), ("total", 0), ("mean", 2), ("p99", 3), ("max", 4)];
 
-fn select<'a>(context: &'a Context) -> Selection<Group<'a, ()>> {
+type Config = Option<LaunchConfig>;
+
+/// The short name, with the launch configuration where rows are split by it.
+pub fn label(group: &Group<Config>) -> String {
+    let Some(config) = group.key else { return group.name.short.clone() };
+    let [grid, block] = [config.grid, config.block].map(kernels::shape);
+    format!(
+        "{} [{grid}, {block}, {} B, {} regs]",
+        group.name.short, config.shared_bytes, config.registers
+    )
+}
+
+fn select<'a>(context: &'a Context) -> Selection<Group<'a, Config>> {
     let rows = context.profile.rows.iter().map(|row| &row.totals);
-    let groups = kernels::group(rows, &context.names, |_| ()).into_iter();
+    let groups = kernels::group(rows, context.names, |kernel| kernel.config).into_iter();
     let matches = |text: &str| context.options.matches(text);
     let groups = groups.filter(|group| matches(&group.name.short) || matches(&group.name.full));
     context
         .options
-        .select(groups.map(|group| (Figures::of(&group.name.short, &group.durations), group)))
+        .select(groups.map(|group| (Figures::of(label(&group), &group.durations), group)))
 }
 
 pub fn grid(context: &Context) -> Grid {
     let Selection { rows, matched } = select(context);
-    let line = |(row, group): &(Figures, Group<()>)| {
+    let line = |(row, group): &(Figures, Group<Config>)| {
         let times =
             [Some(row.gpu_ns), row.mean_ns, row.p99_ns, group.durations.max()].map(units::time);
         Line::new(
@@ -34,14 +48,15 @@ pub fn grid(context: &Context) -> Grid {
 }
 
 pub fn table<'a>(context: &'a Context) -> Table<'a> {
-    let cells = |(row, group): (Figures, Group<'a, ()>)| {
+    let cells = |(row, group): (Figures, Group<'a, Config>)| {
         let mut cells: Vec<Cell> = vec![
-            row.name.into(),
+            group.name.short.as_str().into(),
             group.name.full.as_str().into(),
             row.calls.into(),
             row.gpu_ns.into(),
         ];
         cells.extend(Cell::statistics(&group.durations));
+        cells.extend(kernels::config_cells(group.key));
         cells
     };
     Table::new(HEADER, select(context).rows.into_iter().map(cells))

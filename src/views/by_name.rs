@@ -22,10 +22,7 @@ fn select<'a>(context: &'a Context) -> Selection<Named<'a>> {
     let Context { profile, options, .. } = context;
     let inclusive = profile.inclusive();
     let (mut rows, mut places) = (Vec::new(), HashMap::new());
-    for id in profile
-        .ids()
-        .filter(|&id| options.depth.is_none_or(|depth| profile.depth(id) < depth.into()))
-    {
+    for id in profile.ids().filter(|&id| options.is_within_depth(profile, id)) {
         let (label, totals) = (&profile.row(id).label, &profile.row(id).totals);
         let place = *places.entry(label).or_insert_with(|| {
             rows.push(Named {

@@ -2,7 +2,7 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Sort};
-use super::{Context, units};
+use super::{Context, by_kernel, units};
 use kerntally_collector::output::{Table, kernels, ranges};
 use kerntally_collector::profile::{Calls, KernelSum, RangeId};
 use std::collections::HashMap;
@@ -58,7 +58,7 @@ impl Tree {
             )
         };
         let is_wanted = |&id: &RangeId| {
-            options.depth.is_none_or(|depth| profile.depth(id) < depth.into())
+            options.is_within_depth(profile, id)
                 && (!options.has_filter() || options.matches(&profile.path(id)))
         };
         let selection = options.select(profile.ids().filter(is_wanted).map(figures_of));
@@ -108,12 +108,13 @@ impl Tree {
 }
 
 fn kernel_lines(context: &Context, id: RangeId, prefix: &str) -> Vec<Line> {
-    let groups = kernels::group([&context.profile.row(id).totals], &context.names, |_| ());
-    let line = |group: &kernels::Group<()>| {
+    let groups =
+        kernels::group([&context.profile.row(id).totals], context.names, |kernel| kernel.config);
+    let line = |group: &kernels::Group<_>| {
         let mut cells = cells(context, &Figures::of("", &group.durations));
         // A kernel has no self time and no host time.
         (cells[3], cells[6]) = Default::default();
-        Line { prefix: prefix.into(), is_detail: true, ..Line::new(&group.name.short, cells) }
+        Line { prefix: prefix.into(), is_detail: true, ..Line::new(by_kernel::label(group), cells) }
     };
     groups.iter().take(context.options.kernels()).map(line).collect()
 }

@@ -74,8 +74,9 @@ impl Grid {
         let lines = || [&heading].into_iter().chain(&self.lines);
         let widest = |of: &dyn Fn(&Line) -> usize| lines().map(of).max().unwrap_or(0);
         let wanted = widest(&|line| line.prefix.width() + printable(&line.name).width());
+        let cell = |line: &Line, index: usize| printable(&line.cells[index]).into_owned();
         let mut columns: Vec<_> =
-            (0..self.columns.len()).map(|i| (i, widest(&|line| line.cells[i].width()))).collect();
+            (0..self.columns.len()).map(|i| (i, widest(&|line| cell(line, i).width()))).collect();
 
         let room = |columns: &[(usize, usize)]| {
             width.saturating_sub(columns.iter().map(|column| column.1 + GAP).sum())
@@ -96,9 +97,12 @@ impl Grid {
             let mut text = format!("{prefix}{name}");
             let mut edge = name_width;
             for &(index, width) in &columns {
-                edge += GAP + width;
-                text += &" ".repeat(edge.saturating_sub(text.width() + line.cells[index].width()));
-                text += &line.cells[index];
+                let cell = cell(line, index);
+                // A last column of long text, such as full kernel names, reads better from the left.
+                let is_text = width > LEAST_NAME_WIDTH && index + 1 == self.columns.len();
+                edge += GAP + if is_text { cell.width() } else { width };
+                text += &" ".repeat(edge.saturating_sub(text.width() + cell.width()));
+                text += &cell;
             }
             text.trim_end().to_owned()
         };

@@ -1,5 +1,6 @@
 //! Ways to show results. Each `by_*` view makes a [`Grid`] for people or a [`Table`] for programs.
 
+mod by_detail;
 mod by_device;
 mod by_kernel;
 mod by_name;
@@ -7,6 +8,7 @@ mod by_path;
 mod by_process;
 mod grid;
 mod json;
+pub mod nsight;
 mod options;
 mod page;
 mod summary;
@@ -29,11 +31,14 @@ const HOW_TO_GET_RANGES: &str = "The program opened no NVTX range. To see which 
     wrap its parts in `with torch.cuda.nvtx.range(\"name\"):`, Python's `nvtx.annotate`, or \
     `nvtxRangePushA` and `nvtxRangePop`.";
 
+/// Copies and CUDA calls that are listed under the tree.
+const BRIEF_ROWS: usize = 5;
+
 /// What every view works from.
 struct Context<'a> {
     profile: &'a Profile,
     options: &'a Options,
-    names: Vec<KernelName>,
+    names: &'a [KernelName],
     /// All kernel time, unless kernels could not be timed.
     gpu_ns: Option<u64>,
 }
@@ -55,6 +60,9 @@ impl Context<'_> {
             By::Kernel => by_kernel::grid(self),
             By::Process => by_process::grid(self),
             By::Device => by_device::grid(self),
+            By::Memory => by_detail::MEMORY.grid(self),
+            By::Api => by_detail::API.grid(self),
+            By::Mark => by_detail::MARKS.grid(self),
         }
     }
 
@@ -65,6 +73,9 @@ impl Context<'_> {
             By::Kernel => by_kernel::table(self),
             By::Process => by_process::table(self),
             By::Device => by_device::table(self),
+            By::Memory => by_detail::MEMORY.table(self),
+            By::Api => by_detail::API.table(self),
+            By::Mark => by_detail::MARKS.table(self),
         }
     }
 }
@@ -79,21 +90,25 @@ pub fn show(
     let context = Context {
         profile,
         options,
-        names: kernel_names::readable(&profile.names),
+        names: &kernel_names::readable(&profile.names),
         gpu_ns: profile.gpu_is_known().then(|| profile.gpu_ns()),
     };
     match options.format {
         Format::Table => write_page(results, &context, Page::Terminal(screen), &mut out)?,
         Format::Markdown => write_page(results, &context, Page::Markdown, &mut out)?,
         Format::Json => json::write(results, context.table(), &mut out)?,
-        Format::Csv => {
-            context.table().write_csv(&mut out)?;
-            if !results.run.is_complete(profile) {
-                say(summary::verdict(results));
-            }
-        }
+        Format::Csv => write_csv(results, context.table(), &mut out)?,
     }
     out.flush()
+}
+
+/// CSV has no place to say that something was lost, so that goes to standard error.
+fn write_csv(results: &Results, table: Table, out: impl Write) -> io::Result<()> {
+    table.write_csv(out)?;
+    if !results.run.is_complete(&results.profile) {
+        say(summary::verdict(results));
+    }
+    Ok(())
 }
 
 fn write_page(
@@ -110,6 +125,17 @@ fn write_page(
     } else if profile.counts().kernels > 0 {
         page.grid(out, &context.grid(By::Kernel))?;
         page.lines(out, &[HOW_TO_GET_RANGES.into()])?;
+    }
+    if context.options.by == By::Path {
+        let brief = Context { options: &context.options.brief(BRIEF_ROWS), ..*context };
+        for mut grid in [By::Memory, By::Api].map(|by| brief.grid(by)) {
+            if !grid.lines.is_empty() {
+                grid.note = grid
+                    .note
+                    .map(|_| format!("More: `kerntally report --by {}`.", grid.name_heading));
+                page.grid(out, &grid)?;
+            }
+        }
     }
     page.last_line(out, &summary::verdict(results), results.run.is_complete(profile))
 }

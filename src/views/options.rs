@@ -1,6 +1,9 @@
 //! What to show, and which rows in which order.
 
+use super::nsight::Report;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use kerntally_collector::profile::{Profile, RangeId};
 use kerntally_collector::stats::Distribution;
 use regex_lite::Regex;
 use std::cmp::Ordering;
@@ -13,12 +16,15 @@ pub struct Options {
     /// What a row stands for
     #[arg(long, value_enum, default_value_t)]
     pub by: By,
+    /// Print one of Nsight Systems' summaries, with its columns
+    #[arg(long, value_enum, value_name = "NAME", conflicts_with_all = ["by", "depth", "sort", "kernels"])]
+    pub report: Option<Report>,
     /// Show only rows whose path or name matches, and their parents
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
     /// Show only this many levels of ranges
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    pub depth: Option<u16>,
+    depth: Option<u16>,
     /// Show only the first N rows of the sort order, and their parents; 0 shows all [default: 30
     /// in a table or Markdown, else all]
     #[arg(long, value_name = "N")]
@@ -43,6 +49,12 @@ pub enum By {
     Kernel,
     Process,
     Device,
+    /// Copies and memsets in each range
+    Memory,
+    /// CUDA calls in each range
+    Api,
+    /// NVTX marks in each range
+    Mark,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -123,8 +135,38 @@ pub struct Selection<T> {
 }
 
 impl Options {
+    /// A view of something that was not collected would look as if nothing had happened.
+    pub fn check_collected(&self, profile: &Profile) -> Result<()> {
+        let mut processes = profile.processes.iter();
+        match (self.by, self.report) {
+            (By::Api, _) | (_, Some(Report::CudaApiSum)) => {
+                ensure!(
+                    processes.any(|p| p.has_api),
+                    "CUDA calls were not collected; run again with --api"
+                );
+            }
+            (By::Memory, _) | (_, Some(Report::CudaGpuMemTimeSum | Report::CudaGpuMemSizeSum)) => {
+                ensure!(
+                    processes.any(|p| p.has_memory),
+                    "copies and memsets were not collected; run again without --no-memory"
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The same choice of rows, cut to the first few.
+    pub fn brief(&self, top: usize) -> Self {
+        Self { filter: self.filter.clone(), top: Some(top), depth: self.depth, ..Self::default() }
+    }
+
     pub fn kernels(&self) -> usize {
         self.kernels.unwrap_or(DEFAULT_KERNELS)
+    }
+
+    pub fn is_within_depth(&self, profile: &Profile, id: RangeId) -> bool {
+        self.depth.is_none_or(|depth| profile.depth(id) < depth.into())
     }
 
     pub fn has_filter(&self) -> bool {

@@ -20,6 +20,23 @@ pub fn time(ns: impl Into<Option<u64>>) -> String {
     ns.into().map_or(UNKNOWN.into(), |ns| scaled(ns as f64, &UNITS))
 }
 
+pub fn bytes(count: u64) -> String {
+    scaled(
+        count as f64,
+        &[("B", 1.0), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12), ("PB", 1e15)],
+    )
+}
+
+/// Six significant digits at most.
+pub fn real(value: f64) -> String {
+    let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-4..1e15).contains(&rounded.abs()) {
+        rounded.to_string()
+    } else {
+        format!("{rounded:e}")
+    }
+}
+
 pub fn count(number: impl Into<Option<u64>>) -> String {
     number.into().map_or(UNKNOWN.into(), kerntally_collector::text::grouped)
 }

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import fcntl
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -16,9 +17,9 @@ LOCK = build.BUILD / "gpu-turn"
 
 
 @contextlib.contextmanager
-def turn():
+def turn(mode):
     with open(LOCK, "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, mode)
         yield
 
 
@@ -30,14 +31,18 @@ def toolkit():
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not on the PATH")
     LOCK.parent.mkdir(parents=True, exist_ok=True)
+    LOCK.touch()
     return Path(shutil.which("nvcc")).resolve().parent.parent
 
 
 @pytest.fixture
-def rig(toolkit, installed, tmp_path):
+def rig(toolkit, installed, tmp_path, request):
+    mode = fcntl.LOCK_EX if request.node.get_closest_marker("timed") else fcntl.LOCK_SH
     env = dict(os.environ, GPU_TURN=LOCK, XDG_CACHE_HOME=installed.parent / "cache")
     stub = toolkit / "lib64" / "stubs" / "libcuda.so"
-    return Rig(installed, tmp_path, env, toolkit / "include", stub, is_real=True, turn=turn)
+    return Rig(
+        installed, tmp_path, env, toolkit / "include", stub, is_real=True, turn=lambda: turn(mode)
+    )
 
 
 @pytest.fixture
@@ -49,8 +54,6 @@ def python_rig(rig):
 @pytest.fixture
 def script():
     def command(name, *needs):
-        import importlib.util
-
         for module in needs:
             if not importlib.util.find_spec(module):
                 pytest.skip(f"{module} is not installed")
@@ -73,3 +76,9 @@ def cuda_program(toolkit):
 def nsys():
     path = os.environ.get("TEST_NSYS") or shutil.which("nsys")
     return path or pytest.skip("nsys is not on the PATH, and TEST_NSYS is not set")
+
+
+@pytest.fixture(params=["", *filter(None, os.environ.get("TEST_CUPTI", "").split(":"))])
+def each_cupti(request):
+    """The machine's own libcupti, and any that TEST_CUPTI lists."""
+    return {"KERNTALLY_CUPTI": request.param}

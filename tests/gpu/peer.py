@@ -1,5 +1,7 @@
 """Nsight Systems as an oracle."""
 
+import subprocess
+
 from harness.rig import parse_csv
 
 
@@ -9,5 +11,6 @@ def profile(rig, nsys, *program):
 
 
 def summary(rig, nsys, name):
-    rig.execute(nsys, "stats", "--format=csv", f"--report={name}", "--output=peer", "peer.nsys-rep")
+    words = [nsys, "stats", "--format=csv", f"--report={name}", "--output=peer", "peer.nsys-rep"]
+    subprocess.run(words, check=True, **rig.options())
     return parse_csv((rig.folder / f"peer_{name}.csv").read_text())

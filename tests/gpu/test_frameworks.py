@@ -16,6 +16,7 @@ def check(results, kernel, gpu_ns):
 
 
 @each_way
+@pytest.mark.timed
 def test_cuda_cpp(rig, cuda_program, way):
     check(rig.load(way, cuda_program("runtime")), "spin", rig.near(10_000, kernels=5))
 

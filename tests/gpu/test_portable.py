@@ -1,3 +1,4 @@
 """The portable tests again, with this folder's `rig`."""
 
+from portable.test_attribution import *  # noqa: F403
 from portable.test_profiling import *  # noqa: F403

@@ -42,7 +42,7 @@ def callback_names(headers, target):
 
 
 def stand_in():
-    """Returns the folder that holds `driver/`, `cupti/` and `cupti-11/`."""
+    """Returns the folder that holds `driver/` and `cupti/`."""
     headers, sim, folder = wheel_headers(), TESTS / "sim", BUILD / "sim"
     folder.mkdir(parents=True, exist_ok=True)
     callback_names(headers, folder / "callback_names.inc")
@@ -55,7 +55,6 @@ def stand_in():
     )
     cupti = [*compiler, "-I", folder, sim / "cupti.cpp", driver]
     make(folder / "cupti" / "libcupti.so.13", sources, [*cupti, "-Wl,-soname,libcupti.so.13"])
-    make(folder / "cupti-11" / "libcupti.so.11.8", sources, [*cupti, "-DSIM_CUPTI_11"])
     return folder
 
 

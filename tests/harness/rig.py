@@ -7,6 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from . import build
 
 TIMEOUT_S = 240
@@ -60,7 +62,7 @@ class Rig:
     headers: Path
     driver: str
     is_real: bool = False
-    # Held while a program runs, since kernels of two processes would stretch each other.
+    # Held while a program runs: alone by a test marked `timed`, shared by the others.
     turn: object = contextlib.nullcontext
 
     def program(self, name, *flags):
@@ -118,7 +120,5 @@ class Rig:
 
     def near(self, microseconds, kernels=1):
         """A real kernel reads about 0.7 µs longer than it spins."""
-        import pytest
-
         slack = 3000 * kernels + 5 * microseconds if self.is_real else 0
         return pytest.approx(microseconds * 1000, abs=slack)

@@ -3,6 +3,7 @@ from harness.rig import WAYS_TO_LOAD
 
 
 @pytest.mark.parametrize("way", WAYS_TO_LOAD)
+@pytest.mark.timed
 def test_kernels_go_to_the_range_that_launched_them(rig, way):
     results = rig.load(way, rig.program("timing"))
 
@@ -39,11 +40,16 @@ def test_all_of_nvtx_works_without_cuda(rig):
         "started": 3,
         "io:started": 1,
         "own stack": 1,
+        "(no range)": 0,
         "popped at exit": 1,
         "popped at exit > never ended": 1,
     }
     assert 20_000_000 <= results.ranges["narrow"]["host_ns"] <= results.run["duration_ns"]
     assert results.counts["unbalanced_pops"] == 0
+    assert {row["mark"]: row["count"] for row in results.table("marks.csv")} == {
+        "mark": 3,
+        "io:mark": 1,
+    }
     assert results.run["processes"][0]["cupti"] is None
 
 
@@ -68,6 +74,7 @@ def test_a_warm_hook_never_allocates(rig):
     assert results.kernel_counts() == {"narrow": 10_500}
 
 
+@pytest.mark.timed
 def test_child_processes_are_followed_and_merged(rig):
     steps = rig.program("steps")
     results = rig.run("sh", "-c", f"{steps} 2 && cd / && {steps} 3")
@@ -88,6 +95,7 @@ def test_run_json_names_the_device_and_cupti(rig):
     assert "hunter2" not in str(run)
 
 
+@pytest.mark.timed
 def test_doctor_proves_the_path(rig):
     lines = rig.kerntally("doctor").stdout.splitlines()
 
@@ -96,6 +104,7 @@ def test_doctor_proves_the_path(rig):
     assert "timed at 2.00 ms" in lines[-1]
 
 
+@pytest.mark.timed
 def test_demo_measures_its_workload(rig):
     shown = rig.kerntally("demo", "-o", "demo").stdout
 

@@ -100,3 +100,11 @@ static inline nvtxEventAttributes_t named(const char *name) {
   attributes.message.ascii = name;
   return attributes;
 }
+
+static inline long resident_kilobytes(void) {
+  long pages = 0;
+  FILE *file = fopen("/proc/self/statm", "r");
+  REQUIRE(file && fscanf(file, "%*d %ld", &pages) == 1);
+  fclose(file);
+  return pages * sysconf(_SC_PAGESIZE) / 1024;
+}

@@ -213,12 +213,6 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) {
   return node ? *id = reinterpret_cast<Identified *>(node)->id, CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-#ifndef SIM_CUPTI_11
-CUptiResult cuptiGetGraphExecId(CUgraphExec instance, uint32_t *id) {
-  return cuptiGetGraphId(reinterpret_cast<CUgraph>(instance), id);
-}
-#endif
-
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
   if (!cupti.request.exchange(request)) std::thread([] { cupti.deliver_forever(); }).detach();
   cupti.complete = complete;

@@ -149,12 +149,8 @@ def test_cupti_is_found_in_a_python_environment(rig):
     assert run["processes"][0]["cupti"] == {"library": library, "version": "13.0"}
 
 
-@pytest.mark.parametrize("version", [18, 26, 130501])
-def test_records_of_every_length_are_read(rig, stand_in, version):
-    env = {"SIM_CUPTI_VERSION": version}
-    if version == 18:
-        env["KERNTALLY_CUPTI"] = stand_in / "cupti-11" / "libcupti.so.11.8"
-    results = rig.run(rig.program("steps"), 700, env=env)
+def test_records_of_every_length_are_read(rig, each_cupti):
+    results = rig.run(rig.program("steps"), 700, env=each_cupti)
 
     assert results.ranges["step"]["gpu_min_ns"] == results.ranges["step"]["gpu_max_ns"] == 900_000
     assert results.counts["kernels"] == 2101

@@ -6,24 +6,44 @@
 use super::busy::Busy;
 use super::tree::Path;
 use crate::event::Interval;
-use crate::profile::Calls;
+use crate::limits;
+use crate::profile::{CallKey, Style, Totals};
+use crate::stats::{Merge, total};
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-/// Kernel time and busy intervals, per device.
-#[derive(Clone, Default)]
+/// What a call has run so far.
+#[derive(Default)]
 pub struct Load {
+    /// The intervals of its kernels.
     devices: SmallVec<[(u32, Busy); 1]>,
     gpu_ns: u64,
+    /// Ascending.
+    kernels: SmallVec<[CallKey; 2]>,
+    /// These two include copies and memsets.
+    operations: u64,
+    projection: Option<Interval>,
+    host_ns: u64,
     /// A kernel of this call is missing from `gpu_ns`.
     is_partial: bool,
 }
 
 impl Load {
+    fn add_operation(&mut self, time: Interval) {
+        self.operations += 1;
+        self.projection = Some(self.projection.map_or(time, |hull| hull.hull(time)));
+    }
+
     /// Returns false as [`Busy::add`] does.
-    fn add(&mut self, device: u32, time: Interval, floor: u64) -> bool {
-        self.gpu_ns += time.length();
+    fn add_kernel(&mut self, kernel: CallKey, device: u32, time: Interval, floor: u64) -> bool {
+        self.add_operation(time);
+        self.gpu_ns.merge(&time.length());
+        if let Err(index) = self.kernels.binary_search(&kernel)
+            && self.kernels.len() < limits::NAMES_IN_ROW
+        {
+            self.kernels.insert(index, kernel);
+        }
         match self.devices.iter_mut().find(|entry| entry.0 == device) {
             Some((_, busy)) => busy.add(time, floor),
             None => {
@@ -33,64 +53,92 @@ impl Load {
         }
     }
 
-    fn record(&mut self, calls: &mut Calls) {
+    /// Adds this call's samples to its row.
+    pub fn record(&mut self, totals: &mut Totals) {
+        let calls = &mut totals.calls;
         if !self.is_partial {
             calls.gpu.add(self.gpu_ns);
         }
-        calls.span.add(self.devices.iter().map(|(_, busy)| busy.hull.length()).sum());
-        calls.busy_ns += self.devices.iter_mut().map(|(_, busy)| busy.length()).sum::<u64>();
+        calls.span.add(total(self.devices.iter().map(|(_, busy)| busy.hull.length())));
+        calls.busy_ns.merge(&total(self.devices.iter_mut().map(|(_, busy)| busy.length())));
+        if let Some(hull) = self.projection {
+            calls.projection.span.add(hull.length());
+            calls.projection.host_ns += self.host_ns;
+            calls.projection.operations += self.operations;
+        }
+        let counts = &mut totals.calls_with_kernel;
+        for kernel in &self.kernels {
+            if counts.len() < limits::NAMES_IN_ROW || counts.contains_key(kernel) {
+                *counts.entry(*kernel).or_default() += 1;
+            }
+        }
     }
 }
 
 pub struct Call {
     /// The row where the range opened.
-    home: Path,
-    load: RefCell<Load>,
+    pub home: Path,
+    /// Orders the openings of all ranges.
+    pub serial: u64,
+    pub style: Style,
+    /// `None` outside the recorded time, where a call only labels the graph nodes captured in it.
+    load: Option<RefCell<Load>>,
 }
 
 impl Call {
-    pub fn new(home: Path) -> Rc<Self> {
-        Rc::new(Self { home, load: RefCell::default() })
+    pub fn new(home: Path, serial: u64, style: Style, is_recorded: bool) -> Rc<Self> {
+        Rc::new(Self { home, serial, style, load: is_recorded.then(RefCell::default) })
+    }
+
+    fn with_load<R>(&self, change: impl FnOnce(&mut Load) -> R) -> Option<R> {
+        self.load.as_ref().map(|load| change(&mut load.borrow_mut()))
     }
 
     pub fn mark_partial(&self) {
-        self.load.borrow_mut().is_partial = true;
+        self.with_load(|load| load.is_partial = true);
     }
 
-    /// Adds the sample that this call would give if it ended now.
-    pub fn preview(&self, calls: &mut Calls) {
-        self.load.borrow_mut().record(calls);
+    pub fn set_host_ns(&self, host_ns: u64) {
+        self.with_load(|load| load.host_ns = host_ns);
     }
 
-    /// Adds the sample of a call that has launched nothing.
-    pub fn preview_idle(calls: &mut Calls) {
-        Load::default().record(calls);
+    /// Adds the samples that this call would give if it ended now.
+    pub fn preview(&self, totals: &mut Totals) {
+        self.with_load(|load| load.record(totals));
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.load.get_mut().record(&mut self.home.totals().calls);
+        self.preview(&mut self.home.totals());
     }
 }
 
 /// The calls that enclose a launch, innermost first. Launches in one range share the list.
 pub struct Frame {
-    pub call: Rc<Call>,
-    pub outer: Option<Rc<Frame>>,
+    call: Rc<Call>,
+    outer: Option<Rc<Frame>>,
 }
 
 /// Where work goes: a row for its totals, and the calls that it is part of.
 #[derive(Clone)]
 pub struct Place {
     pub path: Path,
-    pub frame: Option<Rc<Frame>>,
+    frame: Option<Rc<Frame>>,
+    /// The launching thread took ranges from another one.
+    pub is_inferred: bool,
 }
 
 impl Place {
     /// A row, outside every call.
     pub fn bare(path: Path) -> Self {
-        Self { path, frame: None }
+        Self { path, frame: None, is_inferred: false }
+    }
+
+    /// One level further in.
+    pub fn enter(&self, path: Path, call: Rc<Call>) -> Self {
+        let frame = Some(Rc::new(Frame { call, outer: self.frame.clone() }));
+        Self { path, frame, is_inferred: self.is_inferred }
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Rc<Call>> {
@@ -99,9 +147,14 @@ impl Place {
     }
 
     /// Returns how many of the calls' busy times may have become inexact.
-    pub fn add_kernel(&self, device: u32, time: Interval, floor: u64) -> u64 {
-        let inexact = |call: &&Rc<Call>| !call.load.borrow_mut().add(device, time, floor);
-        self.calls().filter(inexact).count() as u64
+    pub fn add_kernel(&self, kernel: CallKey, device: u32, time: Interval, floor: u64) -> u64 {
+        let add =
+            |call: &Rc<Call>| call.with_load(|load| load.add_kernel(kernel, device, time, floor));
+        self.calls().filter(|call| add(call) == Some(false)).count() as u64
+    }
+
+    pub fn add_transfer(&self, time: Interval) {
+        self.calls().for_each(|call| _ = call.with_load(|load| load.add_operation(time)));
     }
 
     pub fn mark_partial(&self) {

@@ -1,40 +1,34 @@
 //! Launches that may still get an operation.
 
 use super::call::Place;
-use crate::event::{Correlation, LaunchKind, Nanos};
+use super::replay::Replay;
+use super::tree::Tree;
+use crate::event::{Correlation, LaunchKind, Nanos, Operation};
 use crate::limits;
 use crate::profile::Counts;
 use foldhash::HashMap;
 use std::collections::hash_map::Entry;
-
-struct Pending {
-    at: Nanos,
-    kind: LaunchKind,
-    /// `None` for a launch that is left out, so that its operations are too.
-    place: Option<Place>,
-    /// How many operations have come.
-    answers: usize,
-}
-
-impl Pending {
-    /// Nothing more will come for this launch.
-    fn give_up(&self, counts: &mut Counts) {
-        let owes_a_kernel = matches!(self.kind, LaunchKind::Kernel | LaunchKind::Kernels);
-        if let Some(place) = &self.place
-            && owes_a_kernel
-            && self.answers == 0
-        {
-            counts.untimed += 1;
-            place.mark_partial();
-        }
-    }
-}
+use std::rc::Rc;
 
 /// What is known of an operation's launch.
-pub enum Origin {
-    Placed(Place),
-    LeftOut,
-    Unknown,
+#[derive(Clone)]
+pub struct Origin {
+    pub place: Place,
+    /// The system's id of the launching thread.
+    pub thread: u32,
+    /// False for a launch outside the recorded time, whose operations are left out too.
+    pub is_recorded: bool,
+    /// It is part of a replay, and the ranges that it was captured in are unknown.
+    pub is_unlabelled: bool,
+}
+
+pub struct Pending {
+    pub at: Nanos,
+    pub kind: LaunchKind,
+    pub origin: Origin,
+    pub replay: Option<Rc<Replay>>,
+    /// How many operations have come.
+    pub answers: usize,
 }
 
 #[derive(Default)]
@@ -46,17 +40,31 @@ pub struct Launches {
     pub counts: Counts,
 }
 
+impl Pending {
+    /// The count that this launch is in.
+    fn counter<'a>(&self, counts: &'a mut Counts) -> Option<&'a mut u64> {
+        let counter = if self.origin.is_recorded {
+            &mut counts.launches
+        } else {
+            &mut counts.skipped_launches
+        };
+        (self.kind != LaunchKind::Transfer).then_some(counter)
+    }
+
+    /// Nothing more will come for this launch.
+    fn give_up(&self, counts: &mut Counts) {
+        let owes_a_kernel = matches!(self.kind, LaunchKind::Kernel | LaunchKind::Kernels);
+        if self.origin.is_recorded && owes_a_kernel && self.answers == 0 {
+            counts.untimed += 1;
+            self.origin.place.mark_partial();
+        }
+    }
+}
+
 impl Launches {
-    pub fn add(
-        &mut self,
-        correlation: Correlation,
-        at: Nanos,
-        kind: LaunchKind,
-        place: Option<Place>,
-    ) {
-        self.counts.launches += u64::from(place.is_some());
-        let pending = Pending { at, kind, place, answers: 0 };
-        if let Some(wrapped) = self.pending.insert(correlation, pending) {
+    pub fn add(&mut self, correlation: Correlation, launch: Pending) {
+        launch.counter(&mut self.counts).into_iter().for_each(|count| *count += 1);
+        if let Some(wrapped) = self.pending.insert(correlation, launch) {
             self.answers -= wrapped.answers;
             wrapped.give_up(&mut self.counts);
         }
@@ -65,26 +73,32 @@ impl Launches {
         }
     }
 
-    /// Takes back a launch that will run nothing. Returns where it would have gone.
-    pub fn cancel(&mut self, correlation: Correlation) -> Option<Place> {
+    /// Takes back a launch that will run nothing.
+    pub fn cancel(&mut self, correlation: Correlation) -> Option<Origin> {
         let pending = self.pending.remove(&correlation)?;
         self.answers -= pending.answers;
-        self.counts.launches -= u64::from(pending.place.is_some());
-        pending.place
+        pending.counter(&mut self.counts).into_iter().for_each(|count| *count -= 1);
+        Some(pending.origin)
     }
 
-    pub fn origin(&mut self, correlation: Correlation) -> Origin {
-        let Entry::Occupied(mut entry) = self.pending.entry(correlation) else {
-            return Origin::Unknown;
+    pub fn origin(&mut self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
+        let Entry::Occupied(mut entry) = self.pending.entry(operation.correlation) else {
+            return None;
         };
-        let place = if entry.get().kind == LaunchKind::Kernel {
-            entry.remove().place
-        } else {
-            entry.get_mut().answers += 1;
-            self.answers += 1;
-            entry.get().place.clone()
-        };
-        place.map_or(Origin::LeftOut, Origin::Placed)
+        let pending = entry.get_mut();
+        // A conditional node's 0 is no id, even when some launch has wrapped round to it.
+        if operation.correlation.0 == 0 && operation.node.is_some() && pending.replay.is_none() {
+            return None;
+        }
+        if pending.kind == LaunchKind::Kernel {
+            return Some(entry.remove().origin);
+        }
+        pending.answers += 1;
+        self.answers += 1;
+        Some(match &pending.replay {
+            Some(replay) => replay.answer(tree, operation),
+            None => pending.origin.clone(),
+        })
     }
 
     pub fn settle(&mut self, before: Nanos) {

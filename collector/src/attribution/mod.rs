@@ -1,127 +1,250 @@
 //! Ties each GPU operation to the ranges that launched it. `docs/attribution.md` has the rules.
 //!
 //! ```text
-//! host events ─► threads ─► a Place (row + enclosing calls) ─► launches, by correlation id
-//! operations ───────────────────────────────────────────────► launches ─► tally
+//! host events ─► naming ─► threads ─► a Place (row + enclosing calls) ─► launches, or graphs
+//! operations ─────────────────────────────────────► launches ─► replay ─► tally
 //! ```
 
 mod busy;
 mod call;
+mod graphs;
 mod launches;
+mod naming;
+mod open;
+mod replay;
 mod stack;
 mod tally;
 mod threads;
 mod tree;
+mod window;
 
-use crate::event::{Action, Event, Nanos, Operation, ThreadId, Work};
+use crate::event::{
+    Action, Annotation, Event, GraphChange, Launch, LaunchKind, Nanos, Operation, ThreadId,
+};
 use crate::profile::{Process, Profile, RowKind};
+use crate::settings::Settings;
 use crate::stats::Merge;
 use call::Place;
-use launches::{Launches, Origin};
+use graphs::Graphs;
+use launches::{Launches, Origin, Pending};
+use naming::Naming;
+use replay::{Lingering, Replay};
 use tally::Tally;
 use threads::Threads;
-use tree::{Step, Tree};
+use tree::{Path, Step, Tree};
+use window::Window;
 
 /// Keeps running totals of one process's events.
 pub struct Collector {
+    naming: Naming,
+    window: Window,
     tree: Tree,
     threads: Threads,
+    graphs: Graphs,
     launches: Launches,
+    lingering: Lingering,
     tally: Tally,
-    has_ended: bool,
-}
-
-impl Default for Collector {
-    fn default() -> Self {
-        Self {
-            tree: Tree::new(),
-            threads: Threads::default(),
-            launches: Launches::default(),
-            tally: Tally::default(),
-            has_ended: false,
-        }
-    }
+    /// The count when the program began to end. Later launches were not skipped by request.
+    skipped_at_end: Option<u64>,
 }
 
 impl Collector {
+    /// `start` is when the process started.
+    pub fn new(settings: &Settings, start: Nanos) -> Self {
+        let window = Window::new(settings, start);
+        Self {
+            naming: Naming::new(settings),
+            tree: Tree::new(),
+            threads: Threads::new(settings.inherit, window.is_open()),
+            window,
+            graphs: Graphs::default(),
+            launches: Launches::default(),
+            lingering: Lingering::default(),
+            tally: Tally::new(settings),
+            skipped_at_end: None,
+        }
+    }
+
     #[inline]
     pub fn handle(&mut self, event: Event) {
         match event {
-            Event::Domain { id, name } => self.tree.name_domain(id, name),
+            Event::Domain { id, name } => {
+                self.naming.add_domain(id, name);
+                self.tree.name_domain(id, name);
+            }
             Event::Host { at, thread, action } => self.host(at, thread, action),
-            Event::Operation(operation) => self.operation(operation),
+            Event::Operation(operation) => self.operation(&operation),
             Event::Settled { before, gpu_floor } => {
                 self.launches.settle(before);
+                self.lingering.settle(before, |graph| self.graphs.exists(graph));
                 self.tally.gpu_floor = gpu_floor;
             }
             Event::Ending { at } => {
-                self.threads.close_all(at);
-                self.has_ended = true;
+                self.advance(at);
+                self.window.end();
+                self.follow_window(at);
+                self.skipped_at_end.get_or_insert(self.launches.counts.skipped_launches);
             }
         }
     }
 
+    #[inline]
+    fn advance(&mut self, now: Nanos) {
+        while let Some(at) = self.window.advance(now) {
+            self.follow_window(at);
+        }
+    }
+
+    fn follow_window(&mut self, at: Nanos) {
+        self.threads.set_recording(self.window.is_open(), at);
+    }
+
+    #[inline]
     fn host(&mut self, at: Nanos, thread: ThreadId, action: Action) {
-        let (tree, threads) = (&mut self.tree, &mut self.threads);
+        self.advance(at);
+        let Self { naming, tree, threads, .. } = self;
         match action {
-            Action::Launch(launch) => {
-                let place = (!self.has_ended).then(|| threads.place(tree, thread));
-                self.launches.add(launch.correlation, at, launch.kind, place);
+            Action::Push(range) if naming.keeps(range.domain) => {
+                threads.push(
+                    tree,
+                    thread,
+                    at,
+                    Annotation { name: &naming.rename(range.name), ..range },
+                );
             }
+            Action::Pop(domain) if naming.keeps(domain) => {
+                let home = threads.pop(thread, at, domain);
+                self.range_ended(home, at);
+            }
+            Action::Start(id, range) => {
+                let renamed = Annotation { name: &naming.rename(range.name), ..range };
+                threads.start(tree, thread, at, id, naming.keeps(range.domain).then_some(renamed));
+            }
+            Action::End(id) => {
+                let home = threads.end(at, id);
+                self.range_ended(home, at);
+            }
+            Action::Mark(mark) if naming.keeps(mark.domain) && self.window.is_open() => {
+                self.mark(thread, mark)
+            }
+            Action::Api { name, duration_ns } if self.window.is_open() => {
+                self.tally.api(&threads.path(tree, thread), name, duration_ns);
+            }
+            Action::Push(_) | Action::Pop(_) | Action::Mark(_) | Action::Api { .. } => {}
+            Action::Launch(launch) => self.launch(at, thread, launch),
             Action::LaunchFailed(correlation) => {
-                let was_counted = self.launches.cancel(correlation).is_some();
+                let was_counted =
+                    self.launches.cancel(correlation).is_some_and(|origin| origin.is_recorded);
                 self.launches.counts.failed_launches += u64::from(was_counted);
             }
-            Action::Captured(correlation) => drop(self.launches.cancel(correlation)),
-            _ if self.has_ended => {}
-            Action::Push(range) => threads.push(tree, thread, at, range),
-            Action::Pop(domain) => threads.pop(thread, at, domain),
-            Action::Start(id, range) => threads.start(tree, thread, at, id, range),
-            Action::End(id) => threads.end(at, id),
-            Action::Gap(stacks) => threads.bridge_gap(tree, thread, at, stacks),
+            Action::Graph(change) => self.graph(thread, change),
+            Action::Profiler(is_start) => {
+                self.window.profiler_call(is_start, at);
+                self.follow_window(at);
+            }
+            Action::Gap(stacks) => {
+                let kept: Vec<_> =
+                    stacks.iter().filter(|stack| naming.keeps(stack.domain)).copied().collect();
+                threads.bridge_gap(tree, thread, at, &kept);
+            }
+            Action::Began { os_id, name } => threads.begin(thread, os_id, name),
+            Action::Named { os_id, name } => threads.name(os_id, name),
             Action::Exited => threads.exit(thread, at),
-            Action::Mark(_) | Action::Named { .. } | Action::Began { .. } => {}
         }
     }
 
-    fn operation(&mut self, operation: Operation) {
-        let time = operation.time.filter(|time| time.start < time.end);
-        let place = match self.launches.origin(operation.correlation) {
-            Origin::Placed(place) => place,
-            Origin::LeftOut => return,
-            Origin::Unknown => {
-                self.tally.counts.unplaced += u64::from(time.is_some());
-                let root = self.tree.root().clone();
-                Place::bare(self.tree.child(&root, Step::of_kind(RowKind::Lost)))
-            }
+    #[inline]
+    fn range_ended(&mut self, home: Option<Path>, at: Nanos) {
+        if let Some(home) = home.filter(|_| self.window.is_skipping()) {
+            let step = home.step();
+            self.window.range_ended(
+                self.tree.domain(step.domain),
+                &String::from_utf8_lossy(step.name),
+                at,
+            );
+            self.follow_window(at);
+        }
+    }
+
+    fn mark(&mut self, thread: ThreadId, mark: Annotation) {
+        let path = self.threads.path(&mut self.tree, thread);
+        let renamed = self.naming.rename(mark.name);
+        let name = String::from_utf8_lossy(&renamed);
+        self.tally.mark(&path, self.tree.domain(mark.domain), &name, mark.payload);
+    }
+
+    /// A launch outside the recorded time is placed too: it may be captured, and replayed inside.
+    fn launch(&mut self, at: Nanos, thread: ThreadId, launch: Launch) {
+        let origin = Origin {
+            place: self.threads.place(&mut self.tree, thread, &launch),
+            thread: self.threads.os_id(thread),
+            is_recorded: self.window.is_open(),
+            is_unlabelled: false,
         };
-        let Work::Kernel { name } = operation.work;
-        match time {
-            Some(time) => self.tally.kernel(&place, name, operation.device, time),
-            None => {
-                self.tally.counts.untimed += 1;
-                place.mark_partial();
+        let mut replay = None;
+        if let LaunchKind::Graph(handle) = launch.kind {
+            let instance = self.graphs.instance(handle);
+            let labels = instance.as_ref().map(|instance| instance.labels.clone());
+            let replay = replay.insert(Replay::new(origin.clone(), at, labels.unwrap_or_default()));
+            if let Some(instance) = instance.filter(|instance| instance.is_nested) {
+                self.lingering.add(instance.id, replay.clone());
             }
+        }
+        self.launches
+            .add(launch.correlation, Pending { at, kind: launch.kind, origin, replay, answers: 0 });
+    }
+
+    fn graph(&mut self, thread: ThreadId, change: GraphChange) {
+        let place = match change {
+            GraphChange::NodeAdded { captured, .. } => {
+                let launch = captured.and_then(|correlation| self.launches.cancel(correlation));
+                Some(launch.map_or_else(
+                    || self.threads.own_place(&mut self.tree, thread),
+                    |origin| origin.place,
+                ))
+            }
+            _ => None,
+        };
+        self.graphs.change(change, self.threads.opened, place);
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        let tree = &mut self.tree;
+        let origin =
+            self.launches.origin(tree, operation).or_else(|| self.lingering.place(tree, operation));
+        let origin = origin.unwrap_or_else(|| {
+            self.tally.counts.unplaced += u64::from(operation.time.is_some());
+            let lost = tree.child(&tree.root().clone(), Step::of_kind(RowKind::Lost));
+            Origin { place: Place::bare(lost), thread: 0, is_recorded: true, is_unlabelled: false }
+        });
+        if origin.is_recorded {
+            self.tally.operation(&origin, operation);
         }
     }
 
     /// The totals so far, with each open range as a call that ends at `process.end`. `process`
     /// holds what only the source knows; its counts are added to.
     pub fn snapshot(&mut self, mut process: Process) -> Profile {
+        self.advance(process.end);
         let mut rows = self.tree.rows();
         self.threads.preview(process.end, &mut rows);
+        tree::prune(&mut rows);
         for counts in [&self.threads.counts, &self.launches.counts, &self.tally.counts] {
             process.counts.merge(counts);
         }
         process.counts.over_limit += self.tree.over_limit;
+        process.counts.skipped_launches =
+            self.skipped_at_end.unwrap_or(process.counts.skipped_launches);
         self.tally.describe_devices(&mut process.devices);
         Profile { rows, names: self.tally.names(), processes: vec![process] }
     }
 
     /// The final totals. Launches that are still unanswered count as untimed.
-    pub fn finish(mut self, process: Process) -> Profile {
+    pub fn finish(mut self, mut process: Process) -> Profile {
         self.handle(Event::Ending { at: process.end });
         self.launches.settle(Nanos(u64::MAX));
+        self.lingering = Lingering::default();
+        process.warnings.extend(self.window.warning());
         self.snapshot(Process { finished: true, ..process })
     }
 }

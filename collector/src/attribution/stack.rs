@@ -1,83 +1,53 @@
 //! The ranges open on one thread, in the order they opened, across domains and both styles.
 
-use super::call::{Call, Frame, Place};
+use super::call::Place;
+use super::open::{Open, Opening};
 use super::tree::{Path, Step, Tree};
-use crate::event::{DomainId, Nanos, StartId};
+use crate::event::{DomainId, Nanos};
 use crate::limits;
-use crate::profile::{Row, Style};
+use crate::profile::{Row, RowKind};
+use crate::text::without_numbers;
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// What closes a range.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Closer {
-    Pop(DomainId),
-    End(StartId),
-}
-
-/// When a range opened. `serial` orders the ranges of all threads, even within one nanosecond.
-#[derive(Clone, Copy)]
-pub struct Opening {
-    pub at: Nanos,
-    pub serial: u64,
-}
-
-struct Open {
-    opening: Opening,
-    closer: Closer,
-    /// The row where it opened, which keeps its call whatever closes around it.
-    home: Path,
-    /// Made at the first launch.
-    call: Option<Rc<Call>>,
-    /// For a start/end range, the older ones of its name that it hides, by serial.
-    hidden: BTreeMap<u64, Open>,
-}
-
-impl Open {
-    fn call(&mut self) -> &Rc<Call> {
-        self.call.get_or_insert_with(|| Call::new(self.home.clone()))
-    }
-
-    fn is_start_end(&self) -> bool {
-        matches!(self.closer, Closer::End(_))
-    }
-
-    /// `at` is `None` when the moment was lost.
-    fn close(self, at: Option<Nanos>) {
-        if self.call.is_none() {
-            self.home.add_idle_call();
-        }
-        self.count_call(&mut self.home.totals().calls, at);
-    }
-
-    fn count_call(&self, calls: &mut crate::profile::Calls, end: Option<Nanos>) {
-        calls.count += 1;
-        calls.first_seen =
-            Some(calls.first_seen.map_or(self.opening.at, |t| t.min(self.opening.at)));
-        if self.is_start_end() {
-            calls.style = Style::StartEnd;
-        }
-        if let Some(end) = end {
-            calls.host.add(end.since(self.opening.at));
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Stack {
     open: Vec<Open>,
-    /// The path and the frame at each level of `open`. Closing a range cuts them there, and they
-    /// are made again on demand, so that a continuation row exists only if something goes in it.
+    /// On a helper thread, the path of its last owner.
+    base: Option<Path>,
+    /// The path and the place at each level of `open`. Closing a range cuts them there, and they
+    /// are made again on demand.
     paths: Vec<Path>,
-    frames: Vec<Rc<Frame>>,
+    places: Vec<Place>,
     /// Per domain, pushes beyond the depth limit, which their pops must undo first.
     overflow: HashMap<DomainId, u64>,
+}
+
+/// What became of a pop.
+pub enum Popped {
+    /// With the row of its call.
+    Range(Path),
+    TooDeep,
+    Nothing,
 }
 
 impl Stack {
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
+    }
+
+    /// The serial of the newest range.
+    pub fn innermost(&self) -> Option<u64> {
+        self.open.last().map(|open| open.opening.serial)
+    }
+
+    pub fn has_open(&self, serial: u64) -> bool {
+        self.open.iter().any(|open| open.opening.serial == serial)
+    }
+
+    pub fn has_start_end(&self) -> bool {
+        self.open.iter().any(Open::is_start_end)
     }
 
     /// Returns false if the range is too deep to keep.
@@ -93,15 +63,21 @@ impl Stack {
             *self.overflow.entry(domain).or_default() += 1;
             return false;
         }
-        self.open(tree, step, opening, Closer::Pop(domain), BTreeMap::new());
+        self.open(tree, step, opening, Some(domain), BTreeMap::new());
         true
     }
 
     /// Returns false if the range is too deep to keep.
-    pub fn start(&mut self, tree: &mut Tree, id: StartId, step: Step, opening: Opening) -> bool {
+    pub fn start(&mut self, tree: &mut Tree, step: Step, opening: Opening) -> bool {
         let name = String::from_utf8_lossy(step.name);
-        let step = Step { name: name.as_bytes(), ..step };
-        let namesake = |open: &Open| open.is_start_end() && open.home.step() == step;
+        let pattern = without_numbers(&name);
+        // Once numbered requests have folded, they are of one name.
+        let names = [
+            Step { name: name.as_bytes(), ..step },
+            Step { kind: RowKind::Folded, name: pattern.as_bytes(), ..step },
+        ];
+        let namesake =
+            |open: &Open| open.is_start_end() && names.contains(&open.home.live().step());
         let mut hidden = BTreeMap::new();
         if let Some(level) = self.open.iter().position(namesake) {
             let mut older = self.remove(level);
@@ -110,29 +86,26 @@ impl Stack {
         } else if self.open.len() >= limits::DEPTH {
             return false;
         }
-        self.open(tree, step, opening, Closer::End(id), hidden);
+        self.open(tree, step, opening, None, hidden);
         true
     }
 
+    #[inline]
     fn open(
         &mut self,
         tree: &mut Tree,
         step: Step,
         opening: Opening,
-        closer: Closer,
+        stack: Option<DomainId>,
         hidden: BTreeMap<u64, Open>,
     ) {
-        self.extend_paths(tree);
-        let home = match self.paths.last() {
-            Some(parent) => tree.child(parent, step),
-            None => tree.child(&tree.root().clone(), step),
-        };
+        let parent = self.path(tree);
+        let home = tree.child(&parent, step);
         self.paths.push(home.clone());
-        self.open.push(Open { opening, closer, home, call: None, hidden });
+        self.open.push(Open { opening, stack, home, call: None, hidden });
     }
 
-    /// Returns false if the domain has nothing to pop.
-    pub fn pop(&mut self, domain: DomainId, at: Option<Nanos>) -> bool {
+    pub fn pop(&mut self, domain: DomainId, at: Option<Nanos>) -> Popped {
         if !self.overflow.is_empty()
             && let Some(extra) = self.overflow.get_mut(&domain)
         {
@@ -140,40 +113,45 @@ impl Stack {
             if *extra == 0 {
                 self.overflow.remove(&domain);
             }
-            return true;
+            return Popped::TooDeep;
         }
-        let level = self.open.iter().rposition(|open| open.closer == Closer::Pop(domain));
-        level.map(|level| self.remove(level).close(at)).is_some()
+        let Some(level) = self.open.iter().rposition(|open| open.stack == Some(domain)) else {
+            return Popped::Nothing;
+        };
+        self.open[level].finish(at);
+        Popped::Range(self.remove(level).home)
     }
 
-    /// Ends the start/end range that opened as `serial`.
-    pub fn end(&mut self, serial: u64, at: Nanos) {
-        let Some(level) = self.open.iter().position(|open| open.opening.serial == serial) else {
-            let hidden = self.open.iter_mut().find_map(|open| open.hidden.remove(&serial));
-            return hidden.into_iter().for_each(|open| open.close(Some(at)));
+    /// Ends the start/end range that opened as `serial`, and returns the row of its call.
+    pub fn end(&mut self, serial: u64, at: Nanos) -> Option<Path> {
+        let mut ended = match self.open.iter().position(|open| open.opening.serial == serial) {
+            Some(level) => self.remove(level),
+            None => self.open.iter_mut().find_map(|open| open.hidden.remove(&serial))?,
         };
-        let mut ended = self.remove(level);
         if let Some((serial, mut next)) = ended.hidden.pop_last() {
             next.hidden = std::mem::take(&mut ended.hidden);
             let level = self.open.partition_point(|open| open.opening.serial < serial);
             self.cut_at(level);
             self.open.insert(level, next);
         }
-        ended.close(Some(at));
+        ended.finish(Some(at));
+        Some(ended.home)
     }
 
+    #[inline]
     fn remove(&mut self, level: usize) -> Open {
         self.cut_at(level);
         self.open.remove(level)
     }
 
+    #[inline]
     fn cut_at(&mut self, level: usize) {
         self.paths.truncate(level);
-        self.frames.truncate(level);
+        self.places.truncate(level);
     }
 
     pub fn depth(&self, domain: DomainId) -> u64 {
-        let kept = self.open.iter().filter(|open| open.closer == Closer::Pop(domain)).count();
+        let kept = self.open.iter().filter(|open| open.stack == Some(domain)).count();
         kept as u64 + self.overflow.get(&domain).unwrap_or(&0)
     }
 
@@ -181,14 +159,19 @@ impl Stack {
     pub fn pop_all(&mut self, at: Nanos) {
         self.cut_at(0);
         self.overflow.clear();
-        self.open.extract_if(.., |open| !open.is_start_end()).for_each(|open| open.close(Some(at)));
+        self.open
+            .extract_if(.., |open| !open.is_start_end())
+            .for_each(|mut open| open.finish(Some(at)));
     }
 
-    pub fn close_all(mut self, at: Nanos) {
-        self.cut_at(0);
-        for mut open in self.open {
-            std::mem::take(&mut open.hidden).into_values().for_each(|older| older.close(Some(at)));
-            open.close(Some(at));
+    /// Starts or ends the recorded time. The ranges stay open.
+    pub fn set_recording(&mut self, is_recording: bool, at: Nanos) {
+        self.places.clear();
+        let switch =
+            |open: &mut Open| if is_recording { open.resume(at) } else { open.finish(Some(at)) };
+        for open in &mut self.open {
+            open.hidden.values_mut().for_each(switch);
+            switch(open);
         }
     }
 
@@ -197,33 +180,71 @@ impl Stack {
         self.open.iter_mut().for_each(|open| open.call().mark_partial());
     }
 
-    fn extend_paths(&mut self, tree: &mut Tree) {
-        while let Some(open) = self.open.get(self.paths.len()) {
-            let parent = self.paths.last().unwrap_or(tree.root()).clone();
-            self.paths.push(tree.child(&parent, open.home.step()));
+    /// Puts this thread's ranges under another thread's path, or under none.
+    pub fn rebase(&mut self, base: Option<Path>) {
+        if self.base.as_ref().map(Rc::as_ptr) != base.as_ref().map(Rc::as_ptr) {
+            self.base = base;
+            self.cut_at(0);
         }
     }
 
-    /// Where a launch made now belongs.
-    pub fn place(&mut self, tree: &mut Tree) -> Place {
-        self.extend_paths(tree);
-        while let Some(open) = self.open.get_mut(self.frames.len()) {
-            let frame = Frame { call: open.call().clone(), outer: self.frames.last().cloned() };
-            self.frames.push(Rc::new(frame));
+    /// The row of something that happens now.
+    #[inline]
+    pub fn path(&mut self, tree: &mut Tree) -> Path {
+        loop {
+            let path = self.paths.last().or(self.base.as_ref()).unwrap_or(tree.root()).clone();
+            match self.open.get(self.paths.len()) {
+                Some(open) => self.paths.push(tree.child(&path, open.home.step())),
+                None => return path,
+            }
         }
-        let path = self.paths.last().unwrap_or(tree.root()).clone();
-        Place { path, frame: self.frames.last().cloned() }
+    }
+
+    /// Where a launch belongs by this thread's ranges alone.
+    pub fn place(&mut self, tree: &mut Tree) -> Place {
+        self.rebase(None);
+        self.path(tree);
+        loop {
+            let level = self.places.len();
+            let place =
+                self.places.last().cloned().unwrap_or_else(|| Place::bare(tree.root().clone()));
+            match self.open.get_mut(level) {
+                Some(open) => {
+                    self.places.push(place.enter(self.paths[level].clone(), open.call().clone()))
+                }
+                None => return place,
+            }
+        }
+    }
+
+    /// Where a helper's launch belongs. Nothing is cached, since that would keep the owner's calls
+    /// from finishing.
+    pub fn place_under(&mut self, tree: &mut Tree, mut place: Place) -> Place {
+        self.rebase(Some(place.path.clone()));
+        self.path(tree);
+        for (open, path) in self.open.iter_mut().zip(&self.paths) {
+            // Only its first launch tells whom a helper's range works for.
+            if open.call.is_none() {
+                open.home = path.clone();
+            }
+            place = place.enter(path.clone(), open.call().clone());
+        }
+        place
+    }
+
+    /// The place that the start/end ranges make without the push/pop ones.
+    pub fn start_end_place(&mut self, tree: &mut Tree) -> Place {
+        let root = Place::bare(tree.root().clone());
+        self.open.iter_mut().filter(|open| open.is_start_end()).fold(root, |place, open| {
+            place.enter(tree.child(&place.path, open.home.step()), open.call().clone())
+        })
     }
 
     /// Adds to a snapshot the calls that the open ranges would make if they ended `at`.
     pub fn preview(&self, at: Nanos, rows: &mut [Row]) {
         for open in self.open.iter().flat_map(|open| open.hidden.values().chain([open])) {
-            let Some(row) = open.home.row() else { continue };
-            let calls = &mut rows[row.index()].totals.calls;
-            open.count_call(calls, Some(at));
-            match &open.call {
-                Some(call) => call.preview(calls),
-                None => Call::preview_idle(calls),
+            if let Some(row) = open.home.row() {
+                open.preview(at, &mut rows[row.index()].totals);
             }
         }
     }

@@ -1,12 +1,19 @@
-//! Adds placed operations to their rows, their calls and their devices.
+//! Adds what has been placed to its row, its calls and its device.
 
 use super::busy::Busy;
-use super::call::Place;
-use crate::event::Interval;
+use super::launches::Origin;
+use super::tree::Path;
+use crate::event::{Interval, LaunchConfig, Operation, Transfer, Work};
+use crate::kernel_names::demangle;
 use crate::limits;
-use crate::profile::{Counts, Device, DeviceTotals, KernelKey, NameId, OTHER};
+use crate::profile::{CallKey, Counts, Device, DeviceTotals, KernelKey, Marks, NameId, OTHER};
+use crate::settings::Settings;
+use crate::stats::Merge;
+use crate::text::without_numbers;
 use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use regex_lite::Regex;
 use std::collections::BTreeMap;
 
 struct DeviceLoad {
@@ -17,10 +24,15 @@ struct DeviceLoad {
 
 #[derive(Default)]
 pub struct Tally {
-    names: IndexSet<String, RandomState>,
+    /// With whether that kernel is ignored.
+    names: IndexMap<String, bool, RandomState>,
     name_bytes: usize,
+    /// Entries made in the rows' maps. Folding joins some, so it is an upper bound.
     detail_rows: usize,
+    threads: HashSet<u32>,
     devices: BTreeMap<u32, DeviceLoad>,
+    ignored_kernels: Vec<Regex>,
+    by_launch_config: bool,
     /// No operation from now on starts before this.
     pub gpu_floor: u64,
     /// The counts that concern operations.
@@ -28,47 +40,172 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn kernel(&mut self, place: &Place, name: &str, device: u32, time: Interval) {
+    pub fn new(settings: &Settings) -> Self {
+        let ignored_kernels = settings.ignored_kernels.clone();
+        Self { ignored_kernels, by_launch_config: settings.by_launch_config, ..Self::default() }
+    }
+
+    pub fn operation(&mut self, origin: &Origin, operation: &Operation) {
+        match operation.work {
+            Work::Kernel { name, config } => {
+                let (name, is_ignored) = self.intern(name);
+                match operation.time.filter(|time| time.start < time.end) {
+                    _ if is_ignored => self.counts.ignored_kernels += 1,
+                    Some(time) => self.kernel(origin, name, config, operation.device, time),
+                    None => {
+                        self.counts.untimed += 1;
+                        origin.place.mark_partial();
+                    }
+                }
+            }
+            Work::Transfer { kind, bytes } => {
+                match operation.time.filter(|time| time.start <= time.end) {
+                    Some(time) => self.transfer(origin, kind, bytes, time),
+                    None => self.counts.untimed_transfers += 1,
+                }
+            }
+        }
+    }
+
+    fn kernel(
+        &mut self,
+        origin: &Origin,
+        name: NameId,
+        config: LaunchConfig,
+        device: u32,
+        time: Interval,
+    ) {
+        let place = &origin.place;
         self.counts.kernels += 1;
-        self.counts.finished_early += place.add_kernel(device, time, self.gpu_floor);
+        self.counts.unlabelled_graph_kernels += u64::from(origin.is_unlabelled);
 
         let load = self.devices.entry(device);
         let load =
             load.or_insert_with(|| DeviceLoad { kernels: 0, gpu_ns: 0, busy: Busy::new(time) });
         load.kernels += 1;
-        load.gpu_ns += time.length();
+        load.gpu_ns.merge(&time.length());
         load.busy.add(time, self.gpu_floor);
 
+        let thread = self.thread(origin.thread);
+        self.counts.finished_early +=
+            place.add_kernel(CallKey { name, thread }, device, time, self.gpu_floor);
+
         let mut totals = place.path.totals();
-        let known = self.names.get_index_of(name).map(|index| NameId(index as u32));
-        if let Some(durations) =
-            known.and_then(|name| totals.kernels.get_mut(&KernelKey { name, device }))
-        {
-            durations.add(time.length());
-        } else {
-            let key = KernelKey { name: self.name_for_new_row(name), device };
-            totals.kernels.entry(key).or_default().add(time.length());
+        totals.inferred_kernels += u64::from(place.is_inferred);
+        let mut key =
+            KernelKey { name, device, thread, config: self.by_launch_config.then_some(config) };
+        if let Some(durations) = totals.kernels.get_mut(&key) {
+            return durations.add(time.length());
+        }
+        if !self.make_detail_row() {
+            key = KernelKey { name: self.intern(OTHER).0, device, thread: 0, config: None };
+        }
+        totals.kernels.entry(key).or_default().add(time.length());
+    }
+
+    fn transfer(&mut self, origin: &Origin, kind: Transfer, bytes: u64, time: Interval) {
+        self.counts.transfers += 1;
+        origin.place.add_transfer(time);
+        let mut totals = origin.place.path.totals();
+        let transfers = totals.transfers.entry(kind).or_default();
+        transfers.durations.add(time.length());
+        transfers.bytes.add(bytes);
+    }
+
+    pub fn api(&mut self, path: &Path, name: &str, duration_ns: u64) {
+        let api = &mut path.totals().api;
+        match api.get_mut(name) {
+            Some(durations) => durations.add(duration_ns),
+            None => api
+                .entry(if self.make_detail_row() { name } else { OTHER }.into())
+                .or_default()
+                .add(duration_ns),
         }
     }
 
-    /// The name's id, or that of `(other)` if a limit is reached.
-    fn name_for_new_row(&mut self, mut name: &str) -> NameId {
-        let has_room = self.name_bytes < limits::KERNEL_NAMES_BYTES || self.names.contains(name);
-        if has_room && self.detail_rows < limits::DETAIL_ROWS {
-            self.detail_rows += 1;
-        } else {
-            self.counts.over_limit += 1;
-            name = OTHER;
+    pub fn mark(&mut self, path: &Path, domain: &str, name: &str, payload: Option<f64>) {
+        let qualified = (!domain.is_empty()).then(|| format!("{domain}:{name}"));
+        let prefix = qualified.as_ref().map_or("", |qualified| &qualified[..=domain.len()]);
+        let name = qualified.as_deref().unwrap_or(name);
+        let marks = &mut path.totals().marks;
+        let entry = match marks.get_mut(name) {
+            Some(entry) => entry,
+            None => {
+                let key = self.key_for_new_mark(marks, prefix, name);
+                marks.entry(key).or_default()
+            }
+        };
+        entry.count += 1;
+        entry.payload.add(payload);
+    }
+
+    /// Marks that differ only in digits fold as ranges do, but are looked at only now and then.
+    fn key_for_new_mark(
+        &mut self,
+        marks: &mut HashMap<String, Marks>,
+        prefix: &str,
+        name: &str,
+    ) -> String {
+        let pattern_of =
+            |name: &str| Some(format!("{prefix}{}", without_numbers(name.strip_prefix(prefix)?)));
+        let pattern = pattern_of(name).unwrap_or_default();
+        if !marks.is_empty()
+            && marks.len().is_multiple_of(limits::NUMBERED_SIBLINGS)
+            && !marks.contains_key(&pattern)
+        {
+            let family: Vec<_> = marks
+                .keys()
+                .filter(|key| pattern_of(key).as_ref() == Some(&pattern))
+                .cloned()
+                .collect();
+            if 2 * family.len() >= limits::NUMBERED_SIBLINGS {
+                let members: Vec<_> = family.iter().filter_map(|key| marks.remove(key)).collect();
+                let folded = marks.entry(pattern.clone()).or_default();
+                members.iter().for_each(|member| folded.merge(member));
+            }
         }
-        let index = self.names.get_index_of(name).unwrap_or_else(|| {
-            self.name_bytes += name.len() + size_of::<String>();
-            self.names.insert_full(name.into()).0
-        });
-        NameId(index as u32)
+        if marks.contains_key(&pattern) {
+            pattern
+        } else if marks.len() >= limits::NAMES_IN_ROW {
+            self.counts.over_limit += 1;
+            OTHER.into()
+        } else {
+            if self.make_detail_row() { name } else { OTHER }.into()
+        }
+    }
+
+    fn make_detail_row(&mut self) -> bool {
+        let has_room = self.detail_rows < limits::DETAIL_ROWS;
+        self.detail_rows += usize::from(has_room);
+        self.counts.over_limit += u64::from(!has_room);
+        has_room
+    }
+
+    fn thread(&mut self, os_id: u32) -> u32 {
+        let is_kept = self.threads.contains(&os_id)
+            || (self.threads.len() < limits::THREADS && self.threads.insert(os_id));
+        if is_kept { os_id } else { 0 }
+    }
+
+    /// The kernel's id, or that of `(other)` past the limit, and whether it is ignored.
+    fn intern(&mut self, name: &str) -> (NameId, bool) {
+        if let Some((index, _, &is_ignored)) = self.names.get_full(name) {
+            return (NameId(index as u32), is_ignored);
+        }
+        let is_ignored = !self.ignored_kernels.is_empty() && {
+            let full = demangle(name);
+            self.ignored_kernels.iter().any(|pattern| pattern.is_match(&full))
+        };
+        if self.name_bytes >= limits::KERNEL_NAMES_BYTES && name != OTHER {
+            self.counts.over_limit += 1;
+            return (self.intern(OTHER).0, is_ignored);
+        }
+        self.name_bytes += name.len() + 2 * size_of::<String>();
+        (NameId(self.names.insert_full(name.into(), is_ignored).0 as u32), is_ignored)
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.names.iter().cloned().collect()
+        self.names.keys().cloned().collect()
     }
 
     /// Puts each device's totals beside what the source knows of it.

@@ -1,6 +1,7 @@
 //! `kernels.csv`: one row per path, kernel and device.
 
 use super::{Cell, Table};
+use crate::event::LaunchConfig;
 use crate::kernel_names::KernelName;
 use crate::profile::{KernelKey, Profile, RangeId, Totals};
 use crate::stats::{Distribution, Merge};
@@ -8,7 +9,7 @@ use foldhash::HashMap;
 use std::cmp::Reverse;
 
 const HEADER: &str = "range_id,path,kernel,full_name,device,count,gpu_ns,mean_ns,stddev_ns,\
-    min_ns,p50_ns,p99_ns,max_ns";
+    min_ns,p50_ns,p99_ns,max_ns,grid,block,shared_bytes,registers";
 
 /// One kernel's launches, over whatever `group` does not keep apart.
 pub struct Group<'a, K> {
@@ -35,21 +36,38 @@ pub fn group<'a, 'r, K: Copy + Ord + std::hash::Hash>(
     groups
 }
 
+/// `4x2x1`.
+pub fn shape([x, y, z]: [u32; 3]) -> String {
+    format!("{x}x{y}x{z}")
+}
+
+/// Grid, block, shared bytes and registers.
+pub fn config_cells(config: Option<LaunchConfig>) -> [Cell<'static>; 4] {
+    [
+        config.map(|config| shape(config.grid)).into(),
+        config.map(|config| shape(config.block)).into(),
+        config.map(|config| config.shared_bytes).into(),
+        config.map(|config| u32::from(config.registers)).into(),
+    ]
+}
+
 pub fn table<'a>(profile: &'a Profile, names: &'a [KernelName]) -> Table<'a> {
     let rows_of = move |id: RangeId| {
         let path = profile.path(id);
-        let groups = group([&profile.row(id).totals], names, |kernel| kernel.device);
+        let groups =
+            group([&profile.row(id).totals], names, |kernel| (kernel.device, kernel.config));
         groups.into_iter().map(move |group| {
             let mut cells: Vec<Cell> = vec![
                 id.0.into(),
                 path.clone().into(),
                 group.name.short.as_str().into(),
                 group.name.full.as_str().into(),
-                group.key.into(),
+                group.key.0.into(),
                 group.durations.count().into(),
                 group.durations.sum().into(),
             ];
             cells.extend(Cell::statistics(&group.durations));
+            cells.extend(config_cells(group.key.1));
             cells
         })
     };

@@ -1,5 +1,6 @@
 //! The files that a process or a run leaves behind. `docs/output.md` describes them.
 
+pub mod details;
 pub mod kernels;
 pub mod ranges;
 mod run_json;
@@ -9,7 +10,7 @@ pub use run_json::{ExitStatus, Run};
 pub use table::{Cell, Table};
 
 use crate::kernel_names;
-use crate::profile::Profile;
+use crate::profile::{Process, Profile};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -17,10 +18,16 @@ use std::path::{Path, PathBuf};
 /// Writes the CSV files and `run.json` of a merged profile into `folder`.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
     let names = kernel_names::readable(&profile.names);
-    let tables = [
+    let has = |is_collected: fn(&Process) -> bool| profile.processes.iter().any(is_collected);
+    let mut tables = vec![
         ("ranges.csv", ranges::table(profile, profile.ids())),
         ("kernels.csv", kernels::table(profile, &names)),
+        ("marks.csv", details::MARKS.table(profile)),
     ];
+    tables.extend(
+        has(|process| process.has_memory).then(|| ("memory.csv", details::MEMORY.table(profile))),
+    );
+    tables.extend(has(|process| process.has_api).then(|| ("api.csv", details::API.table(profile))));
     for (name, table) in tables {
         Staged::write(folder.join(name), |file| table.write_csv(file))?.commit()?;
     }

@@ -5,7 +5,7 @@ use crate::profile::{Profile, RangeId};
 
 const HEADER: &str = "id,parent_id,path,name,domain,depth,calls,host_ns,kernels,gpu_ns,\
     self_kernels,self_gpu_ns,busy_ns,span_ns,inferred_kernels,gpu_mean_ns,gpu_stddev_ns,\
-    gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns";
+    gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns,payload_count,payload_min,payload_mean,payload_max";
 const FIRST_GPU_COLUMN: usize = 8;
 
 pub fn table<'a>(profile: &'a Profile, ids: impl Iterator<Item = RangeId> + 'a) -> Table<'a> {
@@ -36,6 +36,7 @@ pub fn table<'a>(profile: &'a Profile, ids: impl Iterator<Item = RangeId> + 'a) 
         if !gpu_is_known {
             cells[FIRST_GPU_COLUMN..].fill(Cell::Empty);
         }
+        cells.extend(Cell::payload(&calls.payload));
         cells
     };
     Table::new(HEADER, ids.map(cells))

@@ -1,5 +1,6 @@
 //! Typed rows, made one at a time, and how they are written as CSV.
 
+use crate::profile::Payload;
 use crate::stats::Distribution;
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -64,6 +65,15 @@ impl Cell<'_> {
             values.percentile(99).into(),
             values.max().into(),
         ]
+    }
+
+    /// Count, minimum, mean and maximum.
+    pub fn payload(payload: &Payload) -> [Self; 4] {
+        let mean = payload.sum / payload.count as f64;
+        let real = |value: f64| {
+            if payload.count > 0 && value.is_finite() { Self::Real(value) } else { Self::Empty }
+        };
+        [payload.count.into(), real(payload.min), real(mean), real(payload.max)]
     }
 
     /// The value with nothing escaped.

@@ -10,7 +10,9 @@
 //! sections and the version changes only if an existing one must. The types that entries are made
 //! of are therefore frozen: do not add, remove or reorder their fields or variants.
 
-use super::{Calls, KernelKey, Label, NameId, Process, Profile, RangeId, Row, Totals};
+use super::{
+    CallKey, Calls, KernelKey, Label, NameId, Process, Profile, RangeId, Row, Totals, Transfers,
+};
 use crate::stats::Distribution;
 use foldhash::HashMap;
 use serde::Serialize;
@@ -29,8 +31,12 @@ const PROCESSES: Tag = *b"PROC";
 const NAMES: Tag = *b"NAME";
 /// Parent, label, calls, inferred kernels.
 const ROWS: Tag = *b"ROWS";
-/// Row, key, durations.
+// Row, key and value for each of the maps in `Totals`.
 const KERNELS: Tag = *b"KERN";
+const CALLS_WITH_KERNEL: Tag = *b"CWKN";
+const TRANSFERS: Tag = *b"XFER";
+const API: Tag = *b"CAPI";
+const MARKS: Tag = *b"MARK";
 const END: Tag = *b"END.";
 
 /// The most that a file may take on disk, and the most that its sections may expand to.
@@ -69,6 +75,14 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
         rows.map(|row| (row.parent, &row.label, &row.totals.calls, row.totals.inferred_kernels));
     write_section(&mut file, ROWS, rows)?;
     write_section(&mut file, KERNELS, details(profile, |totals| &totals.kernels))?;
+    write_section(
+        &mut file,
+        CALLS_WITH_KERNEL,
+        details(profile, |totals| &totals.calls_with_kernel),
+    )?;
+    write_section(&mut file, TRANSFERS, details(profile, |totals| &totals.transfers))?;
+    write_section(&mut file, API, details(profile, |totals| &totals.api))?;
+    write_section(&mut file, MARKS, details(profile, |totals| &totals.marks))?;
     write_section(&mut file, END, [(); 0])?;
     Ok(file)
 }
@@ -194,6 +208,22 @@ impl Reader {
                 |key: &KernelKey| Some(key.name),
                 Distribution::is_consistent,
             ),
+            CALLS_WITH_KERNEL => self.details(
+                bytes,
+                |totals| &mut totals.calls_with_kernel,
+                |key: &CallKey| Some(key.name),
+                |_| true,
+            ),
+            TRANSFERS => self.details(
+                bytes,
+                |totals| &mut totals.transfers,
+                |_| None,
+                |t: &Transfers| t.durations.is_consistent() && t.bytes.is_consistent(),
+            ),
+            API => {
+                self.details(bytes, |totals| &mut totals.api, |_| None, Distribution::is_consistent)
+            }
+            MARKS => self.details(bytes, |totals| &mut totals.marks, |_| None, |_| true),
             _ => Ok(()),
         }
     }
@@ -246,7 +276,7 @@ fn add_row(
         check(parent.index() < profile.rows.len(), "a row comes before its parent")?;
         check(profile.depth(parent) < MAX_DEPTH, "a path is too deep")?;
     }
-    let distributions = [&calls.host, &calls.gpu, &calls.span];
+    let distributions = [&calls.host, &calls.gpu, &calls.span, &calls.projection.span];
     check(distributions.iter().all(|d| d.is_consistent()), "statistics contradict themselves")?;
     let totals = Totals { calls, inferred_kernels, ..Totals::default() };
     profile.rows.push(Row { parent, label, totals });

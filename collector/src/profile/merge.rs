@@ -2,6 +2,7 @@
 //! grouping, so a merge applies no limit of its own.
 
 use super::{Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
+use crate::text::without_numbers;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
@@ -22,14 +23,42 @@ impl Merger {
         for row in profile.rows {
             let entry = self.rows.entry((row.parent.map(|parent| ids[parent.index()]), row.label));
             ids.push(RangeId(entry.index() as u32));
-            entry.or_default().absorb(&row.totals, |name| names[name.index()]);
+            entry.or_default().absorb_foreign(&row.totals, |name| names[name.index()]);
         }
         self.processes.extend(profile.processes);
+    }
+
+    /// What one profile folded is folded in all. Returns false when there was nothing left to do;
+    /// joining rows can bring more folds and their siblings together.
+    fn apply_folds(&mut self) -> bool {
+        let folded = |(parent, label): &(Option<RangeId>, Label)| {
+            let name = without_numbers(&label.name);
+            let key =
+                (*parent, Label { kind: RowKind::Folded, domain: label.domain.clone(), name });
+            (label.kind == RowKind::Range && self.rows.contains_key(&key)).then_some(key.1)
+        };
+        let labels: Vec<_> = self.rows.keys().map(folded).collect();
+        if labels.iter().all(Option::is_none) {
+            return false;
+        }
+        let mut ids: Vec<RangeId> = Vec::with_capacity(labels.len());
+        for (((parent, label), totals), folded) in
+            std::mem::take(&mut self.rows).into_iter().zip(labels)
+        {
+            let entry = self
+                .rows
+                .entry((parent.map(|parent| ids[parent.index()]), folded.unwrap_or(label)));
+            ids.push(RangeId(entry.index() as u32));
+            entry.or_default().absorb(&totals);
+        }
+        true
     }
 
     /// The sum, in its one canonical order: names sorted, and rows depth-first with siblings as
     /// the program first ran them.
     pub fn finish(mut self) -> Profile {
+        while self.apply_folds() {}
+
         let mut names: Vec<_> = self.names.into_iter().zip(0..).collect();
         names.sort_unstable();
         let mut renamed = vec![NameId(0); names.len()];
@@ -45,7 +74,7 @@ impl Merger {
         let order = |&index: &usize| {
             self.rows.get_index(index).map(|((_, label), totals)| {
                 let first_seen = totals.calls.first_seen;
-                (label.kind > RowKind::Range, first_seen.is_none(), first_seen, label)
+                (label.kind > RowKind::Folded, first_seen.is_none(), first_seen, label)
             })
         };
         children.iter_mut().for_each(|siblings| siblings.sort_by_key(order));
@@ -58,7 +87,7 @@ impl Merger {
             stack.extend(children[index].iter().rev().map(|&child| (child, Some(id))));
             if let Some(((_, label), merged)) = self.rows.get_index_mut(index) {
                 let mut totals = Totals::default();
-                totals.absorb(&std::mem::take(merged), |name| renamed[name.index()]);
+                totals.absorb_foreign(&std::mem::take(merged), |name| renamed[name.index()]);
                 rows.push(Row { parent, label: label.clone(), totals });
             }
         }

@@ -3,16 +3,19 @@
 pub mod file;
 mod merge;
 mod process;
+mod totals;
 
 pub use merge::Merger;
 pub use process::{Counts, Cupti, Device, DeviceTotals, Process, Tracing};
 
-use crate::event::{Interval, Nanos};
-use crate::stats::{Distribution, Merge, total};
-use foldhash::HashMap;
+pub use totals::{
+    CallKey, Calls, KernelKey, KernelSum, Marks, Payload, Projection, Style, Totals, Transfers,
+};
+
+use crate::event::Interval;
+use crate::stats::{Merge, total};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::hash::Hash;
 
 /// The name of whatever did not fit under a limit.
 pub const OTHER: &str = "(other)";
@@ -21,7 +24,7 @@ pub const OTHER: &str = "(other)";
 pub struct Profile {
     /// Parents come before their children. After a merge the order is depth-first.
     pub rows: Vec<Row>,
-    /// What each [`NameId`] stands for.
+    /// The kernel that each [`NameId`] stands for.
     pub names: Vec<String>,
     pub processes: Vec<Process>,
 }
@@ -66,6 +69,8 @@ pub struct Label {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum RowKind {
     Range,
+    /// Stands for all its siblings that differ from it only in digits.
+    Folded,
     /// Paths beyond the limit.
     Other,
     /// Ranges or launches whose events were dropped.
@@ -78,7 +83,7 @@ impl RowKind {
     /// The name of a row that is not a range of the program.
     pub(crate) fn fixed_name(self) -> &'static str {
         match self {
-            Self::Range => "",
+            Self::Range | Self::Folded => "",
             Self::Other => OTHER,
             Self::Lost => "(lost)",
             Self::NoRange => "(no range)",
@@ -94,109 +99,6 @@ impl Label {
         } else {
             format!("{}:{}", self.domain, self.name).into()
         }
-    }
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub enum Style {
-    #[default]
-    PushPop,
-    /// Also a path that was used in both styles.
-    StartEnd,
-}
-
-/// What happened directly in one path. Only [`Calls`] includes its children.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Totals {
-    pub calls: Calls,
-    pub kernels: HashMap<KernelKey, Distribution>,
-    /// Of `kernels`, those launched by a thread that borrowed this path.
-    pub inferred_kernels: u64,
-}
-
-/// The calls that opened on one path.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Calls {
-    pub count: u64,
-    pub style: Style,
-    /// Orders siblings as the program first ran them.
-    pub first_seen: Option<Nanos>,
-    pub host: Distribution,
-    /// Kernel time per call. A call that lost a kernel gives no sample.
-    pub gpu: Distribution,
-    /// First start to last end per call, summed over devices.
-    pub span: Distribution,
-    pub busy_ns: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct KernelKey {
-    pub name: NameId,
-    pub device: u32,
-}
-
-/// Kernels and their time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct KernelSum {
-    pub kernels: u64,
-    pub gpu_ns: u64,
-    pub inferred: u64,
-}
-
-impl Merge for KernelSum {
-    fn merge(&mut self, other: &Self) {
-        self.kernels.merge(&other.kernels);
-        self.gpu_ns.merge(&other.gpu_ns);
-        self.inferred.merge(&other.inferred);
-    }
-}
-
-impl Merge for Calls {
-    fn merge(&mut self, other: &Self) {
-        self.count.merge(&other.count);
-        self.style = self.style.max(other.style);
-        self.first_seen = self.first_seen.into_iter().chain(other.first_seen).min();
-        self.host.merge(&other.host);
-        self.gpu.merge(&other.gpu);
-        self.span.merge(&other.span);
-        self.busy_ns.merge(&other.busy_ns);
-    }
-}
-
-impl Totals {
-    pub fn own(&self) -> KernelSum {
-        KernelSum {
-            kernels: total(self.kernels.values().map(Distribution::count)),
-            gpu_ns: total(self.kernels.values().map(Distribution::sum)),
-            inferred: self.inferred_kernels,
-        }
-    }
-
-    /// Whether any work was placed here.
-    pub fn has_work(&self) -> bool {
-        !self.kernels.is_empty()
-    }
-
-    /// Adds `other`, whose names `rename` turns into ours.
-    pub(crate) fn absorb(&mut self, other: &Self, rename: impl Fn(NameId) -> NameId) {
-        self.calls.merge(&other.calls);
-        self.inferred_kernels.merge(&other.inferred_kernels);
-        merge_map(&mut self.kernels, &other.kernels, |key| KernelKey {
-            name: rename(key.name),
-            ..key
-        });
-    }
-}
-
-fn merge_map<K: Copy + Eq + Hash, V: Merge + Default>(
-    ours: &mut HashMap<K, V>,
-    theirs: &HashMap<K, V>,
-    rekey: impl Fn(K) -> K,
-) {
-    for (&key, value) in theirs {
-        ours.entry(rekey(key)).or_default().merge(value);
     }
 }
 

@@ -24,6 +24,10 @@ pub struct Process {
     /// Whether the profile was taken at the process's end, not while it ran.
     pub finished: bool,
     pub tracing: Tracing,
+    /// Whether copies and memsets were asked for.
+    pub has_memory: bool,
+    /// Whether CUDA calls were timed.
+    pub has_api: bool,
     pub cupti: Option<Cupti>,
     pub devices: Vec<Device>,
     pub counts: Counts,
@@ -100,6 +104,13 @@ counts! {
     /// Pops with nothing to pop, and ends of ranges that were not open.
     unbalanced_pops,
     failed_launches,
+    /// Copies and memsets that were timed.
+    transfers,
+    untimed_transfers,
+    /// Kernels that `--ignore-kernel` left out.
+    ignored_kernels,
+    /// Launches outside the time that `--skip` and its kin chose.
+    skipped_launches,
     /// Records that CUPTI, or the queue behind it, had no room for.
     dropped_records,
     /// Timed operations whose launch is unknown.
@@ -119,6 +130,7 @@ impl Counts {
     pub fn losses(&self) -> Vec<String> {
         describe([
             (self.untimed, "kernel", "not timed"),
+            (self.untimed_transfers, "memory transfer", "not timed"),
             (self.dropped, "host event", "dropped"),
             (self.dropped_records, "GPU record", "dropped"),
             (self.unplaced, "GPU operation", "not traced to a launch"),
@@ -129,6 +141,8 @@ impl Counts {
     pub fn remarks(&self) -> Vec<String> {
         describe([
             (self.unlabelled_graph_kernels, "graph kernel", "without inner ranges"),
+            (self.ignored_kernels, "kernel", "ignored as asked"),
+            (self.skipped_launches, "launch", "skipped as asked"),
             (self.unbalanced_pops, "pop", "without a range"),
             (self.too_deep, "range", "too deeply nested to keep"),
             (self.cut_names, "name", "cut"),

@@ -5,6 +5,7 @@
 use kerntally_collector::event::*;
 use kerntally_collector::output::{Table, kernels, ranges};
 use kerntally_collector::profile::{Process, Profile};
+use kerntally_collector::settings::{self, Settings};
 use kerntally_collector::{Collector, kernel_names};
 use std::collections::BTreeMap;
 
@@ -14,19 +15,30 @@ pub struct Timeline {
     pub now: u64,
     thread: u32,
     device: u32,
+    stream: u64,
 }
 
 pub fn timeline() -> Timeline {
-    let mut collector = Collector::default();
+    timeline_with(&[])
+}
+
+/// Each setting is a flag's name and its value.
+pub fn timeline_with(flags: &[(&str, &str)]) -> Timeline {
+    let mut settings = Settings::default();
+    for (name, value) in flags {
+        let setting = settings::ALL.iter().find(|setting| setting.name == *name).unwrap();
+        setting.apply(&mut settings, value.as_ref()).unwrap();
+    }
+    let mut collector = Collector::new(&settings, Nanos(0));
     for (id, name) in [(1, "d1"), (2, "d2")] {
         collector.handle(Event::Domain { id: DomainId(id), name });
     }
-    Timeline { collector, now: 0, thread: 1, device: 0 }
+    Timeline { collector, now: 0, thread: 1, device: 0, stream: 0 }
 }
 
-fn annotation(name: &str) -> Annotation<'_> {
+pub fn annotation(name: &str) -> Annotation<'_> {
     let (domain, name) = name.split_once(':').unwrap_or(("0", name));
-    Annotation { domain: DomainId(domain.parse().unwrap()), name: name.as_bytes() }
+    Annotation { domain: DomainId(domain.parse().unwrap()), name: name.as_bytes(), payload: None }
 }
 
 impl Timeline {
@@ -43,6 +55,20 @@ impl Timeline {
     pub fn thread(&mut self, thread: u32) -> &mut Self {
         self.thread = thread;
         self
+    }
+
+    pub fn stream(&mut self, stream: u64) -> &mut Self {
+        self.stream = stream;
+        self
+    }
+
+    /// Switches to a new autograd thread.
+    pub fn helper(&mut self, thread: u32) -> &mut Self {
+        self.thread(thread).act(Action::Began { os_id: thread, name: b"pt_autograd_0" })
+    }
+
+    pub fn graph(&mut self, change: GraphChange) -> &mut Self {
+        self.act(Action::Graph(change))
     }
 
     pub fn device(&mut self, device: u32) -> &mut Self {
@@ -75,7 +101,12 @@ impl Timeline {
     }
 
     pub fn launch_as(&mut self, correlation: u32, kind: LaunchKind) -> &mut Self {
-        self.act(Action::Launch(Launch { correlation: Correlation(correlation), kind }))
+        self.act(Action::Launch(Launch {
+            correlation: Correlation(correlation),
+            kind,
+            context: 1,
+            stream: Some(self.stream),
+        }))
     }
 
     /// The record of a kernel called `k`.
@@ -88,7 +119,9 @@ impl Timeline {
             correlation: Correlation(correlation),
             device: self.device,
             time: Some(Interval { start, end }),
-            work: Work::Kernel { name },
+            work: Work::Kernel { name, config: LaunchConfig::default() },
+            node: None,
+            source_node: None,
         }))
     }
 
@@ -112,7 +145,9 @@ impl Timeline {
     }
 
     pub fn finish(&mut self) -> Profile {
-        Profile::from_iter([std::mem::take(&mut self.collector).finish(self.process())])
+        Profile::from_iter([
+            std::mem::replace(&mut self.collector, timeline().collector).finish(self.process())
+        ])
     }
 }
 

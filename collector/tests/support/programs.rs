@@ -168,7 +168,7 @@ impl Reference {
 
 /// Feeds `program` to both the collector and the reference.
 pub fn run(program: &Program) -> (Profile, Reference) {
-    let (mut t, mut reference) = (timeline(), Reference::default());
+    let (mut t, mut reference) = (timeline_with(&[("inherit", "none")]), Reference::default());
     let mut undelivered: Vec<usize> = Vec::new();
     let deliver = |t: &mut Timeline, id: usize, k: &Kernel| {
         t.device(k.device).ran_named(id as u32, &k.name, k.start, k.end);

@@ -1727,10 +1727,6 @@ pub struct Cupti {
         unsafe extern "C" fn(graph: CUgraph, pId: *mut u32) -> CUptiResult,
         ::libloading::Error,
     >,
-    pub cuptiGetGraphExecId: Result<
-        unsafe extern "C" fn(graphExec: CUgraphExec, pId: *mut u32) -> CUptiResult,
-        ::libloading::Error,
-    >,
     pub cuptiActivityEnable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityGetNumDroppedRecords: Result<
@@ -1783,8 +1779,6 @@ impl Cupti {
         let cuptiGetGraphNodeId =
             unsafe { __library.get(b"cuptiGetGraphNodeId\0") }.map(|sym| *sym);
         let cuptiGetGraphId = unsafe { __library.get(b"cuptiGetGraphId\0") }.map(|sym| *sym);
-        let cuptiGetGraphExecId =
-            unsafe { __library.get(b"cuptiGetGraphExecId\0") }.map(|sym| *sym);
         let cuptiActivityEnable =
             unsafe { __library.get(b"cuptiActivityEnable\0") }.map(|sym| *sym);
         let cuptiActivityGetNumDroppedRecords =
@@ -1807,7 +1801,6 @@ impl Cupti {
             cuptiGetTimestamp,
             cuptiGetGraphNodeId,
             cuptiGetGraphId,
-            cuptiGetGraphExecId,
             cuptiActivityEnable,
             cuptiActivityGetNumDroppedRecords,
             cuptiActivityGetNextRecord,
@@ -1898,13 +1891,6 @@ impl Cupti {
     pub unsafe fn cuptiGetGraphId(&self, graph: CUgraph, pId: *mut u32) -> CUptiResult {
         unsafe {
             (self.cuptiGetGraphId.as_ref().expect("Expected function, got error."))(graph, pId)
-        }
-    }
-    pub unsafe fn cuptiGetGraphExecId(&self, graphExec: CUgraphExec, pId: *mut u32) -> CUptiResult {
-        unsafe {
-            (self.cuptiGetGraphExecId.as_ref().expect("Expected function, got error."))(
-                graphExec, pId,
-            )
         }
     }
     pub unsafe fn cuptiActivityEnable(&self, kind: CUpti_ActivityKind) -> CUptiResult {

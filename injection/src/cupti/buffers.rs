@@ -20,7 +20,7 @@ const LENT_BYTES: usize = 512 << 20;
 /// The flusher is woken after this many loans, so that short threads' buffers come back.
 const LOANS_PER_WAKE: u64 = 256;
 /// Records that may wait for the drain thread, and how many it takes to wake it.
-const QUEUED_RECORDS: usize = 512 << 10;
+const QUEUED_RECORDS: usize = 256 << 10;
 const RECORDS_PER_WAKE: usize = 8 << 10;
 
 struct Loan {

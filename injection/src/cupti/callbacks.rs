@@ -1,52 +1,31 @@
-//! CUPTI's calls to us on the program's own threads: launches and resources.
+//! CUPTI's calls to us on the program's own threads: launches, graphs and other CUDA calls.
 
 use super::Tracer;
-use crate::record::{Header, Kind};
+use super::calls::{Role, handle};
+use crate::guard;
+use crate::lane::{self, Lane};
+use crate::record::{Header, Kind, encode_graph};
 use crate::rings::IfFull;
-use crate::{guard, lane};
 use cupti_sys::cupti::*;
-use kerntally_collector::event::{Correlation, Launch, LaunchKind};
+use kerntally_collector::event::{Correlation, GraphChange, GraphId, Launch, LaunchKind, NodeId};
 use std::ffi::{CStr, c_void};
 
-/// Well above the ids of today's driver calls.
-const MOST_IDS: u32 = 2048;
-const RESOURCES: [CUpti_CallbackId; 2] =
-    [CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED];
+pub const RESOURCES: [CUpti_CallbackId; 5] = [
+    CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
+    CUPTI_CBID_RESOURCE_GRAPH_CREATED,
+    CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING,
+    CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+    CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
+];
 
-/// What each driver call is to us, by callback id.
-pub struct Calls(Vec<Option<LaunchKind>>);
-
-impl Calls {
-    /// Goes by the names that the loaded CUPTI gives, so that it asks only for calls that this
-    /// version has, and finds variants that are newer than kerntally.
-    pub fn classify(cupti: &Cupti) -> Self {
-        let kind_of = |id| {
-            let mut name = std::ptr::null();
-            // SAFETY: CUPTI stores a static string for an id that it knows.
-            let name = unsafe {
-                let status = cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name);
-                (status == CUPTI_SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))
-            };
-            launch_kind(name?.to_str().ok()?)
-        };
-        Self((0..MOST_IDS).map(kind_of).collect())
-    }
-
-    pub fn wanted(&self) -> impl Iterator<Item = (CUpti_CallbackDomain, CUpti_CallbackId)> {
-        let launches = (0..).zip(&self.0).filter(|(_, kind)| kind.is_some());
-        let launches = launches.map(|(id, _)| (CUPTI_CB_DOMAIN_DRIVER_API, id));
-        launches.chain(RESOURCES.map(|id| (CUPTI_CB_DOMAIN_RESOURCE, id)))
-    }
-}
-
-fn launch_kind(name: &str) -> Option<LaunchKind> {
-    // Suffixes such as `_v2` and `_ptsz` do not matter.
-    match name.split('_').next()? {
-        "cuGraphLaunch" => Some(LaunchKind::Graph),
-        "cuLaunchCooperativeKernelMultiDevice" => Some(LaunchKind::Kernels),
-        "cuLaunchHostFunc" => None,
-        name => name.starts_with("cuLaunch").then_some(LaunchKind::Kernel),
-    }
+/// What a thread is in the middle of.
+#[derive(Default)]
+pub struct CallState {
+    /// Inside an instantiation: the instance, which is the first graph that it creates.
+    instantiating: Option<Option<GraphId>>,
+    /// How many CUDA calls enclose it, and when the outermost began.
+    depth: u32,
+    entered: u64,
 }
 
 /// # Safety
@@ -61,50 +40,203 @@ pub unsafe extern "C" fn on_callback(
     // SAFETY: the caller's promise.
     guard::entry(None, || unsafe {
         let tracer = tracer.cast::<Tracer>().as_ref()?;
-        match domain {
-            CUPTI_CB_DOMAIN_DRIVER_API => {
-                on_driver_call(tracer, id, data.cast::<CUpti_CallbackData>().as_ref()?)
+        match (domain, id) {
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED) => {
+                tracer.flusher.cuda_is_up()
             }
-            CUPTI_CB_DOMAIN_RESOURCE => on_resource(tracer, id),
-            _ => None,
+            (CUPTI_CB_DOMAIN_RESOURCE, _) => {
+                let graph = data
+                    .cast::<CUpti_ResourceData>()
+                    .as_ref()?
+                    .resourceDescriptor
+                    .cast::<CUpti_GraphData>();
+                lane::with(|lane| tracer.on_graph(lane, id, graph));
+            }
+            (CUPTI_CB_DOMAIN_DRIVER_API | CUPTI_CB_DOMAIN_RUNTIME_API, _) => {
+                let call = data.cast::<CUpti_CallbackData>().as_ref()?;
+                let role = tracer.calls.role(id).filter(|_| domain == CUPTI_CB_DOMAIN_DRIVER_API);
+                lane::with(|lane| tracer.on_call(lane, role, call));
+            }
+            _ => {}
         }
+        Some(())
     });
 }
 
-/// # Safety
-///
-/// `call` must come from CUPTI.
-unsafe fn on_driver_call(
-    tracer: &Tracer,
-    id: CUpti_CallbackId,
-    call: &CUpti_CallbackData,
-) -> Option<()> {
-    let kind = (*tracer.calls.0.get(id as usize)?)?;
-    if call.callbackSite == CUPTI_API_ENTER {
-        lane::with(|lane| {
-            lane.enter_launch(Launch { correlation: Correlation(call.correlationId), kind })
-        })
-    } else {
-        // SAFETY: every driver call returns a `CUresult`.
-        let status = unsafe { call.functionReturnValue.cast::<u32>().as_ref() };
-        lane::with(|lane| lane.leave_launch(status.is_some_and(|&status| status != 0)))
+fn write_graph(lane: &mut Lane, change: GraphChange) {
+    lane.write(Header::new(Kind::Graph), &encode_graph(change), IfFull::Keep);
+}
+
+impl Tracer {
+    /// # Safety
+    ///
+    /// `call` must come from CUPTI, and `role` be that call's.
+    #[inline]
+    unsafe fn on_call(&self, lane: &mut Lane, role: Option<Role>, call: &CUpti_CallbackData) {
+        let is_entry = call.callbackSite == CUPTI_API_ENTER;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match role {
+                Some(role) if is_entry => Self::on_entry(lane, role, call),
+                Some(role) => _ = self.on_exit(lane, role, call),
+                None => {}
+            }
+            if self.recorder.settings.api {
+                time_call(lane, is_entry, call);
+            }
+        }
+    }
+
+    unsafe fn on_entry(lane: &mut Lane, role: Role, call: &CUpti_CallbackData) {
+        match role {
+            Role::Launch(launcher) => {
+                // SAFETY: as for `on_call`.
+                let (kind, stream) = unsafe { launcher.read(call.functionParams) };
+                lane.enter_launch(Launch {
+                    correlation: Correlation(call.correlationId),
+                    kind,
+                    context: call.contextUid,
+                    stream,
+                });
+            }
+            Role::Instantiate => lane.call.instantiating = Some(None),
+            Role::Profiler(is_start) => {
+                _ = lane.write(
+                    Header::with_word(Kind::Profiler, is_start.into()),
+                    &[],
+                    IfFull::Keep,
+                )
+            }
+            Role::Update | Role::CaptureToGraph => {}
+        }
+    }
+
+    unsafe fn on_exit(&self, lane: &mut Lane, role: Role, call: &CUpti_CallbackData) -> Option<()> {
+        let parameters = call.functionParams;
+        // SAFETY: every driver call returns a `CUresult`. The parameters are those of `role`: all
+        // variants of instantiating begin with the place for the result, and both variants of
+        // updating with the same two fields. The handles in them are valid if the call succeeded.
+        let change = unsafe {
+            let has_failed =
+                call.functionReturnValue.cast::<u32>().as_ref().is_some_and(|&status| status != 0);
+            match role {
+                Role::Launch(_) => {
+                    lane.leave_launch(has_failed);
+                    return None;
+                }
+                Role::Instantiate => {
+                    let instance = lane.call.instantiating.take()?.filter(|_| !has_failed)?;
+                    let result = parameters.cast::<*const CUgraphExec>().read();
+                    GraphChange::Instantiated { instance, handle: handle(*result.as_ref()?) }
+                }
+                Role::Update if !has_failed => {
+                    let update = parameters.cast::<cuGraphExecUpdate_v2_params>();
+                    GraphChange::Updated {
+                        handle: handle((*update).hGraphExec),
+                        source: self.graph_id((*update).hGraph)?,
+                    }
+                }
+                Role::CaptureToGraph if !has_failed => {
+                    GraphChange::Began(self.graph_id(
+                        (*parameters.cast::<cuStreamBeginCaptureToGraph_params>()).hGraph,
+                    )?)
+                }
+                _ => return None,
+            }
+        };
+        write_graph(lane, change);
+        Some(())
+    }
+
+    /// # Safety
+    ///
+    /// `data` must be null or what CUPTI passes for `id`.
+    unsafe fn on_graph(
+        &self,
+        lane: &mut Lane,
+        id: CUpti_CallbackId,
+        data: *const CUpti_GraphData,
+    ) -> Option<()> {
+        if data.is_null() {
+            return None;
+        }
+        // SAFETY: each case reads only the fields that CUPTI sets for it.
+        let change = unsafe {
+            match id {
+                CUPTI_CBID_RESOURCE_GRAPH_CREATED => {
+                    let graph = self.graph_id((*data).graph)?;
+                    lane.call.instantiating.as_mut().map(|instance| instance.get_or_insert(graph));
+                    GraphChange::Began(graph)
+                }
+                CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING => {
+                    GraphChange::Destroyed(self.graph_id((*data).graph)?)
+                }
+                // An instance's nodes take their labels from the nodes that they are cloned from.
+                CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED if lane.call.instantiating.is_none() => {
+                    // A node that is made inside a launch call means that the launch is captured.
+                    let launch = lane
+                        .current_launch()
+                        .filter(|launch| !matches!(launch.kind, LaunchKind::Graph(_)));
+                    GraphChange::NodeAdded {
+                        node: self.node_id((*data).node)?,
+                        captured: launch.map(|launch| launch.correlation),
+                    }
+                }
+                CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => GraphChange::NodeCloned {
+                    node: self.node_id((*data).node)?,
+                    original: self.node_id((*data).originalNode)?,
+                    instance: lane.call.instantiating.flatten(),
+                },
+                // Here the original is the instance's own node.
+                CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED => GraphChange::NodeUpdated {
+                    node: self.node_id((*data).originalNode)?,
+                    source: self.node_id((*data).node)?,
+                },
+                _ => return None,
+            }
+        };
+        write_graph(lane, change);
+        Some(())
+    }
+
+    unsafe fn graph_id(&self, graph: CUgraph) -> Option<GraphId> {
+        let mut id = 0;
+        // SAFETY: the caller passes null or a live graph.
+        (!graph.is_null() && unsafe { self.cupti.cuptiGetGraphId(graph, &mut id) } == CUPTI_SUCCESS)
+            .then_some(GraphId(id))
+    }
+
+    unsafe fn node_id(&self, node: CUgraphNode) -> Option<NodeId> {
+        let mut id = 0;
+        // SAFETY: the caller passes null or a live node.
+        (!node.is_null()
+            && unsafe { self.cupti.cuptiGetGraphNodeId(node, &mut id) } == CUPTI_SUCCESS)
+            .then_some(NodeId(id))
     }
 }
 
-fn on_resource(tracer: &Tracer, id: CUpti_CallbackId) -> Option<()> {
-    match id {
-        CUPTI_CBID_RESOURCE_CONTEXT_CREATED => tracer.flusher.cuda_is_up(),
-        // A node that is made inside a launch call means that the launch is being captured.
-        CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => lane::with(|lane| {
-            if let Some(launch) = lane.current_launch().filter(|l| l.kind != LaunchKind::Graph) {
-                lane.write(
-                    Header::with_word(Kind::Captured, launch.correlation.0),
-                    &[],
-                    IfFull::Keep,
-                );
-            }
-        })?,
-        _ => {}
+/// Only the outermost call counts, so a runtime call and the driver call inside it count once.
+///
+/// # Safety
+///
+/// `call` must come from CUPTI.
+unsafe fn time_call(lane: &mut Lane, is_entry: bool, call: &CUpti_CallbackData) {
+    if is_entry {
+        lane.call.depth += 1;
+        if lane.call.depth == 1 {
+            lane.call.entered = lane.ticks();
+        }
+    } else if let Some(depth) = lane.call.depth.checked_sub(1) {
+        lane.call.depth = depth;
+        if depth == 0 && !call.functionName.is_null() {
+            let header =
+                Header { wide: lane.ticks() - lane.call.entered, ..Header::new(Kind::Api) };
+            // SAFETY: the name is a static string.
+            lane.write(
+                header,
+                unsafe { CStr::from_ptr(call.functionName) }.to_bytes(),
+                IfFull::Drop,
+            );
+        }
     }
-    Some(())
 }

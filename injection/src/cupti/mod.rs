@@ -1,16 +1,18 @@
-//! Finds CUPTI and subscribes to launches and to kernel records.
+//! Finds CUPTI and subscribes to launches and to their records.
 
 mod buffers;
 mod callbacks;
+mod calls;
 mod flusher;
 mod records;
 
+pub use callbacks::CallState;
 pub use records::Batch;
 
 use crate::guard;
 use crate::recorder::{self, Recorder};
 use buffers::Buffers;
-use callbacks::Calls;
+use calls::Calls;
 use cupti_sys::cupti::*;
 use cupti_sys::locate::Surroundings;
 use flusher::Flusher;
@@ -19,6 +21,8 @@ use std::path::{Path, PathBuf};
 
 const HOW_TO_INSTALL: &str = "Install it with `pip install nvidia-cuda-cupti` (for CUDA 12, \
     `nvidia-cuda-cupti-cu12`) or set KERNTALLY_CUPTI; `kerntally doctor` shows where it looks";
+const TRANSFER_RECORDS: [CUpti_ActivityKind; 3] =
+    [CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET];
 const CONSEQUENCE: &str = "so ranges get host times only";
 
 pub struct Tracer {
@@ -88,7 +92,7 @@ impl Tracer {
         // Even a copy that refuses stays loaded, since it may have started threads.
         let tracer: &Self = Box::leak(Box::new(Self {
             recorder,
-            calls: Calls::classify(&cupti),
+            calls: Calls::classify(&cupti, !recorder.settings.no_memory),
             library: profile::Cupti {
                 library: path.display().to_string(),
                 version: cupti.release(),
@@ -117,15 +121,27 @@ impl Tracer {
     }
 
     fn enable(&self, subscriber: CUpti_SubscriberHandle) -> Result<(), String> {
-        let cupti = &self.cupti;
+        let (cupti, settings) = (&self.cupti, &self.recorder.settings);
         // SAFETY: the handle is live, and the buffer callbacks keep CUPTI's contract.
         unsafe {
             let (requested, completed) = (buffers::on_requested, buffers::on_completed);
             cupti.check(cupti.cuptiActivityRegisterCallbacks(Some(requested), Some(completed)))?;
-            for (domain, id) in self.calls.wanted() {
-                cupti.check(cupti.cuptiEnableCallback(1, subscriber, domain, id))?;
+            let enable =
+                |domain, id| cupti.check(cupti.cuptiEnableCallback(1, subscriber, domain, id));
+            self.calls.wanted().try_for_each(|id| enable(CUPTI_CB_DOMAIN_DRIVER_API, id))?;
+            callbacks::RESOURCES
+                .into_iter()
+                .try_for_each(|id| enable(CUPTI_CB_DOMAIN_RESOURCE, id))?;
+            // CUPTI 12 does not have this one.
+            let _ = enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED);
+            if settings.api {
+                for domain in [CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API] {
+                    cupti.check(cupti.cuptiEnableDomain(1, subscriber, domain))?;
+                }
             }
-            cupti.check(cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL))
+            let transfers = if settings.no_memory { [].as_slice() } else { &TRANSFER_RECORDS };
+            let mut kinds = [CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL].iter().chain(transfers);
+            kinds.try_for_each(|&kind| cupti.check(cupti.cuptiActivityEnable(kind)))
         }
     }
 }

@@ -2,11 +2,15 @@
 
 use cupti_sys::cupti::*;
 use foldhash::HashMap;
-use kerntally_collector::event::{Correlation, Interval, Operation, Work};
+use kerntally_collector::event::{
+    Correlation, Interval, LaunchConfig, Memory, NodeId, Operation, Transfer, Work,
+};
 use kerntally_collector::limits::KERNEL_NAME_BYTES;
 use std::ffi::c_char;
 use std::time::Instant;
 
+/// The first version whose records are long enough to hold `sourceGraphNodeId`.
+const HAS_SOURCE_NODES: u32 = 130_400;
 const SECOND: u64 = 1_000_000_000;
 /// CUPTI's clock is the wall clock, which an administrator can set.
 const CLOCK_SLACK: u64 = 24 * 3600 * SECOND;
@@ -62,25 +66,83 @@ impl Batch {
         let time = validity.checker(cupti);
         // A name's address is trusted only within one buffer.
         let mut name_indices: HashMap<*const c_char, u32> = HashMap::default();
+        let has_source_nodes = cupti.api_version() >= HAS_SOURCE_NODES;
+        let node = |id: u64| (id != 0).then_some(NodeId(id));
+        // The fields that every kind of record has, under the same names.
+        macro_rules! operation {
+            ($record:ident, $work:expr) => {
+                Operation {
+                    correlation: Correlation((*$record).correlationId),
+                    device: (*$record).deviceId,
+                    time: time((*$record).start, (*$record).end),
+                    work: $work,
+                    node: node((*$record).graphNodeId),
+                    source_node: if has_source_nodes {
+                        node((*$record).sourceGraphNodeId)
+                    } else {
+                        None
+                    },
+                }
+            };
+        }
+
         let mut record = std::ptr::null_mut();
-        // SAFETY: CUPTI steps through the buffer, and each record's kind gives its type. The
-        // fields that are read are at the same offsets in every version from 11.8.
+        // SAFETY: CUPTI steps through the buffer, and each record's kind gives its type. But for
+        // the source node, the fields that are read are at the same offsets from 11.8 on.
         unsafe {
             while valid > 0
                 && cupti.cuptiActivityGetNextRecord(buffer, valid, &mut record) == CUPTI_SUCCESS
             {
-                if (*record).kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL {
-                    let kernel = record.cast::<CUpti_ActivityKernel13>();
-                    let name = (*kernel).name;
-                    let name = *name_indices.entry(name).or_insert_with(|| batch.add_name(name));
-                    let operation = Operation {
-                        correlation: Correlation((*kernel).correlationId),
-                        device: (*kernel).deviceId,
-                        time: time((*kernel).start, (*kernel).end),
-                        work: Work::Kernel { name: "" },
-                    };
-                    batch.operations.push((operation, name));
-                }
+                let mut name = 0;
+                let operation = match (*record).kind {
+                    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                        let kernel = record.cast::<CUpti_ActivityKernel13>();
+                        name = *name_indices
+                            .entry((*kernel).name)
+                            .or_insert_with(|| batch.add_name((*kernel).name));
+                        let config = LaunchConfig {
+                            grid: [(*kernel).gridX, (*kernel).gridY, (*kernel).gridZ]
+                                .map(i32::cast_unsigned),
+                            block: [(*kernel).blockX, (*kernel).blockY, (*kernel).blockZ]
+                                .map(i32::cast_unsigned),
+                            shared_bytes: (*kernel)
+                                .staticSharedMemory
+                                .wrapping_add((*kernel).dynamicSharedMemory)
+                                .cast_unsigned(),
+                            registers: (*kernel).registersPerThread,
+                        };
+                        operation!(kernel, Work::Kernel { name: "", config })
+                    }
+                    CUPTI_ACTIVITY_KIND_MEMCPY => {
+                        let copy = record.cast::<CUpti_ActivityMemcpy7>();
+                        operation!(
+                            copy,
+                            Work::Transfer {
+                                kind: copy_kind((*copy).copyKind),
+                                bytes: (*copy).bytes
+                            }
+                        )
+                    }
+                    CUPTI_ACTIVITY_KIND_MEMCPY2 => {
+                        let copy = record.cast::<CUpti_ActivityMemcpyPtoP5>();
+                        operation!(
+                            copy,
+                            Work::Transfer {
+                                kind: copy_kind((*copy).copyKind),
+                                bytes: (*copy).bytes
+                            }
+                        )
+                    }
+                    CUPTI_ACTIVITY_KIND_MEMSET => {
+                        let set = record.cast::<CUpti_ActivityMemset5>();
+                        operation!(
+                            set,
+                            Work::Transfer { kind: Transfer::Memset, bytes: (*set).bytes }
+                        )
+                    }
+                    _ => continue,
+                };
+                batch.operations.push((operation, name));
             }
         }
         batch
@@ -109,9 +171,28 @@ impl Batch {
 
     pub fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
         self.operations.iter().map(|&(mut operation, index)| {
-            let Work::Kernel { name } = &mut operation.work;
-            *name = &self.names[index as usize];
+            if let Work::Kernel { name, .. } = &mut operation.work {
+                *name = &self.names[index as usize];
+            }
             operation
         })
     }
+}
+
+fn copy_kind(kind: u8) -> Transfer {
+    use Memory::{Array, Device, Host, Peer, Unknown};
+    let (from, to) = match kind.into() {
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOD => (Host, Device),
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOH => (Device, Host),
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOA => (Host, Array),
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOH => (Array, Host),
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOA => (Array, Array),
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOD => (Array, Device),
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOA => (Device, Array),
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOD => (Device, Device),
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOH => (Host, Host),
+        CUPTI_ACTIVITY_MEMCPY_KIND_PTOP => (Peer, Peer),
+        _ => (Unknown, Unknown),
+    };
+    Transfer::Copy(from, to)
 }

@@ -4,7 +4,7 @@
 //! hook returned before another began, then the first was published before the second was stamped,
 //! so a cause is never seen after its effect. Newer records wait for the next round.
 
-use crate::record::{HEADER_BYTES, Header};
+use crate::record::Header;
 use crate::rings::{Inbox, Ring};
 use kerntally_collector::event::ThreadId;
 use std::cmp::Reverse;
@@ -21,8 +21,8 @@ struct Source {
 }
 
 impl Source {
-    fn next(&self) -> Option<(Header, &[u8])> {
-        Header::parse(&self.bytes[self.read..])
+    fn next_ticks(&self) -> Option<u64> {
+        Header::parse(&mut &self.bytes[self.read..]).map(|(header, _)| header.ticks)
     }
 
     fn refill(&mut self, inbox: &Inbox) {
@@ -60,7 +60,7 @@ impl Lanes {
         self.gather(inbox);
         let heads = self.sources.iter().enumerate();
         let heads =
-            heads.filter_map(|(index, source)| Some(Reverse((source.next()?.0.ticks, index))));
+            heads.filter_map(|(index, source)| Some(Reverse((source.next_ticks()?, index))));
         let mut heads: BinaryHeap<_> = heads.collect();
 
         let mut given = 0;
@@ -68,13 +68,14 @@ impl Lanes {
             // Stay with this source until another one is due.
             let until = heads.peek().map_or(before, |head| before.min(head.0.0.saturating_add(1)));
             let source = &mut self.sources[index];
-            while let Some((header, body)) = source.next() {
+            let mut rest = &source.bytes[source.read..];
+            while let Some((header, body)) = Header::parse(&mut rest) {
                 if header.ticks >= until {
                     heads.push(Reverse((header.ticks, index)));
                     break;
                 }
                 give(source.thread, header, body);
-                source.read += HEADER_BYTES + body.len();
+                source.read = source.bytes.len() - rest.len();
                 given += 1;
             }
         }
@@ -92,6 +93,7 @@ impl Lanes {
 
     fn gather(&mut self, inbox: &Inbox) {
         for ring in (0..inbox.new_rings.len()).map_while(|_| inbox.new_rings.pop()) {
+            ring.populate();
             self.sources.push(Source {
                 thread: ring.thread,
                 ring: Some(ring),
@@ -99,9 +101,7 @@ impl Lanes {
                 read: 0,
             });
         }
-        for (thread, mut header, body) in (0..inbox.slow.len()).map_while(|_| inbox.slow.pop()) {
-            header.length = body.len() as u32;
-            let bytes = [bytemuck::bytes_of(&header), &body].concat();
+        for (thread, bytes) in (0..inbox.slow.len()).map_while(|_| inbox.slow.pop()) {
             self.sources.push(Source { thread, ring: None, bytes, read: 0 });
         }
         self.sources.iter_mut().for_each(|source| source.refill(inbox));

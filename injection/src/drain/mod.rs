@@ -38,12 +38,13 @@ struct Drain {
 }
 
 pub fn run(recorder: &'static Recorder) {
+    let identity = identity::describe(recorder);
     let mut drain = Drain {
         recorder,
-        collector: Collector::default(),
+        collector: Collector::new(&recorder.settings, identity.start),
         lanes: Lanes::default(),
         settler: Settler::default(),
-        identity: identity::describe(recorder),
+        identity,
         reached: recorder.start,
         latest_end: 0,
         domains: 0,
@@ -99,10 +100,14 @@ impl Drain {
             strings::domains().for_each(|(id, name)| collector.handle(Event::Domain { id, name }));
         }
         let converter = Converter::new(self.reached, now);
+        // A CUDA call can last many rounds.
+        let ns_per_tick = Converter::new(self.recorder.start, now).ns_per_tick;
         let given = self.lanes.drain(&self.recorder.inbox, now.ticks, |thread, header, body| {
             let at = converter.time(header.ticks);
             self.cut_names += u64::from(header.name_was_cut());
-            header.decode(body, |action| collector.handle(Event::Host { at, thread, action }));
+            header.decode(body, ns_per_tick, |action| {
+                collector.handle(Event::Host { at, thread, action })
+            });
         });
         self.has_changed |= given > 0;
         self.reached = now;

@@ -6,6 +6,7 @@ use crate::record::{CUT, Header, Kind};
 use crate::rings::IfFull;
 use crate::{guard, lane};
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// What push and pop return on an error.
@@ -33,15 +34,22 @@ unsafe fn annotate<M: Message, R: Copy>(
     fallback: R,
     write: impl FnOnce(&mut lane::Lane, Header, &[u8]) -> R,
 ) -> R {
-    guard::entry(fallback, || {
-        let mut header = Header::new(kind);
-        header.domain = strings::domain_id(domain);
-        // SAFETY: the caller's promise.
-        let hook = |lane: &mut _| unsafe {
-            message.read_name(header, |header, name| write(lane, header, name))
-        };
-        lane::with(hook).unwrap_or(fallback)
-    })
+    // Inlining all the way down keeps the header out of memory.
+    guard::entry(
+        fallback,
+        #[inline(always)]
+        || {
+            let header = Header { domain: strings::domain_id(domain), ..Header::new(kind) };
+            let mut buffer = MaybeUninit::uninit();
+            // SAFETY: the caller's promise.
+            let (header, name) = unsafe { message.read_name(header, &mut buffer) };
+            lane::with(
+                #[inline(always)]
+                |lane| write(lane, header, name),
+            )
+            .unwrap_or(fallback)
+        },
+    )
 }
 
 fn as_depth(level: u32) -> c_int {
@@ -52,9 +60,14 @@ fn as_depth(level: u32) -> c_int {
 pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        annotate(Kind::Push, domain, message, FAILED, |lane, header, name| {
-            as_depth(lane.push(header, name))
-        })
+        annotate(
+            Kind::Push,
+            domain,
+            message,
+            FAILED,
+            #[inline(always)]
+            |lane, header, name| as_depth(lane.push(header, name)),
+        )
     }
 }
 
@@ -128,12 +141,13 @@ pub unsafe extern "C" fn name_thread<M: Message>(os_id: u32, message: M) {
 
 /// Strings need no lane, so naming things starts no thread and writes no file.
 unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
-    let add = |header: Header, name: &[u8]| {
+    guard::entry(0, || {
+        let mut buffer = MaybeUninit::uninit();
+        // SAFETY: the caller's promise.
+        let (header, name) = unsafe { message.read_name(Header::new(Kind::Mark), &mut buffer) };
         strings::CUT_NAMES.fetch_add((header.flags & CUT != 0).into(), Relaxed);
         table(name)
-    };
-    // SAFETY: the caller's promise.
-    guard::entry(0, || unsafe { message.read_name(Header::default(), add) })
+    })
 }
 
 pub unsafe extern "C" fn register_string<M: Message>(_domain: Handle, message: M) -> Handle {

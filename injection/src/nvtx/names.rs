@@ -1,29 +1,32 @@
 //! Reads a name from any of the three forms in which NVTX passes one, without allocating.
 
-use crate::record::{CUT, Header, REGISTERED};
+use crate::record::{CUT, Header, PAYLOAD, REGISTERED};
 use cupti_sys::nvtx::*;
 use kerntally_collector::limits::NAME_BYTES;
 use std::ffi::c_char;
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
 
 pub type Narrow = *const c_char;
 pub type Wide = *const wchar_t;
 pub type Attributes = *const nvtxEventAttributes_t;
 
+/// Where a wide name is turned into UTF-8.
+pub type Buffer = MaybeUninit<[u8; NAME_BYTES]>;
+
 pub trait Message: Copy {
-    /// Calls `write` with `header`, completed, and the name's bytes. A missing name is empty.
+    /// Returns `header`, completed, and the name's bytes. A missing name is empty.
     ///
     /// # Safety
     ///
-    /// `self` must be null or valid as NVTX documents it.
-    unsafe fn read_name<R>(self, header: Header, write: impl FnOnce(Header, &[u8]) -> R) -> R;
+    /// `self` must be null or valid as NVTX documents it, for as long as the name is used.
+    unsafe fn read_name(self, header: Header, buffer: &mut Buffer) -> (Header, &[u8]);
 }
 
 impl Message for Narrow {
     #[inline(always)]
-    unsafe fn read_name<R>(self, mut header: Header, write: impl FnOnce(Header, &[u8]) -> R) -> R {
+    unsafe fn read_name(self, mut header: Header, _: &mut Buffer) -> (Header, &[u8]) {
         if self.is_null() {
-            return write(header, &[]);
+            return (header, &[]);
         }
         // SAFETY: the string ends in a zero, and `strnlen` found that many bytes before it.
         let mut name: &[u8] =
@@ -34,51 +37,72 @@ impl Message for Narrow {
                 [..(NAME_BYTES - 3..=NAME_BYTES).rfind(starts_a_character).unwrap_or(NAME_BYTES)];
             header.flags |= CUT;
         }
-        write(header, name)
+        (header, name)
     }
 }
 
 impl Message for Wide {
-    // Not inlined, so that only wide names pay for the buffer.
-    #[inline(never)]
-    unsafe fn read_name<R>(self, mut header: Header, write: impl FnOnce(Header, &[u8]) -> R) -> R {
-        let (mut name, mut length) = ([0; NAME_BYTES], 0);
+    #[inline(always)]
+    unsafe fn read_name(self, mut header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
+        if self.is_null() {
+            return (header, &[]);
+        }
         // SAFETY: reading stops at the zero that ends the string.
         let units = (0..).map(|index| unsafe { self.add(index).cast::<u32>().read() });
-        for unit in
-            units.take(if self.is_null() { 0 } else { usize::MAX }).take_while(|&unit| unit != 0)
-        {
-            let character = char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER);
-            if length + character.len_utf8() > NAME_BYTES {
-                header.flags |= CUT;
-                break;
-            }
-            length += character.encode_utf8(&mut name[length..]).len();
-        }
-        write(header, &name[..length])
+        let (name, is_cut) = to_utf8(units.take_while(|&unit| unit != 0), buffer);
+        header.flags |= if is_cut { CUT } else { 0 };
+        (header, name)
     }
+}
+
+#[inline(never)]
+fn to_utf8(units: impl Iterator<Item = u32>, buffer: &mut Buffer) -> (&[u8], bool) {
+    let (name, mut length) = (buffer.write([0; NAME_BYTES]), 0);
+    for unit in units {
+        let character = char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER);
+        if length + character.len_utf8() > NAME_BYTES {
+            return (&name[..length], true);
+        }
+        length += character.encode_utf8(&mut name[length..]).len();
+    }
+    (&name[..length], false)
 }
 
 impl Message for Attributes {
     #[inline(always)]
-    unsafe fn read_name<R>(self, mut header: Header, write: impl FnOnce(Header, &[u8]) -> R) -> R {
+    unsafe fn read_name(self, mut header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
         const MESSAGE_END: usize = offset_of!(nvtxEventAttributes_t, message) + size_of::<usize>();
         // SAFETY: the struct starts with its version and size, and no field beyond that size is
-        // read. The message's type says which member of its union is set.
+        // read. The two types say which member of each union is set.
         unsafe {
             if self.is_null() || usize::from((*self).size) < MESSAGE_END {
-                return write(header, &[]);
+                return (header, &[]);
+            }
+            let payload = (*self).payload;
+            // Other types are extensions, whose payload is a pointer to something that is not ours.
+            let scalar = match (*self).payloadType as nvtxPayloadType_t {
+                NVTX_PAYLOAD_TYPE_UNSIGNED_INT64 => Some(payload.ullValue as f64),
+                NVTX_PAYLOAD_TYPE_INT64 => Some(payload.llValue as f64),
+                NVTX_PAYLOAD_TYPE_DOUBLE => Some(payload.dValue),
+                NVTX_PAYLOAD_TYPE_UNSIGNED_INT32 => Some(payload.uiValue.into()),
+                NVTX_PAYLOAD_TYPE_INT32 => Some(payload.iValue.into()),
+                NVTX_PAYLOAD_TYPE_FLOAT => Some(payload.fValue.into()),
+                _ => None,
+            };
+            if let Some(scalar) = scalar {
+                header.flags |= PAYLOAD;
+                header.wide = scalar.to_bits();
             }
             let message = (*self).message;
             match (*self).messageType as nvtxMessageType_t {
-                NVTX_MESSAGE_TYPE_ASCII => message.ascii.read_name(header, write),
-                NVTX_MESSAGE_TYPE_UNICODE => message.unicode.read_name(header, write),
+                NVTX_MESSAGE_TYPE_ASCII => message.ascii.read_name(header, buffer),
+                NVTX_MESSAGE_TYPE_UNICODE => message.unicode.read_name(header, buffer),
                 NVTX_MESSAGE_TYPE_REGISTERED => {
                     header.flags |= REGISTERED;
                     header.extra = u32::try_from(message.registered.addr()).unwrap_or(0);
-                    write(header, &[])
+                    (header, &[])
                 }
-                _ => write(header, &[]),
+                _ => (header, &[]),
             }
         }
     }

@@ -5,21 +5,22 @@ import time
 
 import jax
 from cupyx.profiler import time_range
-from turn import wait_for_turn
+from turn import share_gpu, wait_for_turn
 
 
 @jax.jit
 def long_kernel(x):
-    for _ in range(24):
+    for _ in range(8):
         x = jax.numpy.sin(x)
     return x
 
 
-wait_for_turn()
+share_gpu()
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 x = jax.numpy.ones(1 << 30)
 for _ in range(3):
     long_kernel(x).block_until_ready()
+wait_for_turn()
 with time_range("work"):
     start = time.perf_counter_ns()
     for _ in range(5):
@@ -28,3 +29,4 @@ with time_range("work"):
     print(time.perf_counter_ns() - start)
     with time_range("idle"):
         time.sleep(0.02)
+share_gpu()

@@ -4,10 +4,12 @@ import time
 
 import torch
 from torch.cuda import nvtx
-from turn import wait_for_turn
+from turn import share_gpu, wait_for_turn
 
-wait_for_turn()
+share_gpu()
 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+torch.cuda._sleep(1)
+wait_for_turn()
 # Keeps the GPU busy while the rest is queued, so that the events measure no gap.
 torch.cuda._sleep(40_000_000)
 start.record()
@@ -19,4 +21,5 @@ with nvtx.range("work"):
     with nvtx.range("idle"):
         time.sleep(0.02)
 end.synchronize()
+share_gpu()
 print(start.elapsed_time(end) * 1e6)

@@ -3,8 +3,14 @@
 import fcntl
 import os
 
+lock = os.open(os.environ.get("GPU_TURN", os.devnull), os.O_WRONLY)
+
+
+def share_gpu():
+    """For work whose time does not matter."""
+    fcntl.flock(lock, fcntl.LOCK_SH)
+
 
 def wait_for_turn():
-    """Holds the GPU until this process ends."""
-    if path := os.environ.get("GPU_TURN"):
-        fcntl.flock(os.open(path, os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
+    """Holds the GPU alone, until `share_gpu` or the end of the process."""
+    fcntl.flock(lock, fcntl.LOCK_EX)

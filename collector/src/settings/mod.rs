@@ -1,5 +1,12 @@
 //! Every setting, defined once. `--some-name` and `KERNTALLY_SOME_NAME` both come from [`ALL`].
 
+mod parse;
+mod table;
+
+pub use table::ALL;
+
+use parse::boolean;
+use regex_lite::Regex;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -18,44 +25,51 @@ pub struct Settings {
     pub cupti: Option<PathBuf>,
     pub exit_timeout: Duration,
     pub flush_interval: Duration,
+    pub inherit: Inherit,
+    pub no_memory: bool,
+    pub api: bool,
+    pub by_launch_config: bool,
+    pub keep_counters: bool,
+    /// A range whose name matches is given the other name, which may refer to groups.
+    pub folds: Vec<(Regex, String)>,
+    /// Empty for all.
+    pub domains: Vec<String>,
+    pub excluded_domains: Vec<String>,
+    pub ignored_kernels: Vec<Regex>,
+    /// A range's name, and how often it must end.
+    pub skip: Option<(String, u64)>,
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    pub obeys_profiler_calls: bool,
     /// The text of each value in force, by the setting's name.
     pub spelled: BTreeMap<String, String>,
+}
+
+/// Which threads may take another thread's ranges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inherit {
+    Auto,
+    All,
+    None,
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// A boolean, which the bare flag turns on.
+    Switch,
+    /// With the name of its value.
+    One(&'static str),
+    /// The flag may be repeated. The variable has one value on each line.
+    Many(&'static str),
 }
 
 pub struct Setting {
     /// The flag, without its dashes.
     pub name: &'static str,
-    pub value_name: &'static str,
+    pub form: Form,
     pub help: &'static str,
     apply: fn(&mut Settings, &OsStr) -> Result<(), String>,
 }
-
-pub const ALL: &[Setting] = &[
-    Setting {
-        name: "output",
-        value_name: "DIR",
-        help: "Folder for the results [default: a new kerntally-<time> folder]",
-        apply: |settings, value| set(&mut settings.output, Ok(Some(value.into()))),
-    },
-    Setting {
-        name: "cupti",
-        value_name: "FILE",
-        help: "The libcupti to use [default: the program's own, else the toolkit's]",
-        apply: |settings, value| set(&mut settings.cupti, existing_file(value).map(Some)),
-    },
-    Setting {
-        name: "exit-timeout",
-        value_name: "TIME",
-        help: "How long to wait at exit for kernels that are still running [default: 2s]",
-        apply: |settings, value| set(&mut settings.exit_timeout, duration(value)),
-    },
-    Setting {
-        name: "flush-interval",
-        value_name: "TIME",
-        help: "How often each process saves its profile [default: 1s]",
-        apply: |settings, value| set(&mut settings.flush_interval, duration(value)),
-    },
-];
 
 impl Default for Settings {
     fn default() -> Self {
@@ -64,6 +78,19 @@ impl Default for Settings {
             cupti: None,
             exit_timeout: Duration::from_secs(2),
             flush_interval: Duration::from_secs(1),
+            inherit: Inherit::Auto,
+            no_memory: false,
+            api: false,
+            by_launch_config: false,
+            keep_counters: false,
+            folds: Vec::new(),
+            domains: Vec::new(),
+            excluded_domains: Vec::new(),
+            ignored_kernels: Vec::new(),
+            skip: None,
+            delay: Duration::ZERO,
+            duration: None,
+            obeys_profiler_calls: false,
             spelled: BTreeMap::new(),
         }
     }
@@ -106,36 +133,6 @@ pub fn is_enabled() -> Result<bool, String> {
         return Ok(true);
     };
     boolean(&value).map_err(|reason| format!("invalid value {value:?} for {SWITCH}: {reason}"))
-}
-
-fn set<T>(field: &mut T, parsed: Result<T, String>) -> Result<(), String> {
-    parsed.map(|value| *field = value)
-}
-
-fn text(value: &OsStr) -> Result<&str, String> {
-    value.to_str().ok_or_else(|| "it is not UTF-8".into())
-}
-
-fn boolean(value: &OsStr) -> Result<bool, String> {
-    match text(value)?.trim().to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err("expected 1 or 0, true or false, yes or no, on or off".into()),
-    }
-}
-
-fn duration(value: &OsStr) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    match humantime::parse_duration(text(value)?.trim()) {
-        Ok(duration) if duration <= YEAR => Ok(duration),
-        Ok(_) => Err("it is longer than a year".into()),
-        Err(_) => Err("expected a time with a unit, such as 500ms, 2s or 5min".into()),
-    }
-}
-
-fn existing_file(value: &OsStr) -> Result<PathBuf, String> {
-    let path = std::path::absolute(value).map_err(|error| error.to_string())?;
-    if path.is_file() { Ok(path) } else { Err("no such file".into()) }
 }
 
 #[cfg(test)]

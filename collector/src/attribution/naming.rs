@@ -1,0 +1,86 @@
+//! Which annotations count, and under what name.
+
+use crate::event::DomainId;
+use crate::settings::Settings;
+use regex_lite::Regex;
+use std::borrow::Cow;
+
+/// What `torch.autograd.profiler.emit_nvtx` puts after a name, each followed by a number.
+const COUNTERS: [&str; 2] = [", seq = ", ", op_id = "];
+/// What `--domains` calls the domain that has no name.
+const DEFAULT_DOMAIN: &str = "default";
+
+pub struct Naming {
+    strips_counters: bool,
+    folds: Vec<(Regex, String)>,
+    included: Vec<String>,
+    excluded: Vec<String>,
+    /// By domain id.
+    is_left_out: Vec<bool>,
+}
+
+impl Naming {
+    pub fn new(settings: &Settings) -> Self {
+        let mut naming = Self {
+            strips_counters: !settings.keep_counters,
+            folds: settings.folds.clone(),
+            included: settings.domains.clone(),
+            excluded: settings.excluded_domains.clone(),
+            is_left_out: Vec::new(),
+        };
+        naming.add_domain(DomainId::default(), DEFAULT_DOMAIN);
+        naming
+    }
+
+    pub fn add_domain(&mut self, id: DomainId, name: &str) {
+        let index = usize::from(id.0);
+        let is_in = |list: &[String]| list.iter().any(|listed| listed == name);
+        let is_left_out =
+            is_in(&self.excluded) || !(self.included.is_empty() || is_in(&self.included));
+        self.is_left_out.resize(self.is_left_out.len().max(index + 1), false);
+        self.is_left_out[index] = is_left_out;
+    }
+
+    #[inline]
+    pub fn keeps(&self, domain: DomainId) -> bool {
+        self.is_left_out.get(usize::from(domain.0)) != Some(&true)
+    }
+
+    #[inline]
+    pub fn rename<'a>(&self, name: &'a [u8]) -> Cow<'a, [u8]> {
+        let may_change = !self.folds.is_empty() || (self.strips_counters && name.contains(&b'='));
+        if may_change {
+            self.rewrite(&String::from_utf8_lossy(name)).into_bytes().into()
+        } else {
+            name.into()
+        }
+    }
+
+    fn rewrite(&self, name: &str) -> String {
+        let mut name = name.to_owned();
+        if self.strips_counters {
+            COUNTERS.iter().for_each(|counter| strip(&mut name, counter));
+        }
+        // The first rule that matches decides.
+        for (pattern, replacement) in &self.folds {
+            if let Some(groups) = pattern.captures(&name) {
+                let mut renamed = String::new();
+                groups.expand(replacement, &mut renamed);
+                let fits = |&end: &usize| renamed.is_char_boundary(end);
+                renamed.truncate((0..=crate::limits::NAME_BYTES).rfind(fits).unwrap_or(0));
+                return renamed;
+            }
+        }
+        name
+    }
+}
+
+fn strip(name: &mut String, counter: &str) {
+    if let Some(start) = name.find(counter) {
+        let number = start + counter.len();
+        let digits = name[number..].bytes().take_while(u8::is_ascii_digit).count();
+        if digits > 0 {
+            name.replace_range(start..number + digits, "");
+        }
+    }
+}

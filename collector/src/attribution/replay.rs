@@ -1,0 +1,118 @@
+//! Places the operations of a graph replay under the ranges that they were captured in.
+
+use super::call::{Call, Place};
+use super::graphs::{Captured, Label, Labels};
+use super::launches::Origin;
+use super::tree::Tree;
+use crate::event::{GraphId, Interval, Nanos, Operation};
+use foldhash::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// How long after it has settled a replay may still get the records of conditional nodes.
+const LINGER_NS: u64 = 1_000_000_000;
+const MOST_LINGERING: usize = 256;
+
+pub struct Replay {
+    origin: Origin,
+    at: Nanos,
+    labels: Labels,
+    /// The inner calls of this replay, made as their first operation arrives.
+    inner: RefCell<HashMap<*const Captured, Place>>,
+    /// Of the operations that are known to be this replay's.
+    hull: Cell<Option<Interval>>,
+}
+
+impl Replay {
+    pub fn new(origin: Origin, at: Nanos, labels: Labels) -> Rc<Self> {
+        Rc::new(Self { origin, at, labels, inner: RefCell::default(), hull: Cell::default() })
+    }
+
+    /// For an operation that has this replay's correlation id.
+    pub fn answer(&self, tree: &mut Tree, operation: &Operation) -> Origin {
+        if let Some(time) = operation.time {
+            self.hull.set(Some(self.hull.get().map_or(time, |hull| hull.hull(time))));
+        }
+        self.place(tree, operation)
+    }
+
+    fn place(&self, tree: &mut Tree, operation: &Operation) -> Origin {
+        let Origin { thread, is_recorded, .. } = self.origin;
+        let nodes = [operation.node, operation.source_node].into_iter().flatten();
+        match nodes.filter_map(|node| self.labels.get(&node)).next().filter(|_| is_recorded) {
+            Some(label) => Origin {
+                place: self.inner_place(tree, label),
+                thread,
+                is_recorded,
+                is_unlabelled: false,
+            },
+            None => Origin { is_unlabelled: true, ..self.origin.clone() },
+        }
+    }
+
+    fn inner_place(&self, tree: &mut Tree, label: &Label) -> Place {
+        let Some(range) = label else { return self.origin.place.clone() };
+        if let Some(place) = self.inner.borrow().get(&Rc::as_ptr(range)) {
+            return place.clone();
+        }
+        let outer = self.inner_place(tree, &range.outer);
+        let path = tree.child(&outer.path, range.home.step());
+        // The offset only keeps siblings in the order of their capture.
+        path.totals().calls.add(range.style, Nanos(self.at.0 + range.order));
+        let place = outer.enter(path.clone(), Call::new(path, 0, range.style, true));
+        self.inner.borrow_mut().insert(Rc::as_ptr(range), place.clone());
+        place
+    }
+}
+
+/// The recent replays of nested graphs.
+///
+/// CUPTI makes the records of a conditional node's body only at a later flush, possibly after the
+/// replay has settled, and before 13.5 it gives them no correlation id.
+#[derive(Default)]
+pub struct Lingering(HashMap<GraphId, VecDeque<Rc<Replay>>>);
+
+impl Lingering {
+    pub fn add(&mut self, graph: GraphId, replay: Rc<Replay>) {
+        let replays = self.0.entry(graph).or_default();
+        if replays.len() == MOST_LINGERING {
+            replays.pop_front();
+        }
+        replays.push_back(replay);
+    }
+
+    /// A loop may run for any time, so a graph's last replay stays while the graph exists.
+    pub fn settle(&mut self, before: Nanos, exists: impl Fn(GraphId) -> bool) {
+        self.0.retain(|&graph, replays| {
+            let old = replays.partition_point(|replay| before.since(replay.at) > LINGER_NS);
+            replays.drain(..old.min(replays.len() - usize::from(exists(graph))));
+            !replays.is_empty()
+        });
+    }
+
+    /// Replays of one instance run one after another, so their other operations say which one this
+    /// belongs to. If several remain, it goes to the path that they share.
+    pub fn place(&self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
+        let replays = self.0.get(&operation.node?.graph())?;
+        let start = operation.time.map_or(u64::MAX, |time| time.start);
+        let first = replays
+            .iter()
+            .rposition(|replay| replay.hull.get().is_some_and(|hull| hull.start <= start));
+        let last = replays
+            .iter()
+            .position(|replay| replay.hull.get().is_some_and(|hull| hull.end > start));
+        let last = last.unwrap_or(replays.len() - 1);
+        let candidates = replays.range(first.unwrap_or(0).min(last)..=last);
+        if candidates.len() == 1 {
+            return Some(replays[last].place(tree, operation));
+        }
+
+        let mut origin = Origin { is_unlabelled: true, ..replays[last].origin.clone() };
+        for replay in candidates {
+            replay.origin.place.mark_partial();
+            origin.place = Place::bare(origin.place.path.shared_with(&replay.origin.place.path));
+        }
+        Some(origin)
+    }
+}

@@ -1,0 +1,240 @@
+//! The tree of paths, with the running totals of each.
+
+mod fold;
+
+use crate::event::DomainId;
+use crate::limits;
+use crate::profile::{Label, RangeId, Row, RowKind, Totals};
+use crate::text::without_numbers;
+use fold::Families;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+/// One step of a path, borrowed from an event or from a node.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Step<'a> {
+    pub kind: RowKind,
+    pub domain: DomainId,
+    pub name: &'a [u8],
+}
+
+impl Step<'_> {
+    pub fn of_kind(kind: RowKind) -> Self {
+        Self { kind, domain: DomainId::default(), name: kind.fixed_name().as_bytes() }
+    }
+}
+
+pub type Path = Rc<Node>;
+
+pub struct Node {
+    parent: Option<Path>,
+    kind: RowKind,
+    domain: DomainId,
+    name: Box<str>,
+    /// Shared by the siblings that differ from it only in digits.
+    family: Option<u64>,
+    /// Where its totals went, if it or an ancestor was folded. Open ranges and pending launches may
+    /// still hold it.
+    moved: OnceCell<Path>,
+    /// Calls that launched nothing. Most are such, and a counter is cheaper than a sample.
+    idle_calls: Cell<u64>,
+    totals: RefCell<Totals>,
+    /// Its place in the snapshot being taken.
+    row: Cell<Option<RangeId>>,
+}
+
+impl Node {
+    fn new(parent: Option<&Path>, step: Step, family: Option<u64>) -> Path {
+        Rc::new(Self {
+            parent: parent.cloned(),
+            kind: step.kind,
+            domain: step.domain,
+            name: String::from_utf8_lossy(step.name).into(),
+            family,
+            moved: OnceCell::new(),
+            idle_calls: Cell::default(),
+            totals: RefCell::default(),
+            row: Cell::default(),
+        })
+    }
+
+    pub fn step(&self) -> Step<'_> {
+        Step { kind: self.kind, domain: self.domain, name: self.name.as_bytes() }
+    }
+
+    /// The node that stands for this one now.
+    pub fn live(self: &Rc<Self>) -> &Path {
+        let mut node = self;
+        while let Some(target) = node.moved.get() {
+            node = target;
+        }
+        node
+    }
+
+    pub fn totals(self: &Rc<Self>) -> RefMut<'_, Totals> {
+        self.live().totals.borrow_mut()
+    }
+
+    pub fn add_idle_calls(self: &Rc<Self>, count: u64) {
+        self.live().idle_calls.update(|calls| calls + count);
+    }
+
+    /// The longest path that both start with.
+    pub fn shared_with(self: &Rc<Self>, other: &Path) -> Path {
+        fn ancestry(node: &Path) -> impl Iterator<Item = &Path> {
+            std::iter::successors(Some(node.live()), |node| node.parent.as_ref())
+        }
+        let is_shared = |ours: &&Path| ancestry(other).any(|theirs| Rc::ptr_eq(ours, theirs));
+        ancestry(self).find(is_shared).unwrap_or(self).clone()
+    }
+
+    /// Its row in the latest result of [`Tree::rows`].
+    pub fn row(self: &Rc<Self>) -> Option<RangeId> {
+        self.live().row.get()
+    }
+
+    fn key(&self) -> (*const Node, Step<'_>) {
+        (self.parent.as_ref().map_or(std::ptr::null(), Rc::as_ptr), self.step())
+    }
+}
+
+pub struct Tree {
+    /// The parent of the top-level ranges. Its own totals are the row `(no range)`.
+    root: Path,
+    /// Parents before children, without the root.
+    nodes: Vec<Path>,
+    by_key: HashTable<Path>,
+    hasher: RandomState,
+    families: Families,
+    domains: HashMap<DomainId, String>,
+    /// How often a new path went to `(other)`.
+    pub over_limit: u64,
+}
+
+impl Tree {
+    pub fn new() -> Self {
+        Self {
+            root: Node::new(None, Step::of_kind(RowKind::NoRange), None),
+            nodes: Vec::new(),
+            by_key: HashTable::new(),
+            hasher: RandomState::default(),
+            families: Families::default(),
+            domains: HashMap::default(),
+            over_limit: 0,
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn name_domain(&mut self, id: DomainId, name: &str) {
+        self.domains.insert(id, name.into());
+    }
+
+    /// Empty for the default domain.
+    pub fn domain(&self, id: DomainId) -> &str {
+        self.domains.get(&id).map_or("", String::as_str)
+    }
+
+    /// The path that `step` leads to from `parent`.
+    pub fn child(&mut self, parent: &Path, step: Step) -> Path {
+        let parent = parent.live();
+        match self.find(parent, step) {
+            Some(child) => child.clone(),
+            None => self.new_child(parent, step),
+        }
+    }
+
+    fn find(&self, parent: &Path, step: Step) -> Option<&Path> {
+        let key = (Rc::as_ptr(parent), step);
+        self.by_key.find(self.hasher.hash_one(key), |node| node.key() == key)
+    }
+
+    #[cold]
+    fn new_child(&mut self, parent: &Path, step: Step) -> Path {
+        let name = String::from_utf8_lossy(step.name);
+        let step = Step { name: name.as_bytes(), ..step };
+        let pattern = without_numbers(&name);
+        let folded = Step { kind: RowKind::Folded, name: pattern.as_bytes(), ..step };
+        let is_numbered = step.kind <= RowKind::Folded && pattern.contains('#');
+        let existing =
+            self.find(parent, step).or_else(|| self.find(parent, folded).filter(|_| is_numbered));
+        if let Some(child) = existing {
+            return child.clone();
+        }
+        if parent.kind != RowKind::Other {
+            if self.nodes.len() < limits::PATHS {
+                let child =
+                    self.insert(parent, step, is_numbered.then(|| self.hasher.hash_one(folded)));
+                self.fold_crowded();
+                return child.live().clone();
+            }
+            if self.fold_to_make_room() {
+                return self.child(parent, step);
+            }
+        }
+        self.over_limit += 1;
+        if parent.kind == RowKind::Other {
+            return parent.clone();
+        }
+        let other = Step::of_kind(RowKind::Other);
+        self.find(parent, other).cloned().unwrap_or_else(|| self.insert(parent, other, None))
+    }
+
+    fn insert(&mut self, parent: &Path, step: Step, family: Option<u64>) -> Path {
+        let node = Node::new(Some(parent), step, family);
+        self.enter(node.clone());
+        node
+    }
+
+    fn enter(&mut self, node: Path) {
+        let hash = |node: &Path| self.hasher.hash_one(node.key());
+        self.by_key.insert_unique(hash(&node), node.clone(), hash);
+        self.families.add(&node);
+        self.nodes.push(node);
+    }
+
+    /// A copy of the totals as they stand.
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |(index, node): (u32, &Path)| {
+            node.row.set(Some(RangeId(index)));
+            self.row_of(node)
+        };
+        (0..).zip(&self.nodes).map(row).chain([self.row_of(&self.root)]).collect()
+    }
+
+    fn row_of(&self, node: &Path) -> Row {
+        let mut totals = node.totals().clone();
+        totals.calls.gpu.add_zeros(node.idle_calls.get());
+        totals.calls.span.add_zeros(node.idle_calls.get());
+        let domain = self.domain(node.domain).into();
+        Row {
+            parent: node.parent.as_ref().and_then(|parent| parent.row()),
+            label: Label { kind: node.kind, domain, name: node.name.to_string() },
+            totals,
+        }
+    }
+}
+
+/// Drops the rows that have nothing in or below them, such as those of a skipped warm-up.
+pub fn prune(rows: &mut Vec<Row>) {
+    let mut is_kept: Vec<bool> = rows.iter().map(|row| !row.totals.is_empty()).collect();
+    for (index, row) in rows.iter().enumerate().rev() {
+        if let Some(parent) = row.parent {
+            is_kept[parent.index()] |= is_kept[index];
+        }
+    }
+    let (mut new_ids, mut kept) = (Vec::with_capacity(rows.len()), 0);
+    rows.retain_mut(|row| {
+        row.parent = row.parent.map(|parent| new_ids[parent.index()]);
+        let keep = is_kept[new_ids.len()];
+        new_ids.push(RangeId(kept));
+        kept += u32::from(keep);
+        keep
+    });
+}

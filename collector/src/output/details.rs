@@ -1,0 +1,95 @@
+//! `memory.csv`, `api.csv` and `marks.csv`: one row per path and thing that happened directly in it.
+
+use super::{Cell, Table};
+use crate::profile::{Marks, Profile, RangeId, Totals, Transfers};
+use crate::stats::Distribution;
+
+/// One of those files. `V` is what a row adds up.
+pub struct Details<V: 'static> {
+    header: &'static str,
+    entries: fn(&Totals) -> Vec<(String, &V)>,
+    cells: fn(&V) -> Vec<Cell<'static>>,
+}
+
+pub const MEMORY: Details<Transfers> = Details {
+    header: "range_id,path,operation,count,bytes,gpu_ns,bytes_per_second,mean_ns,stddev_ns,min_ns,\
+        p50_ns,p99_ns,max_ns",
+    entries: |totals| named(&totals.transfers),
+    cells: |transfers| {
+        let (durations, bytes) = (&transfers.durations, transfers.bytes.sum());
+        let sums = [
+            durations.count().into(),
+            bytes.into(),
+            durations.sum().into(),
+            bandwidth(transfers).into(),
+        ];
+        sums.into_iter().chain(Cell::statistics(durations)).collect()
+    },
+};
+
+pub const API: Details<Distribution> = Details {
+    header: "range_id,path,function,count,host_ns,mean_ns,stddev_ns,min_ns,p50_ns,p99_ns,max_ns",
+    entries: |totals| named(&totals.api),
+    cells: |durations| {
+        let sums = [durations.count().into(), durations.sum().into()];
+        sums.into_iter().chain(Cell::statistics(durations)).collect()
+    },
+};
+
+pub const MARKS: Details<Marks> = Details {
+    header: "range_id,path,mark,count,payload_count,payload_min,payload_mean,payload_max",
+    entries: |totals| named(&totals.marks),
+    cells: |marks| [marks.count.into()].into_iter().chain(Cell::payload(&marks.payload)).collect(),
+};
+
+fn named<K: ToString, V>(map: &foldhash::HashMap<K, V>) -> Vec<(String, &V)> {
+    let mut entries: Vec<_> = map.iter().map(|(key, value)| (key.to_string(), value)).collect();
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    entries
+}
+
+/// Bytes per second while the transfers ran.
+pub fn bandwidth(transfers: &Transfers) -> Option<u64> {
+    let rate = (u128::from(transfers.bytes.sum()) * 1_000_000_000)
+        .checked_div(transfers.durations.sum().into());
+    rate?.try_into().ok()
+}
+
+pub struct Entry<'a, V> {
+    pub range: RangeId,
+    pub name: String,
+    pub value: &'a V,
+}
+
+impl<V> Details<V> {
+    pub fn entries<'a>(
+        &self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = Entry<'a, V>> + use<'a, V> {
+        let entries = self.entries;
+        profile.ids().flat_map(move |range| {
+            entries(&profile.row(range).totals).into_iter().map(move |(name, value)| Entry {
+                range,
+                name,
+                value,
+            })
+        })
+    }
+
+    pub fn table<'a>(&self, profile: &'a Profile) -> Table<'a> {
+        self.table_of(profile, self.entries(profile))
+    }
+
+    pub fn table_of<'a>(
+        &self,
+        profile: &'a Profile,
+        entries: impl Iterator<Item = Entry<'a, V>> + 'a,
+    ) -> Table<'a> {
+        let figures = self.cells;
+        let cells = move |entry: Entry<V>| {
+            let key = [entry.range.0.into(), profile.path(entry.range).into(), entry.name.into()];
+            key.into_iter().chain(figures(entry.value)).collect()
+        };
+        Table::new(self.header, entries.map(cells))
+    }
+}

@@ -1,0 +1,214 @@
+//! The figures of one row, and how they add up.
+
+use super::NameId;
+use crate::event::{LaunchConfig, Nanos, Transfer};
+use crate::stats::{Distribution, Merge, total};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use std::hash::Hash;
+
+/// Implements [`Merge`] by merging each field.
+macro_rules! merge_fields {
+    ($type:ty: $($field:ident)*) => {
+        impl Merge for $type {
+            fn merge(&mut self, other: &Self) {
+                let Self { $($field),* } = other;
+                $(self.$field.merge($field);)*
+            }
+        }
+    };
+}
+
+/// What happened directly in one path. What is per call includes its children.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub calls: Calls,
+    pub kernels: HashMap<KernelKey, Distribution>,
+    /// Of `kernels`, those launched by a thread that borrowed this path.
+    pub inferred_kernels: u64,
+    /// How many calls ran each kernel. Like all that is per thread, a merge leaves it out.
+    pub calls_with_kernel: HashMap<CallKey, u64>,
+    pub transfers: HashMap<Transfer, Transfers>,
+    /// The durations of CUDA calls, by function.
+    pub api: HashMap<String, Distribution>,
+    /// By `domain:name`, or by name in the default domain.
+    pub marks: HashMap<String, Marks>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum Style {
+    #[default]
+    PushPop,
+    /// Also a path that was used in both styles.
+    StartEnd,
+}
+
+/// The calls that opened on one path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    pub count: u64,
+    pub style: Style,
+    /// Orders siblings as the program first ran them.
+    pub first_seen: Option<Nanos>,
+    /// A graph replay's inner calls give no sample.
+    pub host: Distribution,
+    /// Kernel time per call. A call that lost a kernel gives no sample.
+    pub gpu: Distribution,
+    /// First kernel's start to last kernel's end per call, summed over devices.
+    pub span: Distribution,
+    pub busy_ns: u64,
+    pub projection: Projection,
+    pub payload: Payload,
+}
+
+impl Calls {
+    pub(crate) fn add(&mut self, style: Style, opened: Nanos) {
+        self.count += 1;
+        self.style = self.style.max(style);
+        self.first_seen = Some(self.first_seen.map_or(opened, |seen| seen.min(opened)));
+    }
+}
+
+impl Merge for Calls {
+    fn merge(&mut self, other: &Self) {
+        self.count.merge(&other.count);
+        self.style = self.style.max(other.style);
+        self.first_seen = self.first_seen.into_iter().chain(other.first_seen).min();
+        self.host.merge(&other.host);
+        self.gpu.merge(&other.gpu);
+        self.span.merge(&other.span);
+        self.busy_ns.merge(&other.busy_ns);
+        self.projection.merge(&other.projection);
+        self.payload.merge(&other.payload);
+    }
+}
+
+/// Only the calls that ran something on a GPU, copies and memsets included.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Projection {
+    /// First start to last end per call, over all devices.
+    pub span: Distribution,
+    pub host_ns: u64,
+    pub operations: u64,
+}
+merge_fields!(Projection: span host_ns operations);
+
+/// The scalar payloads of ranges or marks. The sum is the one figure of a profile whose last bits
+/// can depend on the order of a merge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Payload {
+    pub count: u64,
+    pub sum: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl Payload {
+    pub(crate) fn add(&mut self, value: Option<f64>) {
+        if let Some(value) = value.filter(|value| value.is_finite()) {
+            self.merge(&Self { count: 1, sum: value, min: value, max: value });
+        }
+    }
+}
+
+impl Merge for Payload {
+    fn merge(&mut self, other: &Self) {
+        if self.count == 0 {
+            *self = *other;
+        } else if other.count > 0 {
+            self.count.merge(&other.count);
+            self.sum += other.sum;
+            (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct KernelKey {
+    pub name: NameId,
+    pub device: u32,
+    /// The system's id of the launching thread. It is 0 past the limit and after a merge.
+    pub thread: u32,
+    /// Only with `--by-launch-config`.
+    pub config: Option<LaunchConfig>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CallKey {
+    pub name: NameId,
+    pub thread: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transfers {
+    pub durations: Distribution,
+    pub bytes: Distribution,
+}
+merge_fields!(Transfers: durations bytes);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    pub count: u64,
+    pub payload: Payload,
+}
+merge_fields!(Marks: count payload);
+
+/// Kernels and their time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelSum {
+    pub kernels: u64,
+    pub gpu_ns: u64,
+    pub inferred: u64,
+}
+merge_fields!(KernelSum: kernels gpu_ns inferred);
+
+impl Totals {
+    pub fn own(&self) -> KernelSum {
+        KernelSum {
+            kernels: total(self.kernels.values().map(Distribution::count)),
+            gpu_ns: total(self.kernels.values().map(Distribution::sum)),
+            inferred: self.inferred_kernels,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.count == 0
+            && self.kernels.is_empty()
+            && self.transfers.is_empty()
+            && self.api.is_empty()
+            && self.marks.is_empty()
+    }
+
+    /// Adds a row of the same process.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.absorb_with(other, |key| *key);
+        merge_map(&mut self.calls_with_kernel, &other.calls_with_kernel, Clone::clone);
+    }
+
+    /// Adds a row of another profile, whose names `rename` turns into ours. Threads are not kept
+    /// apart, or the sum would grow with every process.
+    pub(crate) fn absorb_foreign(&mut self, other: &Self, rename: impl Fn(NameId) -> NameId) {
+        self.absorb_with(other, |key| KernelKey { name: rename(key.name), thread: 0, ..*key });
+    }
+
+    fn absorb_with(&mut self, other: &Self, rekey: impl Fn(&KernelKey) -> KernelKey) {
+        self.calls.merge(&other.calls);
+        self.inferred_kernels.merge(&other.inferred_kernels);
+        merge_map(&mut self.kernels, &other.kernels, rekey);
+        merge_map(&mut self.transfers, &other.transfers, Clone::clone);
+        merge_map(&mut self.api, &other.api, Clone::clone);
+        merge_map(&mut self.marks, &other.marks, Clone::clone);
+    }
+}
+
+fn merge_map<K: Eq + Hash, V: Merge + Default>(
+    ours: &mut HashMap<K, V>,
+    theirs: &HashMap<K, V>,
+    rekey: impl Fn(&K) -> K,
+) {
+    for (key, value) in theirs {
+        ours.entry(rekey(key)).or_default().merge(value);
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads the value of a setting, or says what is wrong with it.
+
+use super::Inherit;
+use regex_lite::Regex;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub fn set<T>(field: &mut T, parsed: Result<T, String>) -> Result<(), String> {
+    parsed.map(|value| *field = value)
+}
+
+fn text(value: &OsStr) -> Result<&str, String> {
+    value.to_str().ok_or_else(|| "it is not UTF-8".into())
+}
+
+pub fn boolean(value: &OsStr) -> Result<bool, String> {
+    match text(value)?.trim().to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("expected 1 or 0, true or false, yes or no, on or off".into()),
+    }
+}
+
+pub fn duration(value: &OsStr) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    match humantime::parse_duration(text(value)?.trim()) {
+        Ok(duration) if duration <= YEAR => Ok(duration),
+        Ok(_) => Err("it is longer than a year".into()),
+        Err(_) => Err("expected a time with a unit, such as 500ms, 2s or 5min".into()),
+    }
+}
+
+pub fn existing_file(value: &OsStr) -> Result<PathBuf, String> {
+    let path = std::path::absolute(value).map_err(|error| error.to_string())?;
+    if path.is_file() { Ok(path) } else { Err("no such file".into()) }
+}
+
+pub fn inherit(value: &OsStr) -> Result<Inherit, String> {
+    match text(value)? {
+        "auto" => Ok(Inherit::Auto),
+        "all" => Ok(Inherit::All),
+        "none" => Ok(Inherit::None),
+        _ => Err("expected auto, all or none".into()),
+    }
+}
+
+pub fn capture_range(value: &OsStr) -> Result<bool, String> {
+    match text(value)? {
+        "cuda-profiler" => Ok(true),
+        "none" => Ok(false),
+        _ => Err("expected cuda-profiler or none".into()),
+    }
+}
+
+pub fn list(value: &OsStr) -> Result<Vec<String>, String> {
+    let names: Vec<String> = text(value)?.split(',').map(|name| name.trim().into()).collect();
+    if names.iter().any(String::is_empty) { Err("a name is empty".into()) } else { Ok(names) }
+}
+
+pub fn each_line<T>(value: &OsStr, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    text(value)?.split('\n').map(parse).collect()
+}
+
+pub fn regex(pattern: &str) -> Result<Regex, String> {
+    if pattern.is_empty() {
+        return Err("an empty pattern would match everything".into());
+    }
+    Regex::new(pattern).map_err(|error| error.to_string())
+}
+
+/// Splits at the last `=`, since a pattern is likelier to hold one than a new name is.
+pub fn fold(rule: &str) -> Result<(Regex, String), String> {
+    match rule.rsplit_once('=') {
+        Some((pattern, name)) if !name.is_empty() => Ok((regex(pattern)?, name.into())),
+        _ => Err("expected REGEX=NAME, such as '^request .*=request'".into()),
+    }
+}
+
+pub fn skip(value: &OsStr) -> Result<(String, u64), String> {
+    let parts = text(value)?.rsplit_once('=').filter(|(name, _)| !name.is_empty());
+    let skip = parts.and_then(|(name, count)| Some((name.into(), count.trim().parse().ok()?)));
+    skip.ok_or_else(|| "expected a range's name and a count, such as step=5".into())
+}

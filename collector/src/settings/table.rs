@@ -1,0 +1,109 @@
+//! The settings, in the order that `--help` lists them.
+
+use super::parse::*;
+use super::{Form, Setting};
+
+pub const ALL: &[Setting] = &[
+    Setting {
+        name: "output",
+        form: Form::One("DIR"),
+        help: "Folder for the results [default: a new kerntally-<time> folder]",
+        apply: |settings, value| set(&mut settings.output, Ok(Some(value.into()))),
+    },
+    Setting {
+        name: "cupti",
+        form: Form::One("FILE"),
+        help: "The libcupti to use [default: the program's own, else the toolkit's]",
+        apply: |settings, value| set(&mut settings.cupti, existing_file(value).map(Some)),
+    },
+    Setting {
+        name: "exit-timeout",
+        form: Form::One("TIME"),
+        help: "How long to wait at exit for kernels that are still running [default: 2s]",
+        apply: |settings, value| set(&mut settings.exit_timeout, duration(value)),
+    },
+    Setting {
+        name: "flush-interval",
+        form: Form::One("TIME"),
+        help: "How often each process saves its profile [default: 1s]",
+        apply: |settings, value| set(&mut settings.flush_interval, duration(value)),
+    },
+    Setting {
+        name: "inherit",
+        form: Form::One("WHO"),
+        help: "Threads that take another thread's ranges: auto, all or none [default: auto]",
+        apply: |settings, value| set(&mut settings.inherit, inherit(value)),
+    },
+    Setting {
+        name: "no-memory",
+        form: Form::Switch,
+        help: "Leave out copies and memsets",
+        apply: |settings, value| set(&mut settings.no_memory, boolean(value)),
+    },
+    Setting {
+        name: "api",
+        form: Form::Switch,
+        help: "Also time CUDA runtime and driver calls, in api.csv",
+        apply: |settings, value| set(&mut settings.api, boolean(value)),
+    },
+    Setting {
+        name: "by-launch-config",
+        form: Form::Switch,
+        help: "Split a kernel's rows by grid, block, shared memory and registers",
+        apply: |settings, value| set(&mut settings.by_launch_config, boolean(value)),
+    },
+    Setting {
+        name: "keep-counters",
+        form: Form::Switch,
+        help: "Keep `, seq = N` and `, op_id = N` in range names",
+        apply: |settings, value| set(&mut settings.keep_counters, boolean(value)),
+    },
+    Setting {
+        name: "fold",
+        form: Form::Many("REGEX=NAME"),
+        help: "Give every range whose name matches the one name NAME",
+        apply: |settings, value| set(&mut settings.folds, each_line(value, fold)),
+    },
+    Setting {
+        name: "domains",
+        form: Form::One("LIST"),
+        help: "Keep only these NVTX domains, with commas between; `default` is the default one",
+        apply: |settings, value| set(&mut settings.domains, list(value)),
+    },
+    Setting {
+        name: "exclude-domains",
+        form: Form::One("LIST"),
+        help: "Leave out these NVTX domains",
+        apply: |settings, value| set(&mut settings.excluded_domains, list(value)),
+    },
+    Setting {
+        name: "ignore-kernel",
+        form: Form::Many("REGEX"),
+        help: "Leave out, and count, the kernels whose full name matches",
+        apply: |settings, value| set(&mut settings.ignored_kernels, each_line(value, regex)),
+    },
+    Setting {
+        name: "skip",
+        form: Form::One("RANGE=N"),
+        help: "Leave out everything until RANGE has ended N times",
+        apply: |settings, value| set(&mut settings.skip, skip(value).map(Some)),
+    },
+    Setting {
+        name: "delay",
+        form: Form::One("TIME"),
+        help: "Leave out everything until the process has run this long",
+        apply: |settings, value| set(&mut settings.delay, duration(value)),
+    },
+    Setting {
+        name: "duration",
+        form: Form::One("TIME"),
+        help: "Leave out everything after recording for this long",
+        apply: |settings, value| set(&mut settings.duration, duration(value).map(Some)),
+    },
+    Setting {
+        name: "capture-range",
+        form: Form::One("WHEN"),
+        help: "cuda-profiler records only between cuProfilerStart and cuProfilerStop [default: none]",
+        apply: |settings, value| set(&mut settings.obeys_profiler_calls, capture_range(value)),
+    },
+];

@@ -1,0 +1,152 @@
+//! What each driver call is to us.
+//!
+//! It goes by the names that the loaded CUPTI gives its callbacks, so that it asks only for calls
+//! that this version has, and finds variants that are newer than kerntally.
+
+use cupti_sys::cupti::*;
+use kerntally_collector::event::{InstanceHandle, LaunchKind};
+use std::ffi::{CStr, c_void};
+use std::mem::offset_of;
+
+/// Well above the ids of today's driver calls.
+const MOST_IDS: u32 = 2048;
+const LEGACY_STREAM: usize = 1;
+const PER_THREAD_STREAM: usize = 2;
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Launch(Launcher),
+    Instantiate,
+    Update,
+    CaptureToGraph,
+    /// True for the start.
+    Profiler(bool),
+}
+
+#[derive(Clone, Copy)]
+pub struct Launcher {
+    /// A graph's handle is filled in for each call.
+    kind: LaunchKind,
+    stream: Stream,
+    /// Stream 0 is the calling thread's own.
+    is_per_thread: bool,
+}
+
+/// Where a call's parameters name its stream.
+#[derive(Clone, Copy)]
+enum Stream {
+    Default,
+    At(usize),
+    InLaunchConfig,
+    Unknown,
+}
+
+pub struct Calls(Vec<Option<Role>>);
+
+impl Calls {
+    pub fn classify(cupti: &Cupti, with_transfers: bool) -> Self {
+        let role_of = |id| {
+            let mut name = std::ptr::null();
+            // SAFETY: CUPTI stores a static string for an id that it knows.
+            let name = unsafe {
+                let status = cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name);
+                (status == CUPTI_SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))
+            };
+            role(name?.to_str().ok()?, with_transfers)
+        };
+        Self((0..MOST_IDS).map(role_of).collect())
+    }
+
+    pub fn wanted(&self) -> impl Iterator<Item = CUpti_CallbackId> {
+        (0..).zip(&self.0).filter_map(|(id, role)| role.map(|_| id))
+    }
+
+    pub fn role(&self, id: CUpti_CallbackId) -> Option<Role> {
+        *self.0.get(id as usize)?
+    }
+}
+
+fn role(name: &str, with_transfers: bool) -> Option<Role> {
+    let is_per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
+    let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+    let kind = match name.split('_').next()? {
+        "cuGraphExecUpdate" => return Some(Role::Update),
+        "cuStreamBeginCaptureToGraph" => return Some(Role::CaptureToGraph),
+        "cuProfilerStart" => return Some(Role::Profiler(true)),
+        "cuProfilerStop" => return Some(Role::Profiler(false)),
+        base if base.starts_with("cuGraphInstantiate") => return Some(Role::Instantiate),
+        "cuGraphLaunch" => LaunchKind::Graph(InstanceHandle(0)),
+        "cuLaunchCooperativeKernelMultiDevice" => LaunchKind::Kernels,
+        "cuLaunchHostFunc" => return None,
+        base if base.starts_with("cuLaunch") => LaunchKind::Kernel,
+        base if with_transfers
+            && (base.starts_with("cuMemcpy") || base.starts_with("cuMemset")) =>
+        {
+            LaunchKind::Transfer
+        }
+        _ => return None,
+    };
+    Some(Role::Launch(Launcher { kind, stream: stream_of(name), is_per_thread }))
+}
+
+fn stream_of(name: &str) -> Stream {
+    macro_rules! by_parameters {
+        ($($parameters:ident)*) => { [$((stringify!($parameters), offset_of!($parameters, hStream))),*] };
+    }
+    let known = by_parameters!(
+        cuLaunchKernel_params cuLaunchCooperativeKernel_params cuLaunchGridAsync_params cuGraphLaunch_params
+        cuMemcpyAsync_params cuMemcpyPeerAsync_params cuMemcpy3DPeerAsync_params cuMemcpyHtoDAsync_v2_params
+        cuMemcpyDtoHAsync_v2_params cuMemcpyDtoDAsync_v2_params cuMemcpyHtoAAsync_v2_params
+        cuMemcpyAtoHAsync_v2_params cuMemcpy2DAsync_v2_params cuMemcpy3DAsync_v2_params
+        cuMemsetD8Async_params cuMemsetD16Async_params cuMemsetD32Async_params
+        cuMemsetD2D8Async_params cuMemsetD2D16Async_params cuMemsetD2D32Async_params
+    );
+    match known.iter().find(|(parameters, _)| parameters.strip_suffix("_params") == Some(name)) {
+        Some(&(_, offset)) => Stream::At(offset),
+        None if name == "cuLaunchKernelEx" => Stream::InLaunchConfig,
+        None if name.contains("Async") || name.contains("Kernel") || name.contains("Graph") => {
+            Stream::Unknown
+        }
+        None => Stream::Default,
+    }
+}
+
+impl Launcher {
+    /// What is launched, and on which stream.
+    ///
+    /// # Safety
+    ///
+    /// `parameters` must be those of the call that this was classified from.
+    pub unsafe fn read(self, parameters: *const c_void) -> (LaunchKind, Option<u64>) {
+        // SAFETY: the caller's promise. The program's own pointer may be null.
+        let (stream, kind) = unsafe {
+            let stream = match self.stream {
+                Stream::Default => Some(0),
+                Stream::At(offset) => Some(parameters.byte_add(offset).cast::<usize>().read()),
+                Stream::InLaunchConfig => {
+                    let config = (*parameters.cast::<cuLaunchKernelEx_params>()).config;
+                    config.as_ref().map(|config| config.hStream.addr())
+                }
+                Stream::Unknown => None,
+            };
+            match self.kind {
+                LaunchKind::Graph(_) => (
+                    stream,
+                    LaunchKind::Graph(handle((*parameters.cast::<cuGraphLaunch_params>()).hGraph)),
+                ),
+                kind => (stream, kind),
+            }
+        };
+        let shared = stream.and_then(|stream| match stream {
+            0 if self.is_per_thread => None,
+            PER_THREAD_STREAM => None,
+            LEGACY_STREAM => Some(0),
+            stream => Some(stream as u64),
+        });
+        (kind, shared)
+    }
+}
+
+pub fn handle(instance: CUgraphExec) -> InstanceHandle {
+    InstanceHandle(instance.addr() as u64)
+}

@@ -1,0 +1,87 @@
+//! Copies, CUDA calls and marks, each with the range that it happened in.
+
+use super::grid::{Column, Grid, Line};
+use super::options::{Figures, Selection};
+use super::{Context, units};
+use kerntally_collector::output::details::{self, Details, Entry};
+use kerntally_collector::output::{Cell, Table};
+use kerntally_collector::profile::{Marks, Transfers};
+use kerntally_collector::stats::Distribution;
+
+pub struct View<V: 'static> {
+    /// As `--by` calls it.
+    name: &'static str,
+    details: Details<V>,
+    figures: fn(&V) -> Figures,
+    columns: &'static [Column],
+    cells: fn(&Figures, &V) -> Vec<String>,
+}
+
+pub const MEMORY: View<Transfers> = View {
+    name: "memory",
+    details: details::MEMORY,
+    figures: |transfers| Figures::of("", &transfers.durations),
+    columns: &[("count", 3), ("bytes", 1), ("total", 0), ("rate", 2)],
+    cells: |row, transfers| {
+        let rate = details::bandwidth(transfers)
+            .map_or(units::UNKNOWN.into(), |rate| units::bytes(rate) + "/s");
+        vec![
+            units::count(row.calls),
+            units::bytes(transfers.bytes.sum()),
+            units::time(row.gpu_ns),
+            rate,
+        ]
+    },
+};
+
+pub const API: View<Distribution> = View {
+    name: "api",
+    details: details::API,
+    figures: |durations| Figures { host_ns: Some(durations.sum()), ..Figures::of("", durations) },
+    columns: &[("calls", 1), ("host", 0), ("mean", 2), ("p99", 3), ("max", 4)],
+    cells: |row, durations| {
+        let times = [row.host_ns, row.mean_ns, row.p99_ns, durations.max()].map(units::time);
+        [units::count(row.calls)].into_iter().chain(times).collect()
+    },
+};
+
+pub const MARKS: View<Marks> = View {
+    name: "mark",
+    details: details::MARKS,
+    figures: |marks| Figures { calls: marks.count, ..Figures::default() },
+    columns: &[("count", 0), ("min", 3), ("mean", 1), ("max", 2)],
+    cells: |row, marks| {
+        let [_, values @ ..] = Cell::payload(&marks.payload);
+        let shown = values.map(|cell| match cell {
+            Cell::Real(value) => units::real(value),
+            _ => units::UNKNOWN.into(),
+        });
+        [units::count(row.calls)].into_iter().chain(shown).collect()
+    },
+};
+
+impl<V> View<V> {
+    fn select<'a>(&self, context: &'a Context) -> Selection<Entry<'a, V>> {
+        let Context { profile, options, .. } = context;
+        let entries = self
+            .details
+            .entries(profile)
+            .filter(|entry| options.is_within_depth(profile, entry.range));
+        options.select_by_name(entries.map(|entry| {
+            let name = format!("{} in {}", entry.name, profile.path(entry.range));
+            (Figures { name, ..(self.figures)(entry.value) }, entry)
+        }))
+    }
+
+    pub fn grid(&self, context: &Context) -> Grid {
+        let Selection { rows, matched } = self.select(context);
+        let lines =
+            rows.iter().map(|(row, entry)| Line::new(&row.name, (self.cells)(row, entry.value)));
+        Grid::new(self.name, self.columns, lines).showing(rows.len(), matched)
+    }
+
+    pub fn table<'a>(&self, context: &'a Context) -> Table<'a> {
+        self.details
+            .table_of(context.profile, self.select(context).rows.into_iter().map(|row| row.1))
+    }
+}

@@ -1,0 +1,95 @@
+// The life of a graph, one case for each top-level range.
+#include "gpu.h"
+
+static CUstream stream;
+
+// A kernel in each of two ranges.
+static CUgraph capture(const char *first, const char *second) {
+  begin_capture(stream);
+  RANGE(first) spin_on(stream, 10);
+  RANGE(second) spin_on(stream, 10);
+  return end_capture(stream);
+}
+
+static void replay(const char *range, CUgraphExec instance) { RANGE(range) CU(cuGraphLaunch(instance, stream)); }
+
+static CUgraphNode add_kernel(CUgraph graph) {
+  uint64_t duration = 10000;
+  void *arguments[] = {&duration};
+  CUDA_KERNEL_NODE_PARAMS parameters = {spin_kernel, 1, 1, 1, 1, 1, 1, 0, arguments, NULL, NULL, NULL};
+  CUgraphNode node;
+  CU(cuGraphAddKernelNode(&node, graph, NULL, 0, &parameters));
+  return node;
+}
+
+static CUgraph new_graph(void) {
+  CUgraph graph;
+  CU(cuGraphCreate(&graph, 0));
+  return graph;
+}
+
+static void explicit_nodes(void) {
+  CUgraph graph = new_graph();
+  RANGE("a") add_kernel(graph);
+  add_kernel(graph);
+  replay("explicit", instantiate(graph));
+}
+
+static void clones_and_destruction(void) {
+  CUgraph source = capture("a", "b"), clone;
+  CU(cuGraphClone(&clone, source));
+  CUgraphExec instances[] = {instantiate(source), instantiate(source), instantiate(clone)};
+  CU(cuGraphDestroy(source));
+  CU(cuGraphDestroy(clone));
+  replay("instances", instances[0]);
+  replay("instances", instances[1]);
+  // The instance is gone long before its records arrive.
+  spin_on(stream, 300000);
+  replay("clone", instances[2]);
+  CU(cuGraphExecDestroy(instances[2]));
+}
+
+static void updates(void) {
+  CUgraphExec instance = instantiate(capture("a", "b"));
+  CUgraphExecUpdateResultInfo result;
+  replay("before update", instance);
+  CU(cuGraphExecUpdate(instance, capture("a", "c"), &result));
+  replay("after update", instance);
+}
+
+static void child_graph(void) {
+  CUgraph graph = new_graph();
+  CUgraphNode first = NULL, child;
+  RANGE("a") first = add_kernel(graph);
+  CU(cuGraphAddChildGraphNode(&child, graph, &first, 1, capture("b", "c")));
+  replay("child", instantiate(graph));
+}
+
+static void conditional_node(void) {
+  CUgraph graph = new_graph();
+  CUgraphNode first = NULL, node;
+  RANGE("a") first = add_kernel(graph);
+  CUgraphNodeParams parameters = {.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
+  CU(cuGraphConditionalHandleCreate(&parameters.conditional.handle, graph, context, 1, CU_GRAPH_COND_ASSIGN_DEFAULT));
+  parameters.conditional.type = CU_GRAPH_COND_TYPE_IF;
+  parameters.conditional.size = 1;
+  parameters.conditional.ctx = context;
+  CU(cuGraphAddNode(&node, graph, &first, NULL, 1, &parameters));
+  CUgraph body = parameters.conditional.phGraph_out[0];
+  CU(cuStreamBeginCaptureToGraph(stream, body, NULL, NULL, 0, CU_STREAM_CAPTURE_MODE_RELAXED));
+  RANGE("b") spin_on(stream, 10);
+  end_capture(stream);
+  CUgraphExec instance = instantiate(graph);
+  REPEAT(3) replay("conditional", instance);
+}
+
+int main(void) {
+  start_gpu();
+  stream = new_stream();
+  explicit_nodes();
+  clones_and_destruction();
+  updates();
+  child_graph();
+  conditional_node();
+  wait_for_gpu();
+}
