@@ -31,7 +31,13 @@ impl Clock {
 
     #[inline(always)]
     pub fn ticks(&self) -> u64 {
-        if self.has_counter { counter::read() } else { self.now().0 }
+        if self.has_counter { counter::read() } else { self.ticks_without_counter() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ticks_without_counter(&self) -> u64 {
+        self.now().0
     }
 
     /// The wall clock at start plus the monotonic time since, so it never steps.

@@ -1,9 +1,9 @@
 //! Each thread's own state, and the hooks' way into it.
 
 use crate::cupti::CallState;
+use crate::outlet::{IfFull, Outlet};
 use crate::record::{Header, Kind};
 use crate::recorder;
-use crate::rings::{IfFull, Outlet};
 use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -106,8 +106,8 @@ pub fn after_fork() {
 }
 
 #[cold]
-fn connect() -> Outlet {
-    let mut outlet = Outlet::new(recorder::get_or_start());
+fn connect(slot: &mut Option<Outlet>) -> &mut Outlet {
+    let outlet = slot.insert(Outlet::new(recorder::get_or_start()));
     let mut name = [0u8; 17];
     // SAFETY: the kernel writes at most 16 bytes of name, and `gettid` takes nothing.
     let os_id = unsafe {
@@ -124,7 +124,15 @@ fn connect() -> Outlet {
 impl Lane {
     #[inline(always)]
     fn outlet(&mut self) -> &mut Outlet {
-        self.outlet.get_or_insert_with(connect)
+        Self::connected(&mut self.outlet)
+    }
+
+    #[inline(always)]
+    fn connected(outlet: &mut Option<Outlet>) -> &mut Outlet {
+        match outlet {
+            Some(outlet) => outlet,
+            None => connect(outlet),
+        }
     }
 
     pub fn ticks(&mut self) -> u64 {
@@ -140,7 +148,7 @@ impl Lane {
 
     #[inline(always)]
     fn write_stamped(&mut self, header: Header, body: &[u8], if_full: IfFull) -> bool {
-        let (outlet, depths) = (self.outlet.get_or_insert_with(connect), &mut self.depths);
+        let (outlet, depths) = (Self::connected(&mut self.outlet), &mut self.depths);
         outlet.try_write(header.encode(body))
             || outlet.write_slowly(header.encode(body), if_full, || end_gap(depths))
     }
@@ -149,9 +157,14 @@ impl Lane {
     fn depth(&mut self, domain: u16) -> &mut Depth {
         let index = usize::from(domain);
         if index >= self.depths.len() {
-            self.depths.resize(index + 1, Depth::default());
+            self.add_domains(index);
         }
         &mut self.depths[index]
+    }
+
+    #[cold]
+    fn add_domains(&mut self, up_to: usize) {
+        self.depths.resize(up_to + 1, Depth::default());
     }
 
     /// Returns the new range's depth, counted from 0.

@@ -19,10 +19,11 @@ mod guard;
 mod identity;
 mod lane;
 mod nvtx;
+mod outlet;
 mod preload;
 mod record;
 mod recorder;
-mod rings;
+mod ring;
 mod writer;
 
 use cupti_sys::nvtx::NvtxGetExportTableFunc_t;

@@ -2,7 +2,7 @@
 
 use crate::clock::{Clock, Reading};
 use crate::cupti::Tracer;
-use crate::rings::Inbox;
+use crate::outlet::Inbox;
 use crate::{drain, guard, lane, nvtx};
 use kerntally_collector::settings::{self, Settings};
 use std::path::PathBuf;

@@ -53,7 +53,10 @@ static void updates(void) {
   CUgraphExec instance = instantiate(capture("a", "b"));
   CUgraphExecUpdateResultInfo result;
   replay("before update", instance);
-  CU(cuGraphExecUpdate(instance, capture("a", "c"), &result));
+  begin_capture(stream);
+  RANGE("a") spin_on(stream, 10);
+  RANGE("c") spin_on(stream, 20);
+  CU(cuGraphExecUpdate(instance, end_capture(stream), &result));
   replay("after update", instance);
 }
 

@@ -141,9 +141,10 @@ CUresult cuGraphExecUpdate(CUgraphExec instance, CUgraph source, CUgraphExecUpda
   if (source->nodes.size() != instance->steps.size()) return call.result = CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
   for (size_t i = 0; i < source->nodes.size(); i++) {
     CUgraphNode old = instance->graph->nodes[i], fresh = source->nodes[i];
+    bool has_changed = instance->steps[i].duration != fresh->work.duration;
     instance->steps[i] = fresh->work;
     instance->steps[i].node = old->id, instance->steps[i].source_node = fresh->id;
-    if (sim_cupti_version() >= 130000) tell(CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED, nullptr, fresh, old);
+    if (has_changed && sim_cupti_version() >= 130000) tell(CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED, nullptr, fresh, old);
   }
   return CUDA_SUCCESS;
 }

@@ -103,8 +103,9 @@ impl Graphs {
         }
     }
 
-    /// CUPTI 12 does not say which node replaced which. Where the source's node of the same number
-    /// has the same ranges it makes no difference, and any other node is no longer known.
+    /// CUPTI 13 names only the nodes whose parameters changed, and CUPTI 12 none. Where the source's
+    /// node of the same number has the same ranges it makes no difference, and any other node is
+    /// no longer known.
     fn finish_update(&mut self, handle: InstanceHandle, source: GraphId) -> Option<()> {
         let source_labels =
             self.graphs.get(&source).map(|graph| graph.labels.clone()).unwrap_or_default();

@@ -4,8 +4,8 @@
 //! hook returned before another began, then the first was published before the second was stamped,
 //! so a cause is never seen after its effect. Newer records wait for the next round.
 
+use crate::outlet::{Inbox, Ring};
 use crate::record::Header;
-use crate::rings::{Inbox, Ring};
 use kerntally_collector::event::ThreadId;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Acquire;
 /// A run of one thread's records, in time order.
 struct Source {
     thread: ThreadId,
-    /// `None` for a record from the slow path, and once the ring is abandoned and empty.
+    /// `None` for a record from the slow path, and once the ring is closed and empty.
     ring: Option<Ring>,
     bytes: Vec<u8>,
     read: usize,
@@ -26,20 +26,8 @@ impl Source {
     }
 
     fn refill(&mut self, inbox: &Inbox) {
-        let Some(ring) = &mut self.ring else { return };
-        let is_abandoned = ring.consumer.is_abandoned();
-        // `is_abandoned` alone does not make the last writes visible.
-        std::sync::atomic::fence(Acquire);
-        if let Ok(chunk) = ring.consumer.read_chunk(ring.consumer.slots()) {
-            let (first, second) = chunk.as_slices();
-            self.bytes.reserve_exact(first.len() + second.len());
-            self.bytes.extend_from_slice(first);
-            self.bytes.extend_from_slice(second);
-            chunk.commit_all();
-        }
-        if is_abandoned {
-            inbox.retire(ring);
-            self.ring = None;
+        if let Some(ring) = self.ring.take_if(|ring| !ring.reader.read_into(&mut self.bytes)) {
+            inbox.retire(&ring);
         }
     }
 }
@@ -93,7 +81,7 @@ impl Lanes {
 
     fn gather(&mut self, inbox: &Inbox) {
         for ring in (0..inbox.new_rings.len()).map_while(|_| inbox.new_rings.pop()) {
-            ring.populate();
+            ring.prepare();
             self.sources.push(Source {
                 thread: ring.thread,
                 ring: Some(ring),

@@ -2,8 +2,8 @@
 
 use super::names::Message;
 use super::strings;
+use crate::outlet::IfFull;
 use crate::record::{CUT, Header, Kind};
-use crate::rings::IfFull;
 use crate::{guard, lane};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -76,10 +76,21 @@ pub unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
     unsafe { domain_push(0, message) }
 }
 
-#[inline]
+#[inline(always)]
 pub extern "C" fn domain_pop(domain: Handle) -> c_int {
-    let level = guard::entry(None, || lane::with(|lane| lane.pop(strings::domain_id(domain)))?);
-    level.map_or(FAILED, as_depth)
+    let domain = strings::domain_id(domain);
+    guard::entry(
+        FAILED,
+        #[inline(always)]
+        || {
+            lane::with(
+                #[inline(always)]
+                |lane| lane.pop(domain),
+            )
+            .flatten()
+            .map_or(FAILED, as_depth)
+        },
+    )
 }
 
 pub extern "C" fn pop() -> c_int {

@@ -1,0 +1,231 @@
+//! A wait-free byte ring with one writer and one reader.
+//!
+//! General ring libraries work out the free space and the wrap on every write, which was a third
+//! of a hook's instructions. Here the writer opens a window of contiguous free bytes now and then,
+//! and a write inside it is one comparison, the copy and one store.
+
+use crossbeam::utils::CachePadded;
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// How far ahead of a write the ring is fetched. The reader's core had those lines last.
+const PREFETCH_BYTES: usize = 1024;
+
+/// Positions count bytes from the start and never wrap. The bytes from `read` to `written` are the
+/// reader's, and all others the writer's.
+struct Shared {
+    written: CachePadded<AtomicUsize>,
+    read: CachePadded<AtomicUsize>,
+    is_closed: AtomicBool,
+    memory: Box<[MaybeUninit<UnsafeCell<u8>>]>,
+}
+
+// SAFETY: each byte belongs to one side at a time, and changes hands by a release and an acquire.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// The one or two runs of memory that `length` bytes from `position` take.
+    fn runs(&self, position: usize, length: usize) -> [(*mut u8, usize); 2] {
+        let start = UnsafeCell::raw_get(self.memory.as_ptr().cast::<UnsafeCell<u8>>());
+        let offset = position.checked_rem(self.memory.len()).unwrap_or(0);
+        let first = length.min(self.memory.len() - offset);
+        [(start.wrapping_add(offset), first), (start, length - first)]
+    }
+}
+
+pub struct Writer {
+    shared: Arc<Shared>,
+    position: usize,
+    /// Inside the window, position `p` is at `origin + p`.
+    origin: *mut u8,
+    window_end: usize,
+}
+
+pub struct Reader(Arc<Shared>);
+
+pub fn new(capacity: usize) -> (Writer, Reader) {
+    let shared = Arc::new(Shared {
+        written: CachePadded::default(),
+        read: CachePadded::default(),
+        is_closed: false.into(),
+        memory: Box::new_uninit_slice(capacity),
+    });
+    (
+        Writer { shared: shared.clone(), position: 0, origin: std::ptr::null_mut(), window_end: 0 },
+        Reader(shared),
+    )
+}
+
+impl Writer {
+    pub fn capacity(&self) -> usize {
+        self.shared.memory.len()
+    }
+
+    pub fn free(&self) -> usize {
+        self.capacity() - (self.position - self.shared.read.load(Acquire))
+    }
+
+    /// Lets [`Self::write_in_window`] take up to `most` bytes.
+    pub fn open_window(&mut self, most: usize) {
+        let [(start, length), _] = self.shared.runs(self.position, self.free().min(most));
+        (self.origin, self.window_end) =
+            (start.wrapping_sub(self.position), self.position + length);
+    }
+
+    /// Writes the first two of `words`, or all four if `is_long`, and then `body`. Returns false,
+    /// and writes nothing, if they do not fit in the window.
+    #[inline(always)]
+    pub fn write_in_window(&mut self, [a, b, c, d]: [u64; 4], is_long: bool, body: &[u8]) -> bool {
+        let head = if is_long { 32 } else { 16 };
+        let end = self.position + head + body.len();
+        if end > self.window_end {
+            return false;
+        }
+        let to = self.origin.wrapping_add(self.position);
+        // SAFETY: the window is contiguous and the writer's, and the record ends inside it.
+        unsafe {
+            to.cast::<[u64; 2]>().write_unaligned([a, b]);
+            if is_long {
+                to.add(16).cast::<[u64; 2]>().write_unaligned([c, d]);
+            }
+            copy(body, to.add(head));
+        }
+        self.position = end;
+        self.shared.written.store(end, Release);
+        prefetch_for_writing(to.wrapping_add(PREFETCH_BYTES));
+        true
+    }
+
+    /// Writes across the ring's end too. The reader may see a record in part, and waits for the rest.
+    pub fn write(&mut self, mut bytes: &[u8]) {
+        assert!(bytes.len() <= self.free());
+        for (to, length) in self.shared.runs(self.position, bytes.len()) {
+            // SAFETY: the run is free, so it is the writer's.
+            unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), length) };
+            bytes = &bytes[length..];
+            self.position += length;
+        }
+        self.window_end = 0;
+        self.shared.written.store(self.position, Release);
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.shared.is_closed.store(true, Release);
+    }
+}
+
+impl Reader {
+    pub fn capacity(&self) -> usize {
+        self.0.memory.len()
+    }
+
+    /// Moves all that was written to the end of `out`. Returns false once no more will come.
+    pub fn read_into(&mut self, out: &mut Vec<u8>) -> bool {
+        let is_closed = self.0.is_closed.load(Acquire);
+        let (read, written) = (self.0.read.load(Acquire), self.0.written.load(Acquire));
+        out.reserve_exact(written - read);
+        for (from, length) in self.0.runs(read, written - read) {
+            // SAFETY: the run has been written and not yet given back, so it is the reader's.
+            out.extend_from_slice(unsafe { std::slice::from_raw_parts(from, length) });
+        }
+        self.0.read.store(written, Release);
+        !is_closed
+    }
+
+    /// Takes the ring's page faults on this thread, so that the writer does not. Kernels before
+    /// Linux 5.14 refuse, which does no harm.
+    pub fn populate(&self) {
+        let start = self.0.memory.as_ptr().cast_mut();
+        // SAFETY: this only maps pages that overlap the ring, and changes no byte in them.
+        unsafe {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(
+                start.map_addr(|at| at - at % page).cast(),
+                self.capacity(),
+                libc::MADV_POPULATE_WRITE,
+            );
+        }
+    }
+}
+
+/// Most names are so short that calling `memcpy` would cost more than copying them.
+///
+/// # Safety
+///
+/// `to` must have room for `from`.
+#[inline(always)]
+unsafe fn copy(from: &[u8], to: *mut u8) {
+    /// The first and the last `N` bytes, which between them cover up to twice as many.
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: &[u8], to: *mut u8) {
+        for offset in [0, from.len() - N] {
+            // SAFETY: `from` is at least `N` long, and `to` as long as `from`.
+            unsafe { to.add(offset).copy_from_nonoverlapping(from.as_ptr().add(offset), N) };
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match from.len() {
+            0 => {}
+            4..8 => ends::<4>(from, to),
+            8..=16 => ends::<8>(from, to),
+            length => to.copy_from_nonoverlapping(from.as_ptr(), length),
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(address: *const u8) {
+    // SAFETY: a prefetch is only a hint, and never faults, whatever the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_of_every_length_cross_threads_and_laps_intact() {
+        let (mut writer, mut reader) = new(251);
+        let reading = std::thread::spawn(move || {
+            let mut received = Vec::new();
+            while reader.read_into(&mut received) {
+                std::thread::yield_now();
+            }
+            received
+        });
+
+        let (mut sent, mut in_window) = (Vec::new(), 0);
+        for n in 0..20_000u64 {
+            let (words, is_long) = ([n, !n, 3 * n, 5 * n], n % 3 == 0);
+            let body: Vec<u8> = (0..n % 41).map(|i| (n + i) as u8).collect();
+            let head =
+                words[..if is_long { 4 } else { 2 }].iter().flat_map(|word| word.to_ne_bytes());
+            let record: Vec<u8> = head.chain(body.iter().copied()).collect();
+            if writer.write_in_window(words, is_long, &body) {
+                in_window += 1;
+            } else {
+                while writer.free() < record.len() {
+                    std::thread::yield_now();
+                }
+                writer.write(&record);
+                writer.open_window(200);
+            }
+            sent.extend(record);
+        }
+        drop(writer);
+
+        assert!(reading.join().unwrap() == sent);
+        assert!((1..20_000).contains(&in_window), "both ways of writing must have been used");
+    }
+}
