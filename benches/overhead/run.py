@@ -22,6 +22,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 NONE, FLOOR, KERNTALLY, NSYS = "no tool", "CUPTI floor", "kerntally", "Nsight Systems"
+CLOCK = "NVTX floor"
 BURSTS = {"launch": 10_000, "range": 50_000, "node": 10_000}
 HEADINGS = {"launch": "Launch in a range", "range": "Push/pop pair", "node": "Graph node"}
 # Lets one tool's background work end before the next tool's turn.
@@ -43,6 +44,8 @@ class Worker:
         env = dict(os.environ, KERNTALLY_CUPTI=str(options.cuda / "lib64" / "libcupti.so"))
         if tool == FLOOR:
             env |= {"CUDA_INJECTION64_PATH": str(built / "floor.so"), "FLOOR_OUTPUT": "count"}
+        if tool == CLOCK:
+            env |= {"NVTX_INJECTION64_PATH": str(built / "nvtx_floor.so")}
         launcher = {
             KERNTALLY: [options.kerntally, "run", "-o", "out", "--"],
             NSYS: [options.nsys, "profile", "--trace=cuda,nvtx", "--cuda-graph-trace=node"]
@@ -93,13 +96,15 @@ class Worker:
 def build(cuda: Path, folder: Path) -> None:
     nvcc = [str(cuda / "bin" / "nvcc"), "-O2", "-arch=native"]
     subprocess.run([*nvcc, HERE / "workload.cu", "-o", folder / "workload"], check=True)
-    floor = ["c++", "-O2", "-shared", "-fPIC", str(HERE / "floor.cpp"), f"-I{cuda}/include"]
-    linking = [f"-L{cuda}/lib64", f"-Wl,-rpath,{cuda}/lib64", "-lcupti"]
-    subprocess.run([*floor, *linking, "-o", folder / "floor.so"], check=True)
+    compiler = ["c++", "-O2", "-shared", "-fPIC", f"-I{cuda}/include"]
+    cupti = [f"-L{cuda}/lib64", f"-Wl,-rpath,{cuda}/lib64", "-lcupti"]
+    for name, linking in {"floor": cupti, "nvtx_floor": []}.items():
+        command = [*compiler, str(HERE / f"{name}.cpp"), *linking]
+        subprocess.run([*command, "-o", folder / f"{name}.so"], check=True)
 
 
 def measure_set(options: argparse.Namespace, built: Path) -> Medians:
-    tools = [NONE, FLOOR, KERNTALLY] + ([NSYS] if options.nsys else [])
+    tools = [NONE, CLOCK, FLOOR, KERNTALLY] + ([NSYS] if options.nsys else [])
     workers = [Worker(tool, options, built) for tool in tools]
     for worker in workers:
         worker.connect()

@@ -31,7 +31,13 @@ impl Clock {
 
     #[inline(always)]
     pub fn ticks(&self) -> u64 {
-        if self.has_counter { counter::read() } else { self.ticks_without_counter() }
+        self.counter().unwrap_or_else(|| self.ticks_without_counter())
+    }
+
+    /// The ticks, where they can be had without a call.
+    #[inline(always)]
+    pub fn counter(&self) -> Option<u64> {
+        if self.has_counter { Some(counter::read()) } else { None }
     }
 
     #[cold]

@@ -10,6 +10,7 @@ use crate::recorder::Recorder;
 use crate::ring;
 use crossbeam::queue::SegQueue;
 use kerntally_collector::event::{StackAfterGap, ThreadId};
+use std::ffi::c_char;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -112,6 +113,23 @@ impl Outlet {
 
     pub fn set_in_launch(&self, ticks: u64) {
         self.in_launch.store(ticks, Release);
+    }
+
+    /// Stamps and writes a record that has only a kind and a short name, or declines.
+    ///
+    /// # Safety
+    ///
+    /// `name` must be a C string.
+    #[inline(always)]
+    pub unsafe fn write_briefly(&mut self, kind: Kind, name: Option<*const c_char>) -> Option<()> {
+        let ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        let [_, fields, ..] = Header::new(kind).encode(&[]).words;
+        let is_written = match name {
+            // SAFETY: the caller's promise.
+            Some(name) => unsafe { self.writer.write_c_string(ticks, fields, name.cast()) },
+            None => self.writer.write_in_window([ticks, fields, 0, 0], false, &[]),
+        };
+        is_written.then(|| self.last_ticks = ticks)
     }
 
     /// The hot path. If it declines, call [`Self::write_slowly`].

@@ -14,6 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 /// How far ahead of a write the ring is fetched. The reader's core had those lines last.
 const PREFETCH_BYTES: usize = 1024;
 
+/// Beyond this, `strlen` and `memcpy` are faster than a loop.
+const SHORT_STRING_BYTES: usize = 32;
+
 /// Positions count bytes from the start and never wrap. The bytes from `read` to `written` are the
 /// reader's, and all others the writer's.
 struct Shared {
@@ -93,10 +96,42 @@ impl Writer {
             }
             copy(body, to.add(head));
         }
+        self.publish(end);
+        true
+    }
+
+    /// Like [`Self::write_in_window`] with two words, the string as the body, and its length added
+    /// to the second word. It finds the length while it copies, and declines a long string.
+    ///
+    /// # Safety
+    ///
+    /// `text` must end in a zero.
+    #[inline(always)]
+    pub unsafe fn write_c_string(&mut self, a: u64, b: u64, text: *const u8) -> bool {
+        if self.position + 16 + SHORT_STRING_BYTES > self.window_end {
+            return false;
+        }
+        let to = self.origin.wrapping_add(self.position);
+        for length in 0..SHORT_STRING_BYTES {
+            // SAFETY: no byte after the zero is read, and the window has room for all that is written.
+            unsafe {
+                let byte = text.add(length).read();
+                if byte == 0 {
+                    to.cast::<[u64; 2]>().write_unaligned([a, b + length as u64]);
+                    self.publish(self.position + 16 + length);
+                    return true;
+                }
+                to.add(16 + length).write(byte);
+            }
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, end: usize) {
         self.position = end;
         self.shared.written.store(end, Release);
-        prefetch_for_writing(to.wrapping_add(PREFETCH_BYTES));
-        true
+        prefetch_for_writing(self.origin.wrapping_add(end + PREFETCH_BYTES));
     }
 
     /// Writes across the ring's end too. The reader may see a record in part, and waits for the rest.

@@ -11,6 +11,6 @@ def profile(rig, nsys, *program):
 
 
 def summary(rig, nsys, name):
-    words = [nsys, "stats", "--format=csv", f"--report={name}", "--output=peer", "peer.nsys-rep"]
-    subprocess.run(words, check=True, **rig.options())
+    options = ["--format=csv", f"--report={name}", "--output=peer", "--force-export=true"]
+    subprocess.run([nsys, "stats", *options, "peer.nsys-rep"], check=True, **rig.options())
     return parse_csv((rig.folder / f"peer_{name}.csv").read_text())

@@ -17,16 +17,16 @@ def test_a_pytorch_model_agrees_range_by_range(python_rig, script, nsys):
         times[name] += row["Total Time (ns)"]
     ours = peer.parse_csv(python_rig.report(results.folder, "--by", "name", "--format", "csv"))
     ours = [row for row in ours if row["kernels"] and not row["domain"]]
-    worst = max(abs(row["gpu_ns"] / times[row["name"]] - 1) for row in ours)
-    print(f"{len(ours)} ranges, {results.counts['kernels']} kernels, times within {worst:.2%}")
+    print({row["name"]: f"{row['gpu_ns'] / times[row['name']] - 1:+.2%}" for row in ours})
 
     assert len(ours) > 10
     assert {row["name"]: row["kernels"] for row in ours} == {
         n: c for n, c in counts.items() if ":" not in n
     }
-    assert {row["name"]: row["gpu_ns"] for row in ours} == pytest.approx(
-        {row["name"]: times[row["name"]] for row in ours}, rel=0.03
-    )
+    for row in ours:
+        # The GPU's clock ticks every 32 ns, which is 4% of the shortest kernels.
+        expected = pytest.approx(times[row["name"]], rel=0.03, abs=32 * row["kernels"])
+        assert row["gpu_ns"] == expected, row["name"]
 
 
 # The columns that name a row, those that must be equal, and the one that is a total GPU time.
@@ -66,6 +66,8 @@ def test_all_seven_summaries_agree(rig, cuda_program, nsys):
     rig.run(program, flags=["--inherit", "none", "--api"])
     peer.profile(rig, nsys, program)
 
+    for name in SUMMARIES:
+        print(rig.report("out", "--report", name, "--format", "csv"))
     for name, (keys, exact, time) in SUMMARIES.items():
         theirs = by_key(peer.summary(rig, nsys, name), keys)
         ours = by_key(peer.parse_csv(rig.report("out", "--report", name, "--format", "csv")), keys)

@@ -159,6 +159,9 @@ struct Cupti : Tool {
   }
 };
 
+// CUPTI has names for calls that the driver does not have yet.
+constexpr uint32_t NEWEST_DRIVER_CALL = 807;
+
 Cupti &cupti = *new Cupti;
 
 const struct { CUpti_CallbackDomain domain; uint32_t id; const char *name; } CALLBACK_NAMES[] = {
@@ -191,6 +194,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc su
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   bool is_too_new = domain == CUPTI_CB_DOMAIN_RESOURCE && id > 21 && sim_cupti_version() < 130000;
+  is_too_new |= domain == CUPTI_CB_DOMAIN_DRIVER_API && id > NEWEST_DRIVER_CALL;
   if (is_too_new) return CUPTI_ERROR_INVALID_PARAMETER;
   return cupti.callbacks[domain][id] = enable, CUPTI_SUCCESS;
 }

@@ -10,12 +10,13 @@ use cupti_sys::cupti::*;
 use kerntally_collector::event::{Correlation, GraphChange, GraphId, Launch, LaunchKind, NodeId};
 use std::ffi::{CStr, c_void};
 
-pub const RESOURCES: [CUpti_CallbackId; 5] = [
+pub const RESOURCES: [CUpti_CallbackId; 6] = [
     CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
     CUPTI_CBID_RESOURCE_GRAPH_CREATED,
     CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING,
     CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
     CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
+    CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED,
 ];
 
 /// What a thread is in the middle of.

@@ -126,22 +126,33 @@ impl Tracer {
         unsafe {
             let (requested, completed) = (buffers::on_requested, buffers::on_completed);
             cupti.check(cupti.cuptiActivityRegisterCallbacks(Some(requested), Some(completed)))?;
+            // CUPTI refuses callbacks and kinds that are newer than itself or than the driver, and
+            // those can do no work here. Only what every version has is required.
             let enable =
-                |domain, id| cupti.check(cupti.cuptiEnableCallback(1, subscriber, domain, id));
-            self.calls.wanted().try_for_each(|id| enable(CUPTI_CB_DOMAIN_DRIVER_API, id))?;
-            callbacks::RESOURCES
+                |domain, id| cupti.cuptiEnableCallback(1, subscriber, domain, id) == CUPTI_SUCCESS;
+            let calls =
+                self.calls.wanted().filter(|&id| enable(CUPTI_CB_DOMAIN_DRIVER_API, id)).count();
+            let resources = callbacks::RESOURCES
                 .into_iter()
-                .try_for_each(|id| enable(CUPTI_CB_DOMAIN_RESOURCE, id))?;
-            // CUPTI 12 does not have this one.
-            let _ = enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED);
+                .filter(|&id| enable(CUPTI_CB_DOMAIN_RESOURCE, id))
+                .count();
+            if calls == 0 || resources == 0 {
+                return Err("it enabled no callback".into());
+            }
             if settings.api {
                 for domain in [CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API] {
                     cupti.check(cupti.cuptiEnableDomain(1, subscriber, domain))?;
                 }
             }
-            let transfers = if settings.no_memory { [].as_slice() } else { &TRANSFER_RECORDS };
-            let mut kinds = [CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL].iter().chain(transfers);
-            kinds.try_for_each(|&kind| cupti.check(cupti.cuptiActivityEnable(kind)))
+            cupti.check(cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL))?;
+            for kind in TRANSFER_RECORDS.into_iter().filter(|_| !settings.no_memory) {
+                if let Err(reason) = cupti.check(cupti.cuptiActivityEnable(kind)) {
+                    self.recorder.warn(format!(
+                        "some copies cannot be timed: CUPTI refused record kind {kind} ({reason})"
+                    ));
+                }
+            }
+            Ok(())
         }
     }
 }

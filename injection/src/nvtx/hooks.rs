@@ -1,6 +1,6 @@
 //! The functions that NVTX calls. Those that take a message are unsafe as [`Message::read_name`] is.
 
-use super::names::Message;
+use super::names::{Message, Narrow};
 use super::strings;
 use crate::outlet::IfFull;
 use crate::record::{CUT, Header, Kind};
@@ -52,8 +52,9 @@ unsafe fn annotate<M: Message, R: Copy>(
     )
 }
 
+/// A lane's depth stops at the largest `c_int`.
 fn as_depth(level: u32) -> c_int {
-    level.try_into().unwrap_or(c_int::MAX)
+    level.cast_signed()
 }
 
 #[inline]
@@ -71,12 +72,13 @@ pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> 
     }
 }
 
+#[inline(never)]
 pub unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { domain_push(0, message) }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub extern "C" fn domain_pop(domain: Handle) -> c_int {
     let domain = strings::domain_id(domain);
     guard::entry(
@@ -93,8 +95,23 @@ pub extern "C" fn domain_pop(domain: Handle) -> c_int {
     )
 }
 
+/// With [`pop`], the pair that PyTorch and most C programs use. Each first tries a way that needs
+/// no call and no stack frame.
+pub unsafe extern "C" fn push_narrow(name: Narrow) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match lane::with_shortcut(
+            #[inline(always)]
+            |lane| lane.push_briefly(name),
+        ) {
+            Some(level) => as_depth(level),
+            None => push(name),
+        }
+    }
+}
+
 pub extern "C" fn pop() -> c_int {
-    domain_pop(0)
+    lane::with_shortcut(lane::Lane::pop_briefly).map_or_else(|| domain_pop(0), as_depth)
 }
 
 /// Returns 0 for a range that could not be recorded, and ending 0 does nothing.

@@ -1,23 +1,15 @@
-//! Each thread's own state, and the hooks' way into it.
+//! Each thread's own state.
+
+mod local;
+
+pub use local::{after_fork, exclude_this_thread, with, with_shortcut};
 
 use crate::cupti::CallState;
 use crate::outlet::{IfFull, Outlet};
 use crate::record::{Header, Kind};
 use crate::recorder;
 use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
-use std::cell::Cell;
-use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-/// Stands in for the lane while a hook uses it, so that a hook reached from a signal handler or an
-/// allocator finds none. Our own threads keep it for good.
-const TAKEN: *mut Lane = std::ptr::dangling_mut();
-
-thread_local! {
-    // Not a value with a destructor: on the main thread that would run before the program's
-    // `atexit` handlers and static destructors, which still pop ranges.
-    static LANE: Cell<*mut Lane> = const { Cell::new(std::ptr::null_mut()) };
-}
+use std::ffi::{CStr, c_char};
 
 /// One push/pop stack.
 #[derive(Clone, Copy, Default)]
@@ -39,72 +31,6 @@ pub struct Lane {
     pub call: CallState,
 }
 
-/// Runs `body` on this thread's lane, unless the lane is in use.
-#[inline(always)]
-pub fn with<R>(body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
-    // SAFETY: the slot has no destructor, so it lasts as long as this thread. Looking it up once
-    // saves a call into the loader.
-    let slot = unsafe { &*LANE.with(std::ptr::from_ref) };
-    let mut lane = slot.replace(TAKEN);
-    if lane == TAKEN {
-        return None;
-    }
-    if lane.is_null() {
-        lane = create();
-    }
-    // SAFETY: the pointer is from `create`, and taking it out of the slot made it ours alone.
-    let result = body(unsafe { &mut *lane });
-    slot.set(lane);
-    Some(result)
-}
-
-pub fn exclude_this_thread() {
-    LANE.set(TAKEN);
-}
-
-#[cold]
-fn create() -> *mut Lane {
-    const NO_KEY: u32 = u32::MAX;
-    static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-
-    let lane = Box::into_raw(Box::default());
-    // SAFETY: the key's destructor gets only pointers made here. Threads that race each make a
-    // key, and any of them serves.
-    unsafe {
-        let mut key = EXIT_KEY.load(Relaxed);
-        if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
-            EXIT_KEY.store(key, Relaxed);
-        }
-        libc::pthread_setspecific(key, lane as *const c_void);
-    }
-    lane
-}
-
-unsafe extern "C" fn on_thread_exit(lane: *mut c_void) {
-    crate::guard::entry((), || {
-        LANE.set(TAKEN);
-        // SAFETY: the key holds this thread's lane, and no hook can reach it any more.
-        let mut lane = unsafe { Box::from_raw(lane.cast::<Lane>()) };
-        if lane.outlet.is_some() {
-            lane.write(Header::new(Kind::Exited), &[], IfFull::Keep);
-        }
-        drop(lane);
-        LANE.set(std::ptr::null_mut());
-    });
-}
-
-/// In a forked child. The ring belongs to the parent's drain thread, so it is abandoned.
-pub fn after_fork() {
-    if !LANE.get().is_null() {
-        with(|lane| {
-            std::mem::forget(lane.outlet.take());
-            for depth in &mut lane.depths {
-                (depth.inherited, depth.lowest) = (depth.now, None);
-            }
-        });
-    }
-}
-
 #[cold]
 fn connect(slot: &mut Option<Outlet>) -> &mut Outlet {
     let outlet = slot.insert(Outlet::new(recorder::get_or_start()));
@@ -122,6 +48,48 @@ fn connect(slot: &mut Option<Outlet>) -> &mut Outlet {
 }
 
 impl Lane {
+    fn close(mut self) {
+        if self.outlet.is_some() {
+            self.write(Header::new(Kind::Exited), &[], IfFull::Keep);
+        }
+    }
+
+    /// In a forked child. The ring belongs to the parent's drain thread, so it is abandoned.
+    fn leave_parent(&mut self) {
+        std::mem::forget(self.outlet.take());
+        for depth in &mut self.depths {
+            (depth.inherited, depth.lowest) = (depth.now, None);
+        }
+    }
+
+    /// [`Self::push`] for the commonest case, a short name in the default domain. It calls nothing
+    /// and cannot panic; whatever would need either, it declines.
+    ///
+    /// # Safety
+    ///
+    /// `name` must be null or a C string.
+    #[inline(always)]
+    pub unsafe fn push_briefly(&mut self, name: *const c_char) -> Option<u32> {
+        let depth = self
+            .depths
+            .first_mut()
+            .filter(|depth| depth.now < i32::MAX as u32 && !name.is_null())?;
+        // SAFETY: the caller's promise.
+        unsafe { self.outlet.as_mut()?.write_briefly(Kind::Push, Some(name)) }?;
+        depth.now += 1;
+        Some(depth.now - 1)
+    }
+
+    /// [`Self::pop`] in the same way.
+    #[inline(always)]
+    pub fn pop_briefly(&mut self) -> Option<u32> {
+        let depth = self.depths.first_mut().filter(|depth| depth.now > depth.inherited)?;
+        // SAFETY: there is no name.
+        unsafe { self.outlet.as_mut()?.write_briefly(Kind::Pop, None) }?;
+        depth.now -= 1;
+        Some(depth.now)
+    }
+
     #[inline(always)]
     fn outlet(&mut self) -> &mut Outlet {
         Self::connected(&mut self.outlet)
@@ -176,7 +144,7 @@ impl Lane {
         if !was_written {
             depth.lowest.get_or_insert(level);
         }
-        depth.now = level.saturating_add(1);
+        depth.now = level.saturating_add(1).min(i32::MAX as u32);
         level
     }
 

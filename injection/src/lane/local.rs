@@ -1,0 +1,156 @@
+//! Finds the calling thread's lane.
+//!
+//! Thread-local storage in a shared library costs a call into the loader, which is a good part of
+//! a hook. So there is also a small table of shortcuts, by thread pointer.
+
+use super::Lane;
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
+
+const SHORTCUT_BITS: u32 = 8;
+/// A thread of ours has this for a lane, and so has one whose lane is being made or dropped.
+const EXCLUDED: *mut Guarded = std::ptr::dangling_mut();
+
+#[derive(Default)]
+struct Guarded {
+    /// A hook that is reached from a signal handler or an allocator must not enter the lane twice.
+    is_in_use: Cell<bool>,
+    lane: UnsafeCell<Lane>,
+}
+
+/// Only the thread that has claimed it uses `lane`.
+struct Shortcut {
+    thread: AtomicUsize,
+    lane: AtomicPtr<Guarded>,
+}
+
+static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const {
+    Shortcut { thread: AtomicUsize::new(0), lane: AtomicPtr::new(std::ptr::null_mut()) }
+}; 1 << SHORTCUT_BITS];
+
+thread_local! {
+    // Not a value with a destructor: on the main thread that would run before the program's
+    // `atexit` handlers and static destructors, which still pop ranges.
+    static LANE: Cell<*mut Guarded> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+/// The thread pointer, and the one shortcut that it may claim.
+#[inline(always)]
+fn shortcut() -> (usize, &'static Shortcut) {
+    let thread: usize;
+    // SAFETY: both ABIs keep the thread pointer there.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(nostack, nomem, preserves_flags));
+    }
+    (
+        thread,
+        &SHORTCUTS[thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SHORTCUT_BITS)],
+    )
+}
+
+impl Guarded {
+    #[inline(always)]
+    fn enter<R>(&self, body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
+        if self.is_in_use.replace(true) {
+            return None;
+        }
+        compiler_fence(SeqCst);
+        // SAFETY: only this thread can reach the lane, and the flag keeps it from doing so twice.
+        let result = body(unsafe { &mut *self.lane.get() });
+        compiler_fence(SeqCst);
+        self.is_in_use.set(false);
+        Some(result)
+    }
+}
+
+/// Runs `body` on this thread's lane, unless the lane is in use.
+#[inline(always)]
+pub fn with<R>(body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
+    let lane = match LANE.get() {
+        EXCLUDED => return None,
+        lane if lane.is_null() => create(),
+        lane => lane,
+    };
+    // SAFETY: the pointer is from `create`, and is freed only when this thread exits.
+    unsafe { &*lane }.enter(body)
+}
+
+/// Like [`with`], but it calls nothing, and so also declines if the thread has no shortcut.
+#[inline(always)]
+pub fn with_shortcut<R>(body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> {
+    let (thread, shortcut) = shortcut();
+    if shortcut.thread.load(Relaxed) != thread {
+        return None;
+    }
+    // SAFETY: a thread gives up its shortcut before its lane is freed.
+    unsafe { shortcut.lane.load(Relaxed).as_ref() }?.enter(body)?
+}
+
+pub fn exclude_this_thread() {
+    LANE.set(EXCLUDED);
+}
+
+fn claim_shortcut(lane: *mut Guarded) {
+    let (thread, shortcut) = shortcut();
+    let holder = shortcut.thread.compare_exchange(0, thread, Acquire, Relaxed).err();
+    if holder.is_none_or(|holder| holder == thread) {
+        shortcut.lane.store(lane, Relaxed);
+    }
+}
+
+impl Shortcut {
+    fn clear(&self) {
+        self.lane.store(std::ptr::null_mut(), Relaxed);
+        self.thread.store(0, Release);
+    }
+}
+
+#[cold]
+fn create() -> *mut Guarded {
+    const NO_KEY: u32 = u32::MAX;
+    static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
+    LANE.set(EXCLUDED);
+    let lane = Box::into_raw(Box::default());
+    // SAFETY: the key's destructor gets only pointers made here. Threads that race each make a
+    // key, and any of them serves.
+    let is_registered = unsafe {
+        let mut key = EXIT_KEY.load(Relaxed);
+        if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
+            EXIT_KEY.store(key, Relaxed);
+        }
+        libc::pthread_setspecific(key, lane as *const c_void) == 0
+    };
+    if is_registered {
+        claim_shortcut(lane);
+    }
+    LANE.set(lane);
+    lane
+}
+
+unsafe extern "C" fn on_thread_exit(lane: *mut c_void) {
+    let (thread, shortcut) = shortcut();
+    if shortcut.thread.load(Relaxed) == thread {
+        shortcut.clear();
+    }
+    LANE.set(EXCLUDED);
+    crate::guard::entry((), || {
+        // SAFETY: the key holds this thread's lane, and no hook can reach it any more.
+        unsafe { Box::from_raw(lane.cast::<Guarded>()) }.lane.into_inner().close();
+    });
+    LANE.set(std::ptr::null_mut());
+}
+
+/// In a forked child, where new threads will reuse the thread pointers of those that are gone.
+pub fn after_fork() {
+    SHORTCUTS.iter().for_each(Shortcut::clear);
+    let lane = LANE.get();
+    if !lane.is_null() && with(Lane::leave_parent).is_some() {
+        claim_shortcut(lane);
+    }
+}
