@@ -11,6 +11,7 @@ pub mod kernel_names;
 pub mod limits;
 pub mod output;
 pub mod profile;
+pub mod ranks;
 pub mod settings;
 pub mod stats;
 pub mod text;

@@ -21,6 +21,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// Replaces whatever is not plainly safe in a file's name.
+pub fn file_name_part(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_")
+}
+
 /// Replaces each run of digits with `#`: `step 12` becomes `step #`.
 pub fn without_numbers(name: &str) -> String {
     let mut pattern = String::with_capacity(name.len());

@@ -63,3 +63,29 @@ fn gpu_figures_that_could_not_be_measured_are_empty() {
     profile.processes[0].tracing = Tracing::Unavailable;
     assert_eq!(ranges(&profile, "calls kernels gpu_ns gpu_max_ns"), ["a: 1 - - -"]);
 }
+
+#[test]
+fn a_small_file_that_would_expand_without_end_is_refused() {
+    let mut bytes = file::encode(&sample()).unwrap();
+    let header = [*b"ROWS", 0u32.to_le_bytes(), u32::MAX.to_le_bytes()].concat();
+    bytes.splice(12..12, [header.clone(), crc32fast::hash(&header).to_le_bytes().into()].concat());
+    assert!(matches!(file::decode(&bytes), Err(ReadError::TooLarge)));
+}
+
+/// Recorded on an H200. Never replace this file: every later release must open it.
+#[test]
+fn a_version_1_file_opens_whole() {
+    let profile =
+        Profile::from_iter([file::decode(include_bytes!("fixtures/version-1.tally")).unwrap()]);
+    assert_eq!(profile.processes[0].devices[0].name.as_deref(), Some("NVIDIA H200"));
+    assert!(profile.processes[0].is_complete());
+    assert_eq!(
+        ranges(&profile, "calls kernels")[..3],
+        ["step: 50 2050", "step > load batch: 50 0", "step > forward: 50 1200"]
+    );
+    assert_eq!(profile.gpu_ns(), profile.processes[0].devices[0].totals.gpu_ns);
+    assert_eq!(
+        kernels(&profile, "kernel count").last().unwrap(),
+        "step > optimizer: adam_update 50"
+    );
+}

@@ -157,3 +157,23 @@ fn a_late_record_is_judged_by_when_it_was_launched() {
         .kernel(4000);
     assert_eq!(ranges(&t.finish(), "calls gpu_ns gpu_min_ns"), ["a: 2 4020 20"]);
 }
+
+#[test]
+fn steps_fold_before_their_kernels_use_up_the_rows() {
+    let mut t = timeline();
+    for step in 0..600 {
+        t.push(&format!("step {step}"));
+        for kernel in 0..1000 {
+            if kernel % 100 == 0 {
+                t.push(&format!("layer.{}", kernel / 100));
+            }
+            t.launch(1).ran_named(1, &format!("k{kernel}"), 1, 2);
+            if kernel % 100 == 99 {
+                t.pop();
+            }
+        }
+        t.pop();
+    }
+    let profile = t.finish();
+    assert_eq!((profile.rows.len(), profile.counts().over_limit), (11, 0));
+}

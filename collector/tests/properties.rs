@@ -1,5 +1,7 @@
 //! Seeded random programs against the reference, the merge and the file.
 
+#[path = "support/hostile.rs"]
+mod hostile;
 #[path = "support/programs.rs"]
 mod programs;
 mod support;
@@ -43,6 +45,20 @@ proptest! {
         let halves = [left, right].map(|half| Profile::from_iter(half.to_vec()));
         prop_assert_eq!(merged.gpu_ns(), total);
         prop_assert_eq!(merged, Profile::from_iter(halves));
+    }
+
+    #[test]
+    fn a_file_with_true_checksums_and_false_contents_is_refused_or_harmless(
+        program in program(),
+        edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 40),
+    ) {
+        let plain = hostile::unwrap(&file::encode(&run(&program).0).unwrap());
+        prop_assert!(hostile::read_and_use(&plain), "the unedited file must pass");
+        for (place, byte) in edits {
+            let mut edited = plain.clone();
+            *place.get_mut(&mut edited) = byte;
+            hostile::read_and_use(&edited);
+        }
     }
 
     #[test]

@@ -106,7 +106,7 @@ impl Surroundings {
 }
 
 fn literal(path: &Path) -> String {
-    glob::Pattern::escape(&path.to_string_lossy())
+    glob::Pattern::escape(path.to_string_lossy().trim_end_matches('/'))
 }
 
 fn without_repeats<T, K: Eq + std::hash::Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {

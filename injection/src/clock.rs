@@ -109,11 +109,12 @@ mod counter {
 
     #[inline(always)]
     pub fn read() -> u64 {
-        let ticks;
+        let ticks: u64;
         // SAFETY: Linux lets programs read the virtual counter, and that touches no memory. The
         // barrier keeps the read from moving ahead of what the thread did before.
         unsafe { std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack)) };
-        ticks
+        // The counter can be slower than the hooks, which each take a tick of their own.
+        ticks << 4
     }
 }
 

@@ -78,3 +78,15 @@ pub fn with_signals_blocked<R>(body: impl FnOnce() -> R) -> R {
     };
     body()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_stays_inside_and_turns_every_entry_point_off() {
+        assert_eq!(entry(-1, || 5), 5);
+        assert_eq!(entry(-1, || panic!("a bug")), -1);
+        assert_eq!(entry(-1, || 5), -1);
+    }
+}

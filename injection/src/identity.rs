@@ -4,22 +4,23 @@ use crate::recorder::Recorder;
 use kerntally_collector::event::Nanos;
 use kerntally_collector::output::unique_suffix;
 use kerntally_collector::profile::Process;
+use kerntally_collector::ranks;
+use kerntally_collector::text::file_name_part;
 use std::ffi::CStr;
 
-/// torchrun, Open MPI, MPICH and Slurm, innermost launcher first.
-const RANK_VARIABLES: [&str; 5] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const COMMAND_BYTES: usize = 32 << 10;
 
 pub fn describe(recorder: &Recorder) -> Process {
     let (host, pid) = (host_name(), std::process::id());
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let rank = ranks::rank();
     Process {
         // Containers can share both host name and pid.
-        id: format!("{}-{pid}-{}", host.replace(|c| !is_plain(c), "_"), unique_suffix()),
+        id: format!("{}-{pid}-{}", file_name_part(&host), unique_suffix()),
         host,
         pid,
-        rank: RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()),
+        rank: rank.map(|(rank, _)| rank),
+        ranks: rank.and_then(|(_, ranks)| ranks),
+        attempt: ranks::attempt(),
         command: command(),
         start: age_ns().map_or(recorder.start.time, |age| {
             Nanos(recorder.clock.now().0.saturating_sub(age)).min(recorder.start.time)
@@ -44,12 +45,26 @@ fn command() -> Vec<String> {
     String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
 }
 
+/// Those after the command's name, which may itself hold spaces.
+fn stat_fields() -> Option<Vec<String>> {
+    let stat = std::fs::read("/proc/self/stat").ok()?;
+    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+}
+
+/// After `pthread_exit` in `main`, a process ends with its last thread. Ours must not be that.
+pub fn has_only_our_threads(ours: u32) -> bool {
+    const STATE: usize = 0;
+    const THREADS: usize = 17;
+    let fields = stat_fields().unwrap_or_default();
+    // The dead main thread still counts.
+    fields.get(STATE).is_some_and(|state| state == "Z")
+        && fields.get(THREADS) == Some(&(ours + 1).to_string())
+}
+
 /// How long the process has run. Python can spend seconds on imports before our first event.
 fn age_ns() -> Option<u64> {
-    /// Counted from the field after the command's name, which may itself hold spaces.
-    const START_FIELD: usize = 19;
-    let stat = String::from_utf8_lossy(&std::fs::read("/proc/self/stat").ok()?).into_owned();
-    let started: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(START_FIELD)?.parse().ok()?;
+    const START: usize = 19;
+    let started: u64 = stat_fields()?.get(START)?.parse().ok()?;
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: one call fills `now`, and the other takes no pointer.
     let ticks_per_second = unsafe {

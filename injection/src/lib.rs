@@ -17,6 +17,7 @@ mod cupti;
 mod drain;
 mod guard;
 mod identity;
+mod interpose;
 mod lane;
 mod nvtx;
 mod outlet;
@@ -24,6 +25,7 @@ mod preload;
 mod record;
 mod recorder;
 mod ring;
+mod signals;
 mod writer;
 
 use cupti_sys::nvtx::NvtxGetExportTableFunc_t;

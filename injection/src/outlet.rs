@@ -13,7 +13,7 @@ use kerntally_collector::event::{StackAfterGap, ThreadId};
 use std::ffi::c_char;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 const FIRST_BYTES: usize = 16 << 10;
 const GROWTH: usize = 4;
@@ -42,8 +42,16 @@ pub struct Inbox {
 pub struct Ring {
     pub thread: ThreadId,
     pub reader: ring::Reader,
-    /// The ticks at which the thread entered the launch call that it is in, else 0.
-    pub in_launch: Arc<AtomicU64>,
+    pub status: Arc<Status>,
+}
+
+/// What a thread shows of itself besides its records.
+#[derive(Default)]
+pub struct Status {
+    /// The ticks at which it entered the launch call that it is in, else 0.
+    pub in_launch: AtomicU64,
+    /// Whether records were dropped since the last one that was written.
+    pub in_gap: AtomicBool,
 }
 
 impl Ring {
@@ -81,10 +89,8 @@ pub struct Outlet {
     thread: ThreadId,
     writer: ring::Writer,
     clock: Clock,
-    in_launch: Arc<AtomicU64>,
+    status: Arc<Status>,
     last_ticks: u64,
-    /// Whether records were dropped since the last one that was written.
-    in_gap: bool,
 }
 
 impl Outlet {
@@ -98,9 +104,8 @@ impl Outlet {
             thread: ThreadId(number),
             writer: ring::new(0).0,
             clock: recorder.clock,
-            in_launch: Arc::default(),
+            status: Arc::default(),
             last_ticks: 0,
-            in_gap: false,
         }
     }
 
@@ -112,7 +117,7 @@ impl Outlet {
     }
 
     pub fn set_in_launch(&self, ticks: u64) {
-        self.in_launch.store(ticks, Release);
+        self.status.in_launch.store(ticks, Release);
     }
 
     /// Stamps and writes a record that has only a kind and a short name, or declines.
@@ -156,11 +161,11 @@ impl Outlet {
         };
         if !fits && !has_slow_path {
             inbox.dropped.fetch_add(1, Relaxed);
-            self.in_gap = true;
+            self.status.in_gap.store(true, Release);
             self.writer.open_window(0);
             return false;
         }
-        if std::mem::take(&mut self.in_gap) {
+        if self.status.in_gap.swap(false, Release) {
             let gap = Header { ticks: record.words[0], ..Header::new(Kind::Gap) };
             inbox.slow.push((self.thread, gap.encode(&encode_gap(&stacks())).to_bytes()));
             record.words[0] = self.stamp();
@@ -179,12 +184,13 @@ impl Outlet {
 
     fn make_room(&mut self, bytes: usize) -> bool {
         // A gap lasts until there is real room, or every other record would end one.
-        let wanted = if self.in_gap { bytes + self.writer.capacity() / 8 } else { bytes };
+        let in_gap = self.status.in_gap.load(Relaxed);
+        let wanted = if in_gap { bytes + self.writer.capacity() / 8 } else { bytes };
         let larger = (self.writer.capacity() * GROWTH).max(FIRST_BYTES);
         let free = self.writer.free();
         if free < wanted && larger <= LARGEST_BYTES && self.recorder.inbox.reserve(larger) {
             let (writer, reader) = ring::new(larger);
-            let ring = Ring { thread: self.thread, reader, in_launch: self.in_launch.clone() };
+            let ring = Ring { thread: self.thread, reader, status: self.status.clone() };
             self.recorder.inbox.new_rings.push(ring);
             if larger > MODEST_BYTES {
                 self.recorder.wake_drain();
@@ -194,7 +200,7 @@ impl Outlet {
         }
         let may_grow = larger <= LARGEST_BYTES
             && self.recorder.inbox.ring_bytes.load(Relaxed) + larger <= BUDGET_FOR_LARGE;
-        if !may_grow && !self.in_gap {
+        if !may_grow && !in_gap {
             self.recorder.wake_drain();
         }
         free >= wanted

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 ctor::declarative::ctor! {
     #[ctor(unsafe)]
     fn on_load() {
+        guard::entry((), crate::interpose::find_originals);
         guard::entry(None, set_variables);
     }
 }

@@ -3,11 +3,11 @@
 use crate::clock::{Clock, Reading};
 use crate::cupti::Tracer;
 use crate::outlet::Inbox;
-use crate::{drain, guard, lane, nvtx};
+use crate::{drain, guard, lane, nvtx, signals};
 use kerntally_collector::settings::{self, Settings};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -39,6 +39,9 @@ pub struct Recorder {
     pub tracer: OnceLock<Option<&'static Tracer>>,
     pid: u32,
     stage: AtomicU8,
+    /// How many checkpoints have been asked for, and how many of those are saved.
+    pub checkpoints_asked: AtomicU64,
+    pub checkpoints_saved: AtomicU64,
     drain: OnceLock<Thread>,
     warnings: Mutex<Vec<String>>,
 }
@@ -70,11 +73,26 @@ pub fn get_or_start() -> &'static Recorder {
     recorder
 }
 
+/// Writes the results, for a process that is about to end. It neither locks nor allocates.
+pub fn finish_current() {
+    if let Some(recorder) = current().filter(|recorder| recorder.is_of_this_process()) {
+        recorder.begin_ending();
+        if wait_until(recorder.settings.exit_timeout + GRACE, || {
+            recorder.has_reached(Stage::Writing)
+        }) {
+            wait_until(GRACE, || recorder.has_reached(Stage::Done));
+        }
+        // The exit handler is registered more than once, and must not wait again.
+        recorder.advance(Stage::Done);
+        signals::die_if_due();
+    }
+}
+
 /// Exit handlers run newest first. Call this again after CUDA has added its own, so that ours
 /// runs while CUDA still works.
 pub fn finish_at_exit() {
     extern "C" fn at_exit() {
-        guard::entry((), || current().into_iter().for_each(Recorder::finish));
+        guard::entry((), finish_current);
     }
     // SAFETY: the handler stays mapped, since the library is never unloaded.
     unsafe { libc::atexit(at_exit) };
@@ -87,6 +105,7 @@ extern "C" fn after_fork() {
         CURRENT.store(std::ptr::null_mut(), Relaxed);
         lane::after_fork();
         nvtx::after_fork();
+        signals::after_fork();
     });
 }
 
@@ -104,6 +123,8 @@ impl Recorder {
             tracer: OnceLock::new(),
             pid: std::process::id(),
             stage: AtomicU8::new(Stage::Running as u8),
+            checkpoints_asked: 0.into(),
+            checkpoints_saved: 0.into(),
             drain: OnceLock::new(),
             warnings: Mutex::default(),
         }
@@ -119,7 +140,10 @@ impl Recorder {
             unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         }
         match guard::spawn("kerntally-drain", move || drain::run(self)) {
-            Ok(thread) => drop(self.drain.set(thread)),
+            Ok(thread) => {
+                let _ = self.drain.set(thread);
+                signals::install();
+            }
             Err(error) => {
                 self.warn(format!(
                     "cannot start a thread, so this process is not profiled: {error}"
@@ -146,17 +170,26 @@ impl Recorder {
         self.stage.fetch_max(stage as u8, AcqRel);
     }
 
-    /// Asks the drain thread to write the results, and waits a bounded time. It neither locks nor
-    /// allocates.
-    pub fn finish(&self) {
-        // A child of `vfork` or a raw `clone` sees this recorder and has none of its threads.
-        if self.pid != std::process::id() {
-            return;
-        }
+    /// A child of `vfork` or of a raw `clone` sees its parent's recorder, and has none of its threads.
+    pub fn is_of_this_process(&self) -> bool {
+        self.pid == std::process::id()
+    }
+
+    pub fn begin_ending(&self) {
         self.advance(Stage::Ending);
         self.wake_drain();
-        if wait_until(self.settings.exit_timeout + GRACE, || self.has_reached(Stage::Writing)) {
-            wait_until(GRACE, || self.has_reached(Stage::Done));
+    }
+
+    /// Saves the results as if the process ended here, and goes on recording. It waits a bounded
+    /// time, and neither locks nor allocates.
+    pub fn checkpoint(&self) {
+        if self.is_of_this_process() {
+            let number = self.checkpoints_asked.fetch_add(1, AcqRel) + 1;
+            self.wake_drain();
+            let is_saved =
+                || self.checkpoints_saved.load(Acquire) >= number || self.has_reached(Stage::Done);
+            wait_until(self.settings.exit_timeout + GRACE, is_saved);
+            signals::die_if_due();
         }
     }
 

@@ -19,6 +19,10 @@ const COST_SHARE: u32 = 50;
 /// A profile is saved this often even if nothing happened, so that its end time stays near.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
+/// A process that is still here this long after an `exec` began has come back from it.
+const EXEC_TIME: Duration = Duration::from_millis(500);
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
+
 struct Folder {
     recorder: &'static Recorder,
     path: PathBuf,
@@ -34,6 +38,8 @@ pub struct Writer {
     snapshots: Sender<Profile>,
     last_save: Option<Instant>,
     pause: Duration,
+    /// When an `exec` was last about to happen, while the profile on disk is the one for that.
+    checkpoint: Option<Instant>,
 }
 
 impl Writer {
@@ -49,16 +55,19 @@ impl Writer {
         });
         let (snapshots, received) = bounded::<Profile>(1);
         let theirs = folder.clone();
-        let work = move || received.iter().for_each(|profile| theirs.save_snapshot(&profile));
+        let work = move || received.iter().for_each(|profile| theirs.save_snapshot(profile));
         if let Err(error) = guard::spawn("kerntally-write", work) {
             recorder
                 .warn(format!("cannot start a thread, so results are saved only at exit: {error}"));
         }
-        Self { folder, snapshots, last_save: None, pause: Duration::ZERO }
+        Self { folder, snapshots, last_save: None, pause: Duration::ZERO, checkpoint: None }
     }
 
     pub fn wants_snapshot(&self, has_changed: bool) -> bool {
         let folder = &self.folder;
+        if let Some(checkpoint) = self.checkpoint {
+            return checkpoint.elapsed() > EXEC_TIME && !folder.is_saving.load(SeqCst);
+        }
         let encoding = Duration::from_nanos(folder.encode_ns.load(SeqCst));
         let pause = self.pause.max(encoding * COST_SHARE);
         let is_stale = has_changed || folder.last_save_failed.load(SeqCst);
@@ -73,10 +82,26 @@ impl Writer {
         let jitter = std::hash::RandomState::new().hash_one((&self.folder.path, began)) % 200;
         let interval = self.folder.recorder.settings.flush_interval * (1000 - jitter as u32) / 1000;
         self.pause = interval.max(began.elapsed() * COST_SHARE);
-        self.last_save = Some(began);
+        (self.last_save, self.checkpoint) = (Some(began), None);
         self.folder.is_saving.store(true, SeqCst);
         // If the thread is gone, `is_saving` stays set and no more snapshots are taken.
         let _ = self.snapshots.try_send(profile);
+    }
+
+    /// Saves a profile that says it is final, with its CSV files, and waits a bounded time for that.
+    pub fn checkpoint(&mut self, profile: Profile) {
+        let folder = self.folder.clone();
+        let is_idle = || !folder.is_saving.load(SeqCst);
+        if wait_until(CHECKPOINT_TIMEOUT, is_idle) {
+            self.save(|| profile);
+            wait_until(CHECKPOINT_TIMEOUT, is_idle);
+            self.checkpoint = Some(Instant::now());
+        }
+    }
+
+    /// Returns false if the profile on disk is no longer a checkpoint.
+    pub fn renew_checkpoint(&mut self) -> bool {
+        self.checkpoint.as_mut().map(|at| *at = Instant::now()).is_some()
     }
 
     /// Runs on the caller's thread, since the writer's may be stuck in an earlier write.
@@ -85,10 +110,10 @@ impl Writer {
         folder.recorder.advance(Stage::Writing);
         // An older snapshot that is being renamed just now must not land on top of this one.
         wait_until(Duration::from_secs(1), || !folder.is_renaming.load(SeqCst));
-        let result = folder.stage(&profile).and_then(Staged::commit).and_then(|()| {
-            let profile = Profile::from_iter([profile]);
-            write_results(&folder.path, &profile, &Run::of(&profile))
-        });
+        let result = folder
+            .stage(&profile)
+            .and_then(Staged::commit)
+            .and_then(|()| folder.write_results(profile));
         folder.report(result);
         // Lets a snapshot in progress remove its temporary file.
         wait_until(Duration::from_millis(50), || !folder.is_saving.load(SeqCst));
@@ -105,8 +130,13 @@ impl Folder {
         Staged::write(self.path.join(file::FILE_NAME), |file| file.write_all(&bytes))
     }
 
-    fn save_snapshot(&self, profile: &Profile) {
-        let result = self.stage(profile).and_then(|staged| {
+    fn write_results(&self, profile: Profile) -> io::Result<()> {
+        let profile = Profile::from_iter([profile]);
+        write_results(&self.path, &profile, &Run::of(&profile))
+    }
+
+    fn save_snapshot(&self, profile: Profile) {
+        let mut result = self.stage(&profile).and_then(|staged| {
             self.is_renaming.store(true, SeqCst);
             std::sync::atomic::fence(SeqCst);
             let is_outdated = self.recorder.has_reached(Stage::Writing);
@@ -114,6 +144,9 @@ impl Folder {
             self.is_renaming.store(false, SeqCst);
             result
         });
+        if result.is_ok() && profile.processes.iter().all(|process| process.finished) {
+            result = self.write_results(profile);
+        }
         self.report(result);
         self.is_saving.store(false, SeqCst);
     }

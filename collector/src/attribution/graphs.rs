@@ -33,6 +33,7 @@ struct Graph {
     handle: Option<InstanceHandle>,
     /// It has child graphs or conditional nodes.
     is_nested: bool,
+    has_captured_kernel: bool,
     /// The nodes that the update in progress has named.
     updated: HashSet<NodeId>,
 }
@@ -41,6 +42,8 @@ pub struct Instance {
     pub id: GraphId,
     pub labels: Labels,
     pub is_nested: bool,
+    /// Every replay must give a record.
+    pub runs_a_kernel: bool,
 }
 
 #[derive(Default)]
@@ -62,6 +65,10 @@ impl Graphs {
             }
             GraphChange::NodeCloned { node, original, instance } => {
                 self.set(node.graph(), node, self.label(original));
+                if self.graphs.get(&original.graph()).is_some_and(|graph| graph.has_captured_kernel)
+                {
+                    self.note_kernel(node.graph());
+                }
                 // A nested graph's nodes get new ids that nobody announces, so only the id of their
                 // source can find them.
                 if let Some(instance) = instance.filter(|&instance| instance != node.graph()) {
@@ -86,6 +93,10 @@ impl Graphs {
                 }
             }
         }
+    }
+
+    pub fn note_kernel(&mut self, graph: GraphId) {
+        self.graphs.get_mut(&graph).into_iter().for_each(|graph| graph.has_captured_kernel = true);
     }
 
     /// `None` if the node is unknown.
@@ -123,7 +134,12 @@ impl Graphs {
     pub fn instance(&self, handle: InstanceHandle) -> Option<Instance> {
         let id = *self.instances.get(&handle)?;
         let graph = self.graphs.get(&id)?;
-        Some(Instance { id, labels: graph.labels.clone(), is_nested: graph.is_nested })
+        Some(Instance {
+            id,
+            labels: graph.labels.clone(),
+            is_nested: graph.is_nested,
+            runs_a_kernel: graph.has_captured_kernel && !graph.is_nested,
+        })
     }
 
     pub fn exists(&self, id: GraphId) -> bool {

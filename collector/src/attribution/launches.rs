@@ -3,6 +3,7 @@
 use super::call::Place;
 use super::replay::Replay;
 use super::tree::Tree;
+use super::untimed::Untimed;
 use crate::event::{Correlation, LaunchKind, Nanos, Operation};
 use crate::limits;
 use crate::profile::Counts;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 #[derive(Clone)]
 pub struct Origin {
     pub place: Place,
+    pub launched: Nanos,
     /// The system's id of the launching thread.
     pub thread: u32,
     /// False for a launch outside the recorded time, whose operations are left out too.
@@ -23,8 +25,9 @@ pub struct Origin {
 }
 
 pub struct Pending {
-    pub at: Nanos,
     pub kind: LaunchKind,
+    /// False where no record is no loss: a copy of no bytes, or a graph that may have no kernel.
+    pub owes_a_kernel: bool,
     pub origin: Origin,
     pub replay: Option<Rc<Replay>>,
     /// How many operations have come.
@@ -36,6 +39,7 @@ pub struct Launches {
     pending: HashMap<Correlation, Pending>,
     /// The operations of pending launches. Each keeps memory alive in that launch's calls.
     answers: usize,
+    pub untimed: Untimed,
     /// The counts that concern launches.
     pub counts: Counts,
 }
@@ -52,12 +56,18 @@ impl Pending {
     }
 
     /// Nothing more will come for this launch.
-    fn give_up(&self, counts: &mut Counts) {
-        let owes_a_kernel = matches!(self.kind, LaunchKind::Kernel | LaunchKind::Kernels);
-        if self.origin.is_recorded && owes_a_kernel && self.answers == 0 {
-            counts.untimed += 1;
+    fn give_up(&self, counts: &mut Counts, untimed: &mut Untimed) {
+        if self.count_if_owing(counts) {
             self.origin.place.mark_partial();
+            untimed.add(&self.origin, None);
         }
+    }
+
+    fn count_if_owing(&self, counts: &mut Counts) -> bool {
+        let is_owing = self.origin.is_recorded && self.owes_a_kernel && self.answers == 0;
+        *if self.replay.is_some() { &mut counts.untimed_replays } else { &mut counts.untimed } +=
+            u64::from(is_owing);
+        is_owing
     }
 }
 
@@ -66,7 +76,7 @@ impl Launches {
         launch.counter(&mut self.counts).into_iter().for_each(|count| *count += 1);
         if let Some(wrapped) = self.pending.insert(correlation, launch) {
             self.answers -= wrapped.answers;
-            wrapped.give_up(&mut self.counts);
+            wrapped.give_up(&mut self.counts, &mut self.untimed);
         }
         if self.pending.len() + self.answers > limits::PENDING_WORK {
             self.make_room();
@@ -74,11 +84,11 @@ impl Launches {
     }
 
     /// Takes back a launch that will run nothing.
-    pub fn cancel(&mut self, correlation: Correlation) -> Option<Origin> {
+    pub fn cancel(&mut self, correlation: Correlation) -> Option<Pending> {
         let pending = self.pending.remove(&correlation)?;
         self.answers -= pending.answers;
         pending.counter(&mut self.counts).into_iter().for_each(|count| *count -= 1);
-        Some(pending.origin)
+        Some(pending)
     }
 
     pub fn origin(&mut self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
@@ -101,8 +111,13 @@ impl Launches {
         })
     }
 
+    /// Counts what would be lost if no more records came.
+    pub fn count_owing(&self, counts: &mut Counts) {
+        self.pending.values().for_each(|pending| _ = pending.count_if_owing(counts));
+    }
+
     pub fn settle(&mut self, before: Nanos) {
-        self.release(|pending| pending.at < before);
+        self.release(|pending| pending.origin.launched < before);
         if self.pending.capacity() > 4096.max(8 * self.pending.len()) {
             self.pending.shrink_to(2 * self.pending.len());
         }
@@ -113,7 +128,7 @@ impl Launches {
         let mut released = 0;
         for (_, pending) in self.pending.extract_if(|_, pending| is_done(pending)) {
             self.answers -= pending.answers;
-            pending.give_up(&mut self.counts);
+            pending.give_up(&mut self.counts, &mut self.untimed);
             released += 1;
         }
         released
@@ -123,7 +138,7 @@ impl Launches {
     /// answered go first, oldest first; the endless kernel itself goes only if that is not enough.
     #[cold]
     fn make_room(&mut self) {
-        let age = |pending: &Pending| (pending.answers == 0, pending.at);
+        let age = |pending: &Pending| (pending.answers == 0, pending.origin.launched);
         let mut ages: Vec<_> = self.pending.values().map(|p| (age(p), 1 + p.answers)).collect();
         ages.sort_unstable();
         let mut freed = 0;

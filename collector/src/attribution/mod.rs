@@ -16,6 +16,7 @@ mod stack;
 mod tally;
 mod threads;
 mod tree;
+mod untimed;
 mod window;
 
 use crate::event::{
@@ -133,8 +134,10 @@ impl Collector {
             Action::Push(_) | Action::Pop(_) | Action::Mark(_) | Action::Api { .. } => {}
             Action::Launch(launch) => self.launch(at, thread, launch),
             Action::LaunchFailed(correlation) => {
-                let was_counted =
-                    self.launches.cancel(correlation).is_some_and(|origin| origin.is_recorded);
+                let was_counted = self
+                    .launches
+                    .cancel(correlation)
+                    .is_some_and(|launch| launch.origin.is_recorded);
                 self.launches.counts.failed_launches += u64::from(was_counted);
             }
             Action::Graph(change) => self.graph(thread, change),
@@ -167,6 +170,7 @@ impl Collector {
     }
 
     fn mark(&mut self, thread: ThreadId, mark: Annotation) {
+        self.tally.make_room(&mut self.tree);
         let path = self.threads.path(&mut self.tree, thread);
         let renamed = self.naming.rename(mark.name);
         let name = String::from_utf8_lossy(&renamed);
@@ -177,30 +181,37 @@ impl Collector {
     fn launch(&mut self, at: Nanos, thread: ThreadId, launch: Launch) {
         let origin = Origin {
             place: self.threads.place(&mut self.tree, thread, &launch),
+            launched: at,
             thread: self.threads.os_id(thread),
             is_recorded: self.window.is_open(),
             is_unlabelled: false,
         };
-        let mut replay = None;
+        let (mut replay, mut owes_a_kernel) = (None, launch.kind != LaunchKind::Transfer);
         if let LaunchKind::Graph(handle) = launch.kind {
             let instance = self.graphs.instance(handle);
+            owes_a_kernel = instance.as_ref().is_some_and(|instance| instance.runs_a_kernel);
             let labels = instance.as_ref().map(|instance| instance.labels.clone());
-            let replay = replay.insert(Replay::new(origin.clone(), at, labels.unwrap_or_default()));
+            let replay = replay.insert(Replay::new(origin.clone(), labels.unwrap_or_default()));
             if let Some(instance) = instance.filter(|instance| instance.is_nested) {
                 self.lingering.add(instance.id, replay.clone());
             }
         }
-        self.launches
-            .add(launch.correlation, Pending { at, kind: launch.kind, origin, replay, answers: 0 });
+        self.launches.add(
+            launch.correlation,
+            Pending { kind: launch.kind, owes_a_kernel, origin, replay, answers: 0 },
+        );
     }
 
     fn graph(&mut self, thread: ThreadId, change: GraphChange) {
         let place = match change {
-            GraphChange::NodeAdded { captured, .. } => {
+            GraphChange::NodeAdded { captured, node } => {
                 let launch = captured.and_then(|correlation| self.launches.cancel(correlation));
+                if launch.as_ref().is_some_and(|launch| launch.owes_a_kernel) {
+                    self.graphs.note_kernel(node.graph());
+                }
                 Some(launch.map_or_else(
                     || self.threads.own_place(&mut self.tree, thread),
-                    |origin| origin.place,
+                    |launch| launch.origin.place,
                 ))
             }
             _ => None,
@@ -210,15 +221,22 @@ impl Collector {
 
     fn operation(&mut self, operation: &Operation) {
         let tree = &mut self.tree;
+        self.tally.make_room(tree);
         let origin =
             self.launches.origin(tree, operation).or_else(|| self.lingering.place(tree, operation));
         let origin = origin.unwrap_or_else(|| {
             self.tally.counts.unplaced += u64::from(operation.time.is_some());
             let lost = tree.child(&tree.root().clone(), Step::of_kind(RowKind::Lost));
-            Origin { place: Place::bare(lost), thread: 0, is_recorded: true, is_unlabelled: false }
+            Origin {
+                place: Place::bare(lost),
+                launched: Nanos(0),
+                thread: 0,
+                is_recorded: true,
+                is_unlabelled: false,
+            }
         });
         if origin.is_recorded {
-            self.tally.operation(&origin, operation);
+            self.tally.operation(&origin, operation, &mut self.launches.untimed);
         }
     }
 
@@ -236,7 +254,14 @@ impl Collector {
         process.counts.skipped_launches =
             self.skipped_at_end.unwrap_or(process.counts.skipped_launches);
         self.tally.describe_devices(&mut process.devices);
+        self.launches.untimed.describe(&self.tree, &mut process);
         Profile { rows, names: self.tally.names(), processes: vec![process] }
+    }
+
+    /// What the final totals would be if the process ended now, as it does if an `exec` succeeds.
+    pub fn checkpoint(&mut self, mut process: Process) -> Profile {
+        self.launches.count_owing(&mut process.counts);
+        self.snapshot(Process { finished: true, ..process })
     }
 
     /// The final totals. Launches that are still unanswered count as untimed.

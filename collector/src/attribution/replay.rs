@@ -3,7 +3,7 @@
 use super::call::{Call, Place};
 use super::graphs::{Captured, Label, Labels};
 use super::launches::Origin;
-use super::tree::Tree;
+use super::tree::{Path, Tree};
 use crate::event::{GraphId, Interval, Nanos, Operation};
 use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
@@ -16,7 +16,6 @@ const MOST_LINGERING: usize = 256;
 
 pub struct Replay {
     origin: Origin,
-    at: Nanos,
     labels: Labels,
     /// The inner calls of this replay, made as their first operation arrives.
     inner: RefCell<HashMap<*const Captured, Place>>,
@@ -25,8 +24,8 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(origin: Origin, at: Nanos, labels: Labels) -> Rc<Self> {
-        Rc::new(Self { origin, at, labels, inner: RefCell::default(), hull: Cell::default() })
+    pub fn new(origin: Origin, labels: Labels) -> Rc<Self> {
+        Rc::new(Self { origin, labels, inner: RefCell::default(), hull: Cell::default() })
     }
 
     /// For an operation that has this replay's correlation id.
@@ -38,11 +37,12 @@ impl Replay {
     }
 
     fn place(&self, tree: &mut Tree, operation: &Operation) -> Origin {
-        let Origin { thread, is_recorded, .. } = self.origin;
+        let Origin { launched, thread, is_recorded, .. } = self.origin;
         let nodes = [operation.node, operation.source_node].into_iter().flatten();
         match nodes.filter_map(|node| self.labels.get(&node)).next().filter(|_| is_recorded) {
             Some(label) => Origin {
                 place: self.inner_place(tree, label),
+                launched,
                 thread,
                 is_recorded,
                 is_unlabelled: false,
@@ -59,7 +59,7 @@ impl Replay {
         let outer = self.inner_place(tree, &range.outer);
         let path = tree.child(&outer.path, range.home.step());
         // The offset only keeps siblings in the order of their capture.
-        path.totals().calls.add(range.style, Nanos(self.at.0 + range.order));
+        path.totals().calls.add(range.style, Nanos(self.origin.launched.0 + range.order));
         let place = outer.enter(path.clone(), Call::new(path, 0, range.style, true));
         self.inner.borrow_mut().insert(Rc::as_ptr(range), place.clone());
         place
@@ -71,21 +71,35 @@ impl Replay {
 /// CUPTI makes the records of a conditional node's body only at a later flush, possibly after the
 /// replay has settled, and before 13.5 it gives them no correlation id.
 #[derive(Default)]
-pub struct Lingering(HashMap<GraphId, VecDeque<Rc<Replay>>>);
+pub struct Lingering(HashMap<GraphId, Recent>);
+
+#[derive(Default)]
+struct Recent {
+    replays: VecDeque<Rc<Replay>>,
+    /// The path shared by those that there was no room for.
+    evicted: Option<Path>,
+}
 
 impl Lingering {
     pub fn add(&mut self, graph: GraphId, replay: Rc<Replay>) {
-        let replays = self.0.entry(graph).or_default();
-        if replays.len() == MOST_LINGERING {
-            replays.pop_front();
+        let Recent { replays, evicted } = self.0.entry(graph).or_default();
+        if replays.len() == MOST_LINGERING
+            && let Some(oldest) = replays.pop_front()
+        {
+            let path = &oldest.origin.place.path;
+            *evicted = Some(evicted.as_ref().unwrap_or(path).shared_with(path));
         }
         replays.push_back(replay);
     }
 
     /// A loop may run for any time, so a graph's last replay stays while the graph exists.
     pub fn settle(&mut self, before: Nanos, exists: impl Fn(GraphId) -> bool) {
-        self.0.retain(|&graph, replays| {
-            let old = replays.partition_point(|replay| before.since(replay.at) > LINGER_NS);
+        self.0.retain(|&graph, Recent { replays, evicted }| {
+            let old =
+                replays.partition_point(|replay| before.since(replay.origin.launched) > LINGER_NS);
+            if old > 0 {
+                *evicted = None;
+            }
             replays.drain(..old.min(replays.len() - usize::from(exists(graph))));
             !replays.is_empty()
         });
@@ -94,7 +108,7 @@ impl Lingering {
     /// Replays of one instance run one after another, so their other operations say which one this
     /// belongs to. If several remain, it goes to the path that they share.
     pub fn place(&self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
-        let replays = self.0.get(&operation.node?.graph())?;
+        let Recent { replays, evicted } = self.0.get(&operation.node?.graph())?;
         let start = operation.time.map_or(u64::MAX, |time| time.start);
         let first = replays
             .iter()
@@ -104,14 +118,15 @@ impl Lingering {
             .position(|replay| replay.hull.get().is_some_and(|hull| hull.end > start));
         let last = last.unwrap_or(replays.len() - 1);
         let candidates = replays.range(first.unwrap_or(0).min(last)..=last);
-        if candidates.len() == 1 {
+        let evicted = evicted.as_ref().filter(|_| first.is_none());
+        if candidates.len() == 1 && evicted.is_none() {
             return Some(replays[last].place(tree, operation));
         }
 
         let mut origin = Origin { is_unlabelled: true, ..replays[last].origin.clone() };
-        for replay in candidates {
-            replay.origin.place.mark_partial();
-            origin.place = Place::bare(origin.place.path.shared_with(&replay.origin.place.path));
+        candidates.clone().for_each(|replay| replay.origin.place.mark_partial());
+        for path in candidates.map(|replay| &replay.origin.place.path).chain(evicted) {
+            origin.place = Place::bare(origin.place.path.shared_with(path));
         }
         Some(origin)
     }

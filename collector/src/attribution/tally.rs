@@ -2,7 +2,8 @@
 
 use super::busy::Busy;
 use super::launches::Origin;
-use super::tree::Path;
+use super::tree::{Path, Tree};
+use super::untimed::Untimed;
 use crate::event::{Interval, LaunchConfig, Operation, Transfer, Work};
 use crate::kernel_names::demangle;
 use crate::limits;
@@ -29,6 +30,8 @@ pub struct Tally {
     name_bytes: usize,
     /// Entries made in the rows' maps. Folding joins some, so it is an upper bound.
     detail_rows: usize,
+    /// How often the tree had been folded when that was last made exact.
+    recounted: Option<u64>,
     threads: HashSet<u32>,
     devices: BTreeMap<u32, DeviceLoad>,
     ignored_kernels: Vec<Regex>,
@@ -45,16 +48,17 @@ impl Tally {
         Self { ignored_kernels, by_launch_config: settings.by_launch_config, ..Self::default() }
     }
 
-    pub fn operation(&mut self, origin: &Origin, operation: &Operation) {
+    pub fn operation(&mut self, origin: &Origin, operation: &Operation, untimed: &mut Untimed) {
         match operation.work {
             Work::Kernel { name, config } => {
-                let (name, is_ignored) = self.intern(name);
+                let (id, is_ignored) = self.intern(name);
                 match operation.time.filter(|time| time.start < time.end) {
                     _ if is_ignored => self.counts.ignored_kernels += 1,
-                    Some(time) => self.kernel(origin, name, config, operation.device, time),
+                    Some(time) => self.kernel(origin, id, config, operation.device, time),
                     None => {
                         self.counts.untimed += 1;
                         origin.place.mark_partial();
+                        untimed.add(origin, Some(name));
                     }
                 }
             }
@@ -87,20 +91,16 @@ impl Tally {
         load.busy.add(time, self.gpu_floor);
 
         let thread = self.thread(origin.thread);
-        self.counts.finished_early +=
-            place.add_kernel(CallKey { name, thread }, device, time, self.gpu_floor);
-
-        let mut totals = place.path.totals();
-        totals.inferred_kernels += u64::from(place.is_inferred);
         let mut key =
             KernelKey { name, device, thread, config: self.by_launch_config.then_some(config) };
-        if let Some(durations) = totals.kernels.get_mut(&key) {
-            return durations.add(time.length());
-        }
-        if !self.make_detail_row() {
+        let mut totals = place.path.totals();
+        totals.inferred_kernels += u64::from(place.is_inferred);
+        if !totals.kernels.contains_key(&key) && !self.make_detail_row() {
             key = KernelKey { name: self.intern(OTHER).0, device, thread: 0, config: None };
         }
         totals.kernels.entry(key).or_default().add(time.length());
+        let call_key = CallKey { name: key.name, thread: key.thread };
+        self.counts.finished_early += place.add_kernel(call_key, device, time, self.gpu_floor);
     }
 
     fn transfer(&mut self, origin: &Origin, kind: Transfer, bytes: u64, time: Interval) {
@@ -171,6 +171,18 @@ impl Tally {
             OTHER.into()
         } else {
             if self.make_detail_row() { name } else { OTHER }.into()
+        }
+    }
+
+    /// Numbered ranges can use up these rows before they use up the paths.
+    #[inline]
+    pub fn make_room(&mut self, tree: &mut Tree) {
+        if self.detail_rows >= limits::DETAIL_ROWS && self.recounted != Some(tree.folds) {
+            if tree.detail_rows() >= limits::DETAIL_ROWS / 2 {
+                tree.fold_to_make_room();
+            }
+            self.detail_rows = tree.detail_rows();
+            self.recounted = (self.detail_rows >= limits::DETAIL_ROWS / 2).then_some(tree.folds);
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Group<'a, K> {
     pub durations: Distribution,
 }
 
-/// Adds up the kernels of `rows` by full name and by `key`, longest first. Two symbols can
+/// Adds up the kernels of `rows` by name and by `key`, longest first. Two symbols can
 /// demangle alike, and are then one kernel.
 pub fn group<'a, 'r, K: Copy + Ord + std::hash::Hash>(
     rows: impl IntoIterator<Item = &'r Totals>,

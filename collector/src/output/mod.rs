@@ -15,6 +15,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+/// All that [`write_results`] may write.
+pub const RESULT_FILES: [&str; 6] =
+    ["ranges.csv", "kernels.csv", "marks.csv", "memory.csv", "api.csv", "run.json"];
+
 /// Writes the CSV files and `run.json` of a merged profile into `folder`.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
     let names = kernel_names::readable(&profile.names);

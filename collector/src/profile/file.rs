@@ -44,6 +44,9 @@ const MAX_BYTES: usize = 256 << 20;
 /// The most memory that a file's entries may need.
 const MAX_MEMORY: usize = 1 << 30;
 const MAX_ENTRY_BYTES: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 4 << 20;
+/// Up to this size a real profile is far below the limits above, and its writer does not check.
+const SURELY_READABLE_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
@@ -84,6 +87,10 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
     write_section(&mut file, API, details(profile, |totals| &totals.api))?;
     write_section(&mut file, MARKS, details(profile, |totals| &totals.marks))?;
     write_section(&mut file, END, [(); 0])?;
+    // It must not replace a file that can be read.
+    if file.len() > SURELY_READABLE_BYTES && decode(&file).is_err() {
+        return Err(io::Error::other("the profile has grown too large; fold or filter its ranges"));
+    }
     Ok(file)
 }
 
@@ -190,6 +197,10 @@ struct Reader {
 impl Reader {
     fn section(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), ReadError> {
         match tag {
+            // Three bytes of JSON can stand for a whole device.
+            PROCESSES if bytes.len() > MAX_JSON_BYTES || !self.profile.processes.is_empty() => {
+                Err(ReadError::TooLarge)
+            }
             PROCESSES => self.entries(bytes, size_of::<Process>(), |profile, json: String| {
                 let process = serde_json::from_str(&json);
                 profile

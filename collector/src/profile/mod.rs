@@ -6,7 +6,7 @@ mod process;
 mod totals;
 
 pub use merge::Merger;
-pub use process::{Counts, Cupti, Device, DeviceTotals, Process, Tracing};
+pub use process::{Counts, Cupti, Device, DeviceTotals, Process, Tracing, UntimedLaunch};
 
 pub use totals::{
     CallKey, Calls, KernelKey, KernelSum, Marks, Payload, Projection, Style, Totals, Transfers,
@@ -16,6 +16,7 @@ use crate::event::Interval;
 use crate::stats::{Merge, total};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The name of whatever did not fit under a limit.
 pub const OTHER: &str = "(other)";
@@ -154,6 +155,36 @@ impl Profile {
         let mut counts = Counts::default();
         self.processes.iter().for_each(|process| counts.merge(&process.counts));
         counts
+    }
+
+    /// A line for each attempt of a job in which some rank left no profile.
+    pub fn missing_ranks(&self) -> Vec<String> {
+        const MOST_NAMED: usize = 32;
+        let mut attempts: BTreeMap<Option<u32>, (u32, BTreeSet<u32>)> = BTreeMap::new();
+        for process in &self.processes {
+            if let (Some(rank), Some(ranks)) = (process.rank, process.ranks) {
+                let (expected, present) = attempts.entry(process.attempt).or_default();
+                *expected = ranks.max(*expected);
+                present.insert(rank);
+            }
+        }
+        let lines = attempts.iter().filter_map(|(attempt, (expected, present))| {
+            let missing = (0..*expected).filter(|rank| !present.contains(rank));
+            let named: Vec<_> = missing.take(MOST_NAMED).map(|rank| rank.to_string()).collect();
+            let count = *expected as usize - present.range(..expected).count();
+            let more = if count > named.len() { ", …" } else { "" };
+            let attempt = attempt
+                .filter(|_| attempts.len() > 1)
+                .map(|n| format!(" in attempt {n}"))
+                .unwrap_or_default();
+            (count > 0).then(|| {
+                format!(
+                    "no profile from {count} of {expected} ranks{attempt} ({}{more})",
+                    named.join(", ")
+                )
+            })
+        });
+        lines.collect()
     }
 
     /// The time during which any of the processes ran.

@@ -15,6 +15,10 @@ pub struct Process {
     pub host: String,
     pub pid: u32,
     pub rank: Option<u32>,
+    /// How many ranks its job has.
+    pub ranks: Option<u32>,
+    /// Counted from 1 by the launcher, and higher after each `--append`.
+    pub attempt: Option<u32>,
     pub command: Vec<String>,
     #[serde(rename = "start_unix_ns")]
     pub start: Nanos,
@@ -31,6 +35,8 @@ pub struct Process {
     pub cupti: Option<Cupti>,
     pub devices: Vec<Device>,
     pub counts: Counts,
+    /// The last launches whose kernels were not timed. After a GPU fault, one of them caused it.
+    pub last_untimed_launches: Vec<UntimedLaunch>,
     pub settings: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
@@ -44,6 +50,14 @@ pub enum Tracing {
     On,
     /// It started CUDA, and CUPTI could not be had.
     Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UntimedLaunch {
+    /// Known only if a record came.
+    pub kernel: Option<String>,
+    pub path: String,
+    pub launched_unix_ns: Nanos,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +121,8 @@ counts! {
     /// Copies and memsets that were timed.
     transfers,
     untimed_transfers,
+    /// Replays of a graph with kernels that gave no record at all.
+    untimed_replays,
     /// Kernels that `--ignore-kernel` left out.
     ignored_kernels,
     /// Launches outside the time that `--skip` and its kin chose.
@@ -131,6 +147,7 @@ impl Counts {
         describe([
             (self.untimed, "kernel", "not timed"),
             (self.untimed_transfers, "memory transfer", "not timed"),
+            (self.untimed_replays, "graph replay", "not timed"),
             (self.dropped, "host event", "dropped"),
             (self.dropped_records, "GPU record", "dropped"),
             (self.unplaced, "GPU operation", "not traced to a launch"),
@@ -147,7 +164,7 @@ impl Counts {
             (self.too_deep, "range", "too deeply nested to keep"),
             (self.cut_names, "name", "cut"),
             (self.over_limit, "event", "put under (other)"),
-            (self.finished_early, "call", "finished early"),
+            (self.finished_early, "per-call figure", "closed early"),
         ])
     }
 }

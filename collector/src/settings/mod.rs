@@ -22,6 +22,10 @@ pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJEC
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub output: Option<PathBuf>,
+    pub job: Option<String>,
+    pub append: bool,
+    pub force: bool,
+    pub no_preload: bool,
     pub cupti: Option<PathBuf>,
     pub exit_timeout: Duration,
     pub flush_interval: Duration,
@@ -75,6 +79,10 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             output: None,
+            job: None,
+            append: false,
+            force: false,
+            no_preload: false,
             cupti: None,
             exit_timeout: Duration::from_secs(2),
             flush_interval: Duration::from_secs(1),

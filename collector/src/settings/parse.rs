@@ -82,3 +82,12 @@ pub fn skip(value: &OsStr) -> Result<(String, u64), String> {
     let skip = parts.and_then(|(name, count)| Some((name.into(), count.trim().parse().ok()?)));
     skip.ok_or_else(|| "expected a range's name and a count, such as step=5".into())
 }
+
+pub fn name(value: &OsStr) -> Result<String, String> {
+    let name = text(value)?;
+    if (1..=200).contains(&name.len()) {
+        Ok(name.into())
+    } else {
+        Err("expected 1 to 200 bytes".into())
+    }
+}

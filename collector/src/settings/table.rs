@@ -7,8 +7,32 @@ pub const ALL: &[Setting] = &[
     Setting {
         name: "output",
         form: Form::One("DIR"),
-        help: "Folder for the results [default: a new kerntally-<time> folder]",
+        help: "Folder for the results [default for run: a new kerntally-<time> or kerntally-<job>]",
         apply: |settings, value| set(&mut settings.output, Ok(Some(value.into()))),
+    },
+    Setting {
+        name: "job",
+        form: Form::One("NAME"),
+        help: "Launchers with one name share a folder and a table [default: the scheduler's job]",
+        apply: |settings, value| set(&mut settings.job, name(value).map(Some)),
+    },
+    Setting {
+        name: "append",
+        form: Form::Switch,
+        help: "Add to the results in the folder, as a new attempt",
+        apply: |settings, value| set(&mut settings.append, boolean(value)),
+    },
+    Setting {
+        name: "force",
+        form: Form::Switch,
+        help: "Replace the results in the folder",
+        apply: |settings, value| set(&mut settings.force, boolean(value)),
+    },
+    Setting {
+        name: "no-preload",
+        form: Form::Switch,
+        help: "Do not preload the library; _exit and exec then lose the last second",
+        apply: |settings, value| set(&mut settings.no_preload, boolean(value)),
     },
     Setting {
         name: "cupti",
@@ -61,7 +85,7 @@ pub const ALL: &[Setting] = &[
     Setting {
         name: "fold",
         form: Form::Many("REGEX=NAME"),
-        help: "Give every range whose name matches the one name NAME",
+        help: "Rename each range or mark that matches to NAME, which may use $1; repeatable",
         apply: |settings, value| set(&mut settings.folds, each_line(value, fold)),
     },
     Setting {
@@ -79,7 +103,7 @@ pub const ALL: &[Setting] = &[
     Setting {
         name: "ignore-kernel",
         form: Form::Many("REGEX"),
-        help: "Leave out, and count, the kernels whose full name matches",
+        help: "Leave out, and count, the kernels whose full name matches; repeatable",
         apply: |settings, value| set(&mut settings.ignored_kernels, each_line(value, regex)),
     },
     Setting {

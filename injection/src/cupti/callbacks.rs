@@ -2,10 +2,10 @@
 
 use super::Tracer;
 use super::calls::{Role, handle};
-use crate::guard;
 use crate::lane::{self, Lane};
 use crate::outlet::IfFull;
 use crate::record::{Header, Kind, encode_graph};
+use crate::{guard, recorder, signals};
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{Correlation, GraphChange, GraphId, Launch, LaunchKind, NodeId};
 use std::ffi::{CStr, c_void};
@@ -57,6 +57,13 @@ pub unsafe extern "C" fn on_callback(
                 let call = data.cast::<CUpti_CallbackData>().as_ref()?;
                 let role = tracer.calls.role(id).filter(|_| domain == CUPTI_CB_DOMAIN_DRIVER_API);
                 lane::with(|lane| tracer.on_call(lane, role, call));
+                // A fatal signal that came during this launch call was held back until here.
+                if signals::is_dying()
+                    && call.callbackSite == CUPTI_API_EXIT
+                    && matches!(role, Some(Role::Launch(_)))
+                {
+                    recorder::finish_current();
+                }
             }
             _ => {}
         }

@@ -95,9 +95,14 @@ impl Lanes {
         self.sources.iter_mut().for_each(|source| source.refill(inbox));
     }
 
+    pub fn in_gap(&self) -> impl Iterator<Item = ThreadId> {
+        let rings = self.sources.iter().filter_map(|source| source.ring.as_ref());
+        rings.filter(|ring| ring.status.in_gap.load(Acquire)).map(|ring| ring.thread)
+    }
+
     /// Whether a thread is still inside a launch call that it entered before `ticks`.
     pub fn is_launching_since_before(&self, ticks: u64) -> bool {
         let mut rings = self.sources.iter().filter_map(|source| source.ring.as_ref());
-        rings.any(|ring| (1..ticks).contains(&ring.in_launch.load(Acquire)))
+        rings.any(|ring| (1..ticks).contains(&ring.status.in_launch.load(Acquire)))
     }
 }

@@ -8,18 +8,19 @@ use crate::cupti::Batch;
 use crate::nvtx::strings;
 use crate::recorder::{Recorder, Stage};
 use crate::writer::Writer;
-use crate::{guard, identity};
+use crate::{guard, identity, signals};
 use kerntally_collector::Collector;
-use kerntally_collector::event::{Event, Nanos};
+use kerntally_collector::event::{Action, DomainId, Event, Nanos, StackAfterGap};
 use kerntally_collector::profile::{Counts, Device, Process, Tracing};
 use lanes::Lanes;
 use settle::Settler;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How often CUPTI is asked for the last kernels.
 const POLL: Duration = Duration::from_millis(2);
+const LOOK_FOR_THREADS: Duration = Duration::from_secs(1);
 const FORCED_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Drain {
@@ -52,23 +53,43 @@ pub fn run(recorder: &'static Recorder) {
         has_changed: false,
     };
     let mut writer = Writer::start(recorder, &drain.identity.id);
+    let mut last_look = Instant::now();
     while !recorder.has_reached(Stage::Ending) {
         if guard::has_panicked() {
-            return;
+            return signals::die_if_due();
         }
+        let asked = recorder.checkpoints_asked.load(Acquire);
         drain.round();
-        if writer.wants_snapshot(drain.has_changed) {
+        if asked > recorder.checkpoints_saved.load(Relaxed) {
+            drain.checkpoint(&mut writer);
+            recorder.checkpoints_saved.store(asked, Release);
+        } else if writer.wants_snapshot(drain.has_changed) {
             drain.has_changed = false;
             let process = drain.process(drain.reached.time);
             writer.save(|| drain.collector.snapshot(process));
+        }
+        if last_look.elapsed() > LOOK_FOR_THREADS {
+            last_look = Instant::now();
+            // This thread and the writer. CUDA's own threads keep a process alive in any case.
+            if identity::has_only_our_threads(2) {
+                recorder.begin_ending();
+            }
         }
         std::thread::park_timeout(PERIOD);
     }
 
     let end = drain.end();
     let process = drain.process(end);
-    writer.finish(drain.collector.finish(process));
+    let said = process.warnings.len();
+    let profile = drain.collector.finish(process);
+    profile
+        .processes
+        .iter()
+        .flat_map(|process| &process.warnings[said..])
+        .for_each(|warning| guard::say(warning));
+    writer.finish(profile);
     recorder.advance(Stage::Done);
+    signals::die_if_due();
 }
 
 impl Drain {
@@ -122,10 +143,30 @@ impl Drain {
         }
     }
 
+    fn checkpoint(&mut self, writer: &mut Writer) {
+        if self.has_changed || !writer.renew_checkpoint() {
+            let moment = self.reached.time;
+            self.catch_up(moment);
+            self.has_changed = false;
+            let process = self.process(self.reached.time);
+            writer.checkpoint(self.collector.checkpoint(process));
+        }
+    }
+
     /// Ends the open ranges and collects the last kernels. Returns when the program ended.
     fn end(&mut self) -> Nanos {
         self.round();
         let end = self.reached.time;
+        // A thread whose last events were dropped never said what became of its ranges.
+        let emptied = (0..=self.domains as u16).map(|id| StackAfterGap {
+            domain: DomainId(id),
+            lowest: 0,
+            depth: 0,
+        });
+        let emptied: Vec<_> = emptied.collect();
+        for thread in self.lanes.in_gap() {
+            self.collector.handle(Event::Host { at: end, thread, action: Action::Gap(&emptied) });
+        }
         self.collector.handle(Event::Ending { at: end });
         if let Some(tracer) = self.recorder.tracer()
             && !self.catch_up(end)

@@ -91,6 +91,18 @@ pub fn with_shortcut<R>(body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> 
     unsafe { shortcut.lane.load(Relaxed).as_ref() }?.enter(body)?
 }
 
+/// For a signal handler, where thread-local storage may allocate. A thread without a shortcut
+/// counts as not launching.
+pub fn is_launching() -> bool {
+    let (thread, shortcut) = shortcut();
+    let lane = shortcut.lane.load(Relaxed);
+    // SAFETY: the lane is this thread's, which is stopped in the handler. It may be borrowed, so
+    // the field is read without a reference.
+    shortcut.thread.load(Relaxed) == thread
+        && !lane.is_null()
+        && unsafe { (&raw const (*(*lane).lane.get()).launch).read_volatile() }.is_some()
+}
+
 pub fn exclude_this_thread() {
     LANE.set(EXCLUDED);
 }

@@ -2,7 +2,7 @@
 
 mod local;
 
-pub use local::{after_fork, exclude_this_thread, with, with_shortcut};
+pub use local::{after_fork, exclude_this_thread, is_launching, with, with_shortcut};
 
 use crate::cupti::CallState;
 use crate::outlet::{IfFull, Outlet};
@@ -180,7 +180,7 @@ impl Lane {
 
     #[inline]
     pub fn leave_launch(&mut self, has_failed: bool) {
-        if let Some(launch) = self.launch.take() {
+        if let Some(launch) = self.launch {
             if has_failed {
                 self.write(
                     Header::with_word(Kind::LaunchFailed, launch.correlation.0),
@@ -189,6 +189,7 @@ impl Lane {
                 );
             }
             self.outlet().set_in_launch(0);
+            self.launch = None;
         }
     }
 

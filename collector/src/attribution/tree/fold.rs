@@ -15,8 +15,6 @@ pub struct Families {
     /// How many plain members each has, and whether it has a folded one.
     members: HashMap<Family, (usize, bool)>,
     crowded: HashSet<Family>,
-    /// Folding was tried for lack of room, and would not have helped.
-    is_hopeless: bool,
 }
 
 fn family(node: &Node) -> Option<Family> {
@@ -43,6 +41,7 @@ impl Tree {
         while !self.families.crowded.is_empty() {
             let crowded = std::mem::take(&mut self.families).crowded;
             self.by_key.clear();
+            self.folds += 1;
             for node in std::mem::take(&mut self.nodes) {
                 let is_folded = family(&node).is_some_and(|family| crowded.contains(&family));
                 self.reenter(node, is_folded);
@@ -76,10 +75,7 @@ impl Tree {
 
     /// Folds the families that hold the most paths: steps, then, and not the layers inside them.
     /// Returns false if that would free too few.
-    pub(super) fn fold_to_make_room(&mut self) -> bool {
-        if self.families.is_hopeless {
-            return false;
-        }
+    pub fn fold_to_make_room(&mut self) -> bool {
         let mut descendants: HashMap<*const Node, usize> = HashMap::default();
         let mut sizes: HashMap<Family, (usize, usize)> = HashMap::default();
         for node in self.nodes.iter().rev() {
@@ -94,14 +90,12 @@ impl Tree {
         let best = sizes.values().map(saving).max().unwrap_or(0);
         sizes.retain(|_, size| 2 * saving(size) > best);
         if sizes.values().map(saving).sum::<usize>() < limits::PATHS / 100 {
-            self.families.is_hopeless = true;
             return false;
         }
         let before = self.nodes.len();
         self.families.crowded = sizes.into_keys().collect();
         self.fold_crowded();
         // The members' subtrees may have had little in common.
-        self.families.is_hopeless = before - self.nodes.len() < limits::PATHS / 100;
-        true
+        before - self.nodes.len() >= limits::PATHS / 100
     }
 }

@@ -110,6 +110,10 @@ pub struct Tree {
     by_key: HashTable<Path>,
     hasher: RandomState,
     families: Families,
+    /// How often it has been folded.
+    pub folds: u64,
+    /// That number when folding last failed to make room.
+    tried_folding: Option<u64>,
     domains: HashMap<DomainId, String>,
     /// How often a new path went to `(other)`.
     pub over_limit: u64,
@@ -123,6 +127,8 @@ impl Tree {
             by_key: HashTable::new(),
             hasher: RandomState::default(),
             families: Families::default(),
+            folds: 0,
+            tried_folding: None,
             domains: HashMap::default(),
             over_limit: 0,
         }
@@ -139,6 +145,20 @@ impl Tree {
     /// Empty for the default domain.
     pub fn domain(&self, id: DomainId) -> &str {
         self.domains.get(&id).map_or("", String::as_str)
+    }
+
+    /// As `ranges.csv` writes it.
+    pub fn text_of(&self, path: &Path) -> String {
+        let node = path.live();
+        let label = Label {
+            kind: node.kind,
+            domain: self.domain(node.domain).into(),
+            name: node.name.to_string(),
+        };
+        match node.parent.as_ref().filter(|parent| parent.parent.is_some()) {
+            Some(parent) => format!("{} > {}", self.text_of(parent), label.qualified()),
+            None => label.qualified().into(),
+        }
     }
 
     /// The path that `step` leads to from `parent`.
@@ -174,7 +194,9 @@ impl Tree {
                 self.fold_crowded();
                 return child.live().clone();
             }
-            if self.fold_to_make_room() {
+            if self.tried_folding != Some(self.folds) {
+                let has_helped = self.fold_to_make_room();
+                self.tried_folding = (!has_helped).then_some(self.folds);
                 return self.child(parent, step);
             }
         }
@@ -197,6 +219,12 @@ impl Tree {
         self.by_key.insert_unique(hash(&node), node.clone(), hash);
         self.families.add(&node);
         self.nodes.push(node);
+    }
+
+    /// The entries of all rows' maps that count towards [`limits::DETAIL_ROWS`].
+    pub fn detail_rows(&self) -> usize {
+        let totals = self.nodes.iter().chain([&self.root]).map(Node::totals);
+        totals.map(|totals| totals.kernels.len() + totals.api.len() + totals.marks.len()).sum()
     }
 
     /// A copy of the totals as they stand.

@@ -1,0 +1,51 @@
+//! Remembers enough about untimed kernels to say where to look: after a GPU fault the last of
+//! them include the culprit, and launches that got no record at all point to another tool.
+
+use super::launches::Origin;
+use super::tree::{Path, Tree};
+use crate::event::Nanos;
+use crate::kernel_names::demangle;
+use crate::profile::{Process, UntimedLaunch};
+use crate::text::counted;
+
+const MOST_LAUNCHES: usize = 16;
+
+#[derive(Default)]
+pub struct Untimed {
+    /// Ascending by time, with the kernel's name if a record gave one.
+    last: Vec<(Nanos, Path, Option<String>)>,
+    /// How many launches got no record, and when the first and the last were made.
+    silence: Option<(u64, Nanos, Nanos)>,
+}
+
+impl Untimed {
+    pub fn add(&mut self, origin: &Origin, kernel: Option<&str>) {
+        let at = origin.launched;
+        if kernel.is_none() {
+            let (count, first, last) = self.silence.unwrap_or((0, at, at));
+            self.silence = Some((count + 1, first.min(at), last.max(at)));
+        }
+        let index = self.last.partition_point(|entry| entry.0 <= at);
+        if index > 0 || self.last.len() < MOST_LAUNCHES {
+            self.last.insert(index, (at, origin.place.path.clone(), kernel.map(String::from)));
+            self.last.drain(..self.last.len().saturating_sub(MOST_LAUNCHES));
+        }
+    }
+
+    pub fn describe(&self, tree: &Tree, process: &mut Process) {
+        let launch = |(at, path, kernel): &(Nanos, Path, Option<String>)| UntimedLaunch {
+            kernel: kernel.as_deref().map(demangle),
+            path: tree.text_of(path),
+            launched_unix_ns: *at,
+        };
+        process.last_untimed_launches = self.last.iter().map(launch).collect();
+        if let Some((count, first, last)) = self.silence {
+            let [first, last] = [first, last].map(|at| at.since(process.start) as f64 / 1e9);
+            process.warnings.push(format!(
+                "{} from {first:.3} s to {last:.3} s got no record; another tool, such as torch.profiler or \
+                 Proton, may have taken CUPTI's buffers",
+                counted(count, "launch")
+            ));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Lets SIGTERM and SIGINT wait for the results, where they would otherwise kill the process at
+//! once. The process then dies of the same signal.
+
+use crate::recorder::{self, Stage};
+use crate::{guard, lane};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+/// The signal that the process is to die of, or 0.
+static FATAL: AtomicI32 = AtomicI32::new(0);
+
+/// Call at first use and not at load: Python installs its SIGINT handler only over the default.
+pub fn install() {
+    // The kernel does not let the default action kill pid 1.
+    if std::process::id() == 1 {
+        return;
+    }
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        if disposition(signal) == libc::SIG_DFL && !(signal == libc::SIGINT && is_python_starting())
+        {
+            set_disposition(signal, ours());
+        }
+    }
+}
+
+/// A library's constructor can use NVTX before the interpreter is up.
+fn is_python_starting() -> bool {
+    // SAFETY: where the function exists it takes nothing, and may be called at any time.
+    unsafe {
+        let function = libc::dlsym(libc::RTLD_DEFAULT, c"Py_IsInitialized".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn() -> c_int>>(function)
+            .is_some_and(|f| f() == 0)
+    }
+}
+
+fn ours() -> libc::sighandler_t {
+    on_signal as *const () as libc::sighandler_t
+}
+
+fn disposition(signal: c_int) -> libc::sighandler_t {
+    // SAFETY: all zeros is a valid action, and the call only fills it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction
+    }
+}
+
+fn set_disposition(signal: c_int, handler: libc::sighandler_t) {
+    // SAFETY: the handler is the default or `on_signal`, which is async-signal-safe.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler, libc::SA_RESTART | libc::SA_ONSTACK);
+        libc::sigaction(signal, &action, std::ptr::null_mut());
+    }
+}
+
+extern "C" fn on_signal(signal: c_int) {
+    // A handler of the program's may pass the signal on to the one that it replaced. It would not
+    // have done that with the default, so the program means to live.
+    if disposition(signal) != ours() || std::process::id() == 1 {
+        return;
+    }
+    let Some(recorder) = recorder::current().filter(|recorder| recorder.is_of_this_process())
+    else {
+        return die_of(signal);
+    };
+    let _ = FATAL.compare_exchange(0, signal, SeqCst, SeqCst);
+    // Inside a launch call this thread may hold CUPTI's locks, and its kernel is not yet accounted
+    // for. It stops when the call returns, and the drain thread ends the process if it never does.
+    if lane::is_launching() && !guard::has_panicked() && !recorder.has_reached(Stage::Done) {
+        recorder.begin_ending();
+    } else {
+        recorder::finish_current();
+    }
+}
+
+#[inline]
+pub fn is_dying() -> bool {
+    FATAL.load(SeqCst) != 0
+}
+
+/// Carries out a signal that was held back, if there is one.
+pub fn die_if_due() {
+    if is_dying() {
+        die_of(FATAL.load(SeqCst));
+    }
+}
+
+fn die_of(signal: c_int) {
+    set_disposition(signal, libc::SIG_DFL);
+    // SAFETY: the set is a local that the calls fill and read.
+    unsafe {
+        let mut only = std::mem::zeroed();
+        libc::sigemptyset(&mut only);
+        libc::sigaddset(&mut only, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+pub fn after_fork() {
+    FATAL.store(0, SeqCst);
+}
