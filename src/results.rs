@@ -1,22 +1,28 @@
 //! Finds profiles in folders and merges them.
 
+use crate::views::Spread;
 use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressIterator};
 use kerntally_collector::output::Run;
 use kerntally_collector::profile::{Merger, Profile, file};
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+const FILES_FOR_A_BAR: usize = 64;
+
 pub struct Results {
     pub profile: Profile,
     pub run: Run,
+    /// Filled in only for `--by rank`.
+    pub spread: Spread,
     /// One line for each file that could not be read. They are in `run.missing` too.
     pub unreadable: Vec<String>,
 }
 
 impl From<Profile> for Results {
     fn from(profile: Profile) -> Self {
-        Self { run: Run::of(&profile), profile, unreadable: Vec::new() }
+        Self { run: Run::of(&profile), profile, spread: Spread::default(), unreadable: Vec::new() }
     }
 }
 
@@ -51,16 +57,21 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 /// Merges the files that can be read. A process that is named twice counts once. `inspect`
-/// sees each profile first, while it still has its per-thread figures.
-pub fn load(files: &[PathBuf], mut inspect: impl FnMut(&Profile)) -> Results {
+/// sees each profile first, while it still has its per-thread figures, and may refuse it.
+pub fn load(files: &[PathBuf], mut inspect: impl FnMut(&Profile) -> bool) -> Results {
     let (mut merger, mut seen, mut unreadable) = (Merger::default(), HashSet::new(), Vec::new());
-    for path in files {
+    // It is drawn only on a terminal.
+    let bar = if files.len() >= FILES_FOR_A_BAR {
+        ProgressBar::new(files.len() as u64)
+    } else {
+        ProgressBar::hidden()
+    };
+    for path in files.iter().progress_with(bar.with_finish(ProgressFinish::AndClear)) {
         match file::read(path) {
             Ok(profile) => {
                 let ids: Vec<_> =
                     profile.processes.iter().map(|process| process.id.clone()).collect();
-                if seen.insert(ids) {
-                    inspect(&profile);
+                if seen.insert(ids) && inspect(&profile) {
                     merger.add(profile);
                 }
             }
@@ -68,7 +79,7 @@ pub fn load(files: &[PathBuf], mut inspect: impl FnMut(&Profile)) -> Results {
         }
     }
     let mut results = Results::from(merger.finish());
-    results.run.missing.clone_from(&unreadable);
+    results.run.missing = [unreadable.clone(), results.profile.missing_ranks()].concat();
     results.unreadable = unreadable;
     results
 }

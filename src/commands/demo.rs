@@ -2,7 +2,7 @@ use super::workload::{self, Workload};
 use crate::flags::Flags;
 use crate::results::Results;
 use crate::views::{self, Options, Screen};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kerntally_collector::profile::{Profile, file};
 use std::io::{Write, stdout};
 
@@ -25,9 +25,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     {
         Ok(()) => {
             writeln!(out, "Profiling {WORKLOAD}.\n")?;
-            let outcome = workload::profile(Workload::Training, &arguments.flags, settings)?;
-            ensure!(outcome.exit_code() == 0, "the workload failed; try `kerntally doctor`");
-            outcome.results
+            workload::profile(Workload::Training, &arguments.flags, settings)?
         }
         Err(error) => {
             let results = Results::from(Profile::from_iter([file::decode(RECORDED)?]));

@@ -19,8 +19,8 @@ const NO_CUPTI: &str = "Run `pip install nvidia-cuda-cupti` (for CUDA 12, `nvidi
 const NO_NVML: &str = "Kernel times do not need it. It comes with the driver; in a container, add `utility` to \
     NVIDIA_DRIVER_CAPABILITIES.";
 const NO_LIBRARY: &str = "Point KERNTALLY_LIBRARY at a copy of libkerntally.so.";
-const NO_PROFILE: &str = "CUPTI must be no newer than the driver, and no other profiler may be attached. \
-    See docs/troubleshooting.md.";
+const NO_PROFILE: &str =
+    "CUPTI must be no newer than the driver, and no other profiler may be attached.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 fn show(subject: &str, finding: Result<String>, remedy: &str) -> io::Result<bool> {
     let (verdict, text) = match &finding {
         Ok(text) => ("ok", text.clone()),
-        Err(error) => ("missing", format!("{error:#}\n{remedy}")),
+        Err(error) => ("problem", format!("{error:#}\n{remedy}")),
     };
     let lines: Vec<_> = text.lines().map(printable).collect();
     writeln!(stdout(), "{subject:<10}{verdict:<9}{}", lines.join(&format!("\n{:19}", "")))?;
@@ -112,13 +112,7 @@ fn nvml() -> Result<String> {
 }
 
 fn probe(flags: &Flags, settings: Settings) -> Result<String> {
-    let outcome = workload::profile(Workload::Probe, flags, settings)?;
-    ensure!(
-        outcome.exit_code() == 0,
-        "the test program failed with status {}",
-        outcome.exit_code()
-    );
-    let profile = &outcome.results.profile;
+    let profile = workload::profile(Workload::Probe, flags, settings)?.profile;
     let row = profile.rows.iter().find(|row| row.label.name == PROBE_RANGE);
     let timed = row.context("NVTX did not load the library")?.totals.own();
     ensure!(timed.kernels == 1, "the test kernel was not timed");

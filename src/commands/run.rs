@@ -23,13 +23,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
 
-    let outcome = launch::profile(command, &arguments.flags, settings)?;
-    let results = &outcome.results;
+    let mut outcome = launch::profile(command, &arguments.flags, settings)?;
+    let Some(results) = &mut outcome.results else { return Ok(outcome.exit_code()) };
+    // Each process has said its own.
+    results.profile.processes.iter_mut().for_each(|process| process.warnings.clear());
     results.unreadable.iter().for_each(say);
     if !is_enabled {
         say(format!("nothing was recorded, because {} is off", settings::SWITCH));
     } else if results.profile.processes.is_empty() {
-        say("nothing was recorded: no process used NVTX or CUDA, or none could write its results");
+        say(format!(
+            "nothing was recorded in {}: no process used NVTX or CUDA, or none could write its results",
+            outcome.folder.display()
+        ));
     } else {
         say(format!("results are in {}", outcome.folder.display()));
         // The program's status matters more than a table that nobody reads.

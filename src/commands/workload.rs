@@ -2,8 +2,9 @@
 //! it reaches the library the way that any program does. The driver compiles its PTX.
 
 use crate::flags::Flags;
-use crate::launch::{self, Outcome};
-use anyhow::Result;
+use crate::launch;
+use crate::results::Results;
+use anyhow::{Context, Result, ensure};
 use cupti_sys::driver::{CUfunction, CUmodule, Driver};
 use kerntally_collector::settings::{self, Settings};
 use std::ffi::CString;
@@ -53,7 +54,7 @@ pub fn open_driver_unprofiled() -> Result<Driver> {
 
 /// Runs `workload` in a child process, under the profiler. Its files are kept only if the
 /// settings name a folder.
-pub fn profile(workload: Workload, flags: &Flags, mut settings: Settings) -> Result<Outcome> {
+pub fn profile(workload: Workload, flags: &Flags, mut settings: Settings) -> Result<Results> {
     let scratch = settings.output.is_none().then(tempfile::tempdir).transpose()?;
     settings.output = settings.output.or(scratch.as_ref().map(|folder| folder.path().into()));
     let name = match workload {
@@ -62,7 +63,9 @@ pub fn profile(workload: Workload, flags: &Flags, mut settings: Settings) -> Res
     };
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["workload", name]).env_remove(settings::SWITCH);
-    launch::profile(command, flags, settings)
+    let outcome = launch::profile(command, flags, settings)?;
+    ensure!(outcome.exit_code() == 0, "the workload failed with status {}", outcome.exit_code());
+    outcome.results.context("another launcher of this job has the results")
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {

@@ -1,55 +1,65 @@
 //! Makes the output folder and checks it, before the program starts.
 
+use super::job::{Identity, Member};
 use crate::results;
 use anyhow::{Context, Result, ensure};
-use std::io::ErrorKind;
+use kerntally_collector::output::RESULT_FILES;
+use kerntally_collector::profile::file;
+use kerntally_collector::settings::Settings;
+use kerntally_collector::text::file_name_part;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// A folder that we made is removed again if the program never starts.
 pub struct Folder {
     pub path: PathBuf,
-    is_provisional: bool,
+    pub member: Member,
+    is_new: bool,
 }
 
 impl Folder {
-    pub fn prepare(requested: Option<&Path>) -> Result<Self> {
-        let folder = match requested {
-            Some(path) => {
-                let is_provisional = !path.exists();
-                std::fs::create_dir_all(path).with_context(|| cannot_use(path))?;
-                Self { path: path.into(), is_provisional }
-            }
-            None => Self { path: new_time_stamped()?, is_provisional: true },
+    pub fn prepare(settings: &Settings) -> Result<Self> {
+        ensure!(!(settings.append && settings.force), "--append and --force exclude each other");
+        let identity = Identity::new(settings);
+        let of_job =
+            identity.job.as_ref().map(|job| format!("kerntally-{}", file_name_part(job)).into());
+        let (is_new, path) = match settings.output.clone().or(of_job) {
+            Some(path) => (!path.exists(), path),
+            None => (true, new_time_stamped()?),
         };
-        let path = &folder.path;
-        tempfile::tempfile_in(path)
-            .map_err(|error| std::io::Error::from(error.kind()))
-            .with_context(|| cannot_use(path))?;
-        ensure!(
-            results::files_in(path).with_context(|| cannot_use(path))?.is_empty(),
-            "{} already holds results; choose another folder with -o",
-            path.display()
-        );
-        Ok(folder)
+        let has_results = || Ok(!results::files_in(&path)?.is_empty());
+        // Joining writes files, which proves that the program can too.
+        let member = Member::join(&path, &identity, settings, has_results, || clear(&path));
+        Ok(Self { member: member.with_context(|| cannot_use(&path))?, path, is_new })
     }
 
-    pub fn keep(mut self) -> PathBuf {
-        self.is_provisional = false;
-        self.path.clone()
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        if self.is_provisional {
+    /// Leaves nothing behind of a program that never started.
+    pub fn abandon(self) {
+        if self.member.withdraw().is_ok() && self.is_new {
             let _ = std::fs::remove_dir(&self.path);
         }
     }
 }
 
 fn cannot_use(path: &Path) -> String {
-    format!("cannot write to the output folder {} (choose another with -o)", path.display())
+    format!("cannot use the output folder {}", path.display())
+}
+
+/// Removes the files that kerntally writes, and the process folders that are then empty.
+fn clear(folder: &Path) -> io::Result<()> {
+    let profiles = results::files_in(folder)?;
+    let own_folders =
+        profiles.iter().filter_map(|profile| profile.parent()).filter(|path| !path.is_symlink());
+    for path in own_folders.chain([folder]) {
+        for name in RESULT_FILES.into_iter().chain([file::FILE_NAME]) {
+            match std::fs::remove_file(path.join(name)) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        let _ = std::fs::remove_dir(path);
+    }
+    Ok(())
 }
 
 /// `kerntally-20250131-235959` in UTC, with a number after it if that is taken.

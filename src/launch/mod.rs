@@ -1,6 +1,7 @@
 //! Runs a program with the library injected, and gathers its results.
 
 mod folder;
+mod job;
 mod supervise;
 
 pub use supervise::StartError;
@@ -12,7 +13,9 @@ use anyhow::{Context, Result};
 use folder::Folder;
 use kerntally_collector::event::Nanos;
 use kerntally_collector::output::{ExitStatus, write_results};
+use kerntally_collector::ranks::ATTEMPT_VARIABLE;
 use kerntally_collector::settings::{INJECTION_VARIABLES, Settings};
+use kerntally_collector::text::counted;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,7 +31,8 @@ const DESCENDANTS_START: Duration = Duration::from_millis(300);
 pub struct Outcome {
     pub status: ExitStatus,
     pub folder: PathBuf,
-    pub results: Results,
+    /// `None` where another launcher of the job shows them.
+    pub results: Option<Results>,
 }
 
 impl Outcome {
@@ -53,16 +57,22 @@ pub fn injection_variables(library: &Path) -> [(String, OsString); 2] {
 /// Everything that can be refused is refused before the program starts. After that, a failure of
 /// ours is only said, so that the program's own status comes through.
 pub fn profile(mut command: Command, flags: &Flags, mut settings: Settings) -> Result<Outcome> {
-    let folder = Folder::prepare(settings.output.as_deref())?;
+    let folder = Folder::prepare(&settings)?;
     settings.output = Some(folder.path.clone());
-    command.envs(injection_variables(&library::path(Some(&folder.path))?));
-    command.envs(flags.variables(&settings)?);
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let words = words.map(|word| word.to_string_lossy().into()).collect();
 
     let (start, began) = (SystemTime::now(), Instant::now());
-    let mut supervisor = Supervisor::start(command)?;
-    let folder = folder.keep();
+    let started =
+        inject(&mut command, flags, &settings, &folder).and_then(|()| Supervisor::start(command));
+    let mut supervisor = match started {
+        Ok(supervisor) => supervisor,
+        Err(error) => {
+            folder.abandon();
+            return Err(error);
+        }
+    };
+    let Folder { path: folder, member, .. } = folder;
     let status = supervisor.wait_for_program().context("lost track of the program")?;
     let (ended, duration) = (Instant::now(), began.elapsed());
     supervisor.wait_for_descendants(|| {
@@ -71,19 +81,59 @@ pub fn profile(mut command: Command, flags: &Flags, mut settings: Settings) -> R
             || (waited < settings.exit_timeout + DESCENDANTS_GRACE && is_unfinished(&folder))
     });
 
-    let mut results = results::load(&results::files_in(&folder).unwrap_or_default(), |_| ());
-    results.run.command = words;
-    results.run.start =
-        Nanos(start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64);
-    results.run.duration_ns = duration.as_nanos() as u64;
-    results.run.exit_status = Some(status);
-    results.run.settings = settings.spelled;
-    let written = std::fs::create_dir_all(&folder)
-        .and_then(|()| write_results(&folder, &results.profile, &results.run));
-    if let Err(error) = written {
-        say(format!("cannot write the merged files in {}: {error}", folder.display()));
+    let merged = member.finish(|merge| {
+        let mut results = results::load(&results::files_in(&folder).unwrap_or_default(), |_| true);
+        let run = &mut results.run;
+        run.command = words;
+        run.start = Nanos(start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64);
+        run.duration_ns = duration.as_nanos() as u64;
+        run.exit_status = Some(status);
+        run.settings = settings.spelled;
+        let unfinished = counted(merge.unfinished as u64, "launcher");
+        run.missing.extend(
+            (merge.unfinished > 0).then(|| format!("{unfinished} killed or still running")),
+        );
+        let written = std::fs::create_dir_all(&folder)
+            .and_then(|()| write_results(&folder, &results.profile, run));
+        if let Err(error) = written {
+            run.missing
+                .push(format!("cannot write the merged files in {}: {error}", folder.display()));
+        }
+        merge.should_show.then_some(results)
+    });
+    Ok(Outcome { status, folder, results: merged.flatten() })
+}
+
+fn inject(
+    command: &mut Command,
+    flags: &Flags,
+    settings: &Settings,
+    folder: &Folder,
+) -> Result<()> {
+    let library = library::path(Some(&folder.path))?;
+    command.envs(injection_variables(&library)).envs(flags.variables(settings)?);
+    command.env(ATTEMPT_VARIABLE, folder.member.attempt.to_string());
+    if settings.no_preload {
+        return Ok(());
     }
-    Ok(Outcome { status, folder, results })
+    if library.as_os_str().as_encoded_bytes().iter().any(|byte| b": ".contains(byte)) {
+        say(format!(
+            "not preloading {}: LD_PRELOAD cannot hold a space or a colon",
+            library.display()
+        ));
+        return Ok(());
+    }
+    let existing = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let joined = |parts: [Option<OsString>; 2]| {
+        parts.into_iter().flatten().collect::<Vec<_>>().join(":".as_ref())
+    };
+    command.env("LD_PRELOAD", joined([existing("LD_PRELOAD"), Some(library.into())]));
+    // AddressSanitizer refuses to start behind any preloaded library. Ours replaces nothing that it needs.
+    command.env(
+        "ASAN_OPTIONS",
+        joined([Some("verify_asan_link_order=0".into()), existing("ASAN_OPTIONS")]),
+    );
+    Ok(())
 }
 
 /// A process writes its own `run.json` last.

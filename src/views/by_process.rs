@@ -7,8 +7,7 @@ use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Process, Tracing};
 use kerntally_collector::stats::total;
 
-const HEADER: &str =
-    "host,pid,rank,command,wall_ns,launches,kernels,gpu_ns,busy_ns,untimed,dropped,complete";
+const HEADER: &str = "host,pid,rank,command,wall_ns,launches,kernels,gpu_ns,busy_ns,untimed,dropped,complete,attempt";
 const COLUMNS: [Column; 6] =
     [("GPU", 0), ("kernels", 2), ("total", 0), ("busy", 4), ("wall", 3), ("complete", 1)];
 
@@ -24,9 +23,16 @@ fn known(process: &Process, value: u64) -> Option<u64> {
 fn select<'a>(context: &'a Context) -> Selection<&'a Process> {
     context.options.select_by_name(context.profile.processes.iter().map(|process| {
         let rank = process.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
+        let attempt =
+            process.attempt.filter(|&n| n > 1).map(|n| format!("attempt {n} ")).unwrap_or_default();
         let gpu_ns = total(process.devices.iter().map(|device| device.totals.gpu_ns));
         let figures = Figures {
-            name: format!("{rank}{}:{} {}", process.host, process.pid, process.command.join(" ")),
+            name: format!(
+                "{attempt}{rank}{}:{} {}",
+                process.host,
+                process.pid,
+                process.command.join(" ")
+            ),
             calls: process.counts.kernels,
             gpu_ns,
             self_ns: gpu_ns,
@@ -65,7 +71,11 @@ pub fn table<'a>(context: &'a Context) -> Table<'a> {
         ];
         let gpu = [counts.launches, counts.kernels, row.gpu_ns, busy_ns(process), counts.untimed];
         cells.extend(gpu.map(|value| known(process, value).into()));
-        cells.extend([counts.dropped.into(), Cell::Boolean(process.is_complete())]);
+        cells.extend([
+            counts.dropped.into(),
+            Cell::Boolean(process.is_complete()),
+            process.attempt.into(),
+        ]);
         cells
     };
     Table::new(HEADER, select(context).rows.into_iter().map(cells))

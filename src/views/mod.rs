@@ -6,6 +6,7 @@ mod by_kernel;
 mod by_name;
 mod by_path;
 mod by_process;
+mod by_rank;
 mod grid;
 mod json;
 pub mod nsight;
@@ -14,7 +15,8 @@ mod page;
 mod summary;
 pub mod units;
 
-pub use options::Options;
+pub use by_rank::{PerRank, Spread};
+pub use options::{By, Options};
 pub use page::Screen;
 
 use crate::results::Results;
@@ -23,7 +25,7 @@ use grid::Grid;
 use kerntally_collector::kernel_names::{self, KernelName};
 use kerntally_collector::output::Table;
 use kerntally_collector::profile::{Profile, RowKind};
-use options::{By, Format};
+use options::Format;
 use page::Page;
 use std::io::{self, Write};
 
@@ -39,6 +41,7 @@ struct Context<'a> {
     profile: &'a Profile,
     options: &'a Options,
     names: &'a [KernelName],
+    spread: &'a Spread,
     /// All kernel time, unless kernels could not be timed.
     gpu_ns: Option<u64>,
 }
@@ -60,6 +63,7 @@ impl Context<'_> {
             By::Kernel => by_kernel::grid(self),
             By::Process => by_process::grid(self),
             By::Device => by_device::grid(self),
+            By::Rank => by_rank::grid(self),
             By::Memory => by_detail::MEMORY.grid(self),
             By::Api => by_detail::API.grid(self),
             By::Mark => by_detail::MARKS.grid(self),
@@ -73,6 +77,7 @@ impl Context<'_> {
             By::Kernel => by_kernel::table(self),
             By::Process => by_process::table(self),
             By::Device => by_device::table(self),
+            By::Rank => by_rank::table(self),
             By::Memory => by_detail::MEMORY.table(self),
             By::Api => by_detail::API.table(self),
             By::Mark => by_detail::MARKS.table(self),
@@ -90,6 +95,7 @@ pub fn show(
     let context = Context {
         profile,
         options,
+        spread: &results.spread,
         names: &kernel_names::readable(&profile.names),
         gpu_ns: profile.gpu_is_known().then(|| profile.gpu_ns()),
     };
@@ -136,6 +142,10 @@ fn write_page(
                 page.grid(out, &grid)?;
             }
         }
+    }
+    let warnings = summary::warnings(profile);
+    if !warnings.is_empty() {
+        page.lines(out, &warnings)?;
     }
     page.last_line(out, &summary::verdict(results), results.run.is_complete(profile))
 }

@@ -49,6 +49,8 @@ pub enum By {
     Kernel,
     Process,
     Device,
+    /// Each range's minimum, median and maximum over the ranks of a job
+    Rank,
     /// Copies and memsets in each range
     Memory,
     /// CUDA calls in each range
@@ -145,6 +147,10 @@ impl Options {
                     "CUDA calls were not collected; run again with --api"
                 );
             }
+            (By::Rank, _) => ensure!(
+                processes.any(|p| p.rank.is_some()),
+                "no process had a rank; try --by process"
+            ),
             (By::Memory, _) | (_, Some(Report::CudaGpuMemTimeSum | Report::CudaGpuMemSizeSum)) => {
                 ensure!(
                     processes.any(|p| p.has_memory),

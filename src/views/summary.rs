@@ -4,8 +4,10 @@ use super::{by_device, units};
 use crate::results::Results;
 use kerntally_collector::profile::{Process, Profile, Tracing};
 use kerntally_collector::text::counted;
+use std::collections::BTreeSet;
 
 const MOST_DEVICES: usize = 8;
+const MOST_WARNINGS: usize = 5;
 
 /// The wall time and how busy each device was, which tells whether the program is GPU-bound.
 pub fn heading(profile: &Profile) -> Vec<String> {
@@ -35,6 +37,13 @@ pub fn heading(profile: &Profile) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// What the processes said while they ran, for a later reader.
+pub fn warnings(profile: &Profile) -> Vec<String> {
+    let distinct: BTreeSet<_> =
+        profile.processes.iter().flat_map(|process| &process.warnings).collect();
+    distinct.into_iter().take(MOST_WARNINGS).map(|warning| format!("Warning: {warning}.")).collect()
 }
 
 /// Whether anything was lost, and what.

@@ -1,0 +1,213 @@
+//! How the launchers of one job share an output folder: through files in it, under one lock.
+//!
+//! Each launcher adds itself to a roster before its program starts, and marks itself done after.
+//! It also holds a lock of its own for as long as it lives, so a killed one can be told from a slow
+//! one.
+
+use anyhow::{Context, Result, bail};
+use kerntally_collector::output::{Staged, unique_suffix};
+use kerntally_collector::ranks;
+use kerntally_collector::settings::Settings;
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// The folder for all this, inside the output folder.
+const STATE: &str = ".kerntally";
+const POLL: Duration = Duration::from_millis(50);
+/// How long the latest launcher to finish waits for another to take over the merge.
+const WAIT_FOR_OTHERS: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Which job this launcher is part of.
+pub struct Identity {
+    /// `None` for a launcher on its own.
+    pub job: Option<String>,
+    rank: Option<u32>,
+    ranks: Option<u32>,
+}
+
+impl Identity {
+    /// Commands that run one after another in a scheduler's allocation are not one job: only ranks are.
+    pub fn new(settings: &Settings) -> Self {
+        let (rank, ranks) = ranks::rank().map_or((None, None), |(rank, ranks)| (Some(rank), ranks));
+        let scheduled = ranks::scheduler_job().filter(|_| ranks.is_some_and(|ranks| ranks > 1));
+        Self { job: settings.job.clone().or(scheduled), rank, ranks }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Roster {
+    job: Option<String>,
+    attempt: u32,
+    /// Of this attempt. One that finishes moves to the end.
+    launchers: Vec<Launcher>,
+    has_shown_table: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Launcher {
+    token: String,
+    rank: Option<u32>,
+    is_done: bool,
+}
+
+/// The roster, while the lock is held.
+struct Locked {
+    roster: Roster,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Locked {
+    fn open(folder: &Path) -> io::Result<Self> {
+        let state = folder.join(STATE);
+        fs::create_dir_all(&state)?;
+        let lock = File::create(state.join("lock"))?;
+        let began = Instant::now();
+        // A file system without locks gives another error, and there we do without.
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+            if began.elapsed() > LOCK_TIMEOUT {
+                return Err(io::Error::other("another launcher has held its lock for two minutes"));
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let path = state.join("roster.json");
+        let roster = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        Ok(Self { roster: roster.unwrap_or_default(), path, _lock: lock })
+    }
+
+    fn save(&self) -> io::Result<()> {
+        Staged::write(self.path.clone(), |file| Ok(serde_json::to_writer(file, &self.roster)?))?
+            .commit()
+    }
+
+    fn is_running(&self, launcher: &Launcher) -> bool {
+        let file = File::options().write(true).open(self.path.with_file_name(&launcher.token));
+        !launcher.is_done && file.is_ok_and(|file| file.try_lock().is_err())
+    }
+}
+
+/// This launcher's place in the roster.
+pub struct Member {
+    folder: PathBuf,
+    token: String,
+    ranks: Option<u32>,
+    pub attempt: u32,
+    _alive: File,
+}
+
+/// What the launcher that merges must know.
+pub struct Merge {
+    pub should_show: bool,
+    /// Launchers that have not finished.
+    pub unfinished: usize,
+}
+
+impl Member {
+    /// `clear` removes the results that are in the folder.
+    pub fn join(
+        folder: &Path,
+        identity: &Identity,
+        settings: &Settings,
+        has_results: impl FnOnce() -> io::Result<bool>,
+        clear: impl FnOnce() -> io::Result<()>,
+    ) -> Result<Self> {
+        let mut locked = Locked::open(folder)?;
+        let roster = &locked.roster;
+        let is_new_rank = identity.rank.is_none()
+            || roster.launchers.iter().all(|other| other.rank != identity.rank);
+        let is_same_job = identity.job.is_some() && identity.job == roster.job;
+        if !(is_same_job && is_new_rank) {
+            let attempt = if settings.force {
+                clear().context("cannot remove the old results")?;
+                1
+            } else if !has_results()?
+                && !roster.launchers.iter().any(|other| locked.is_running(other))
+            {
+                1
+            } else if settings.append {
+                roster.attempt.max(1).saturating_add(1)
+            } else {
+                let whose = if is_same_job { "an earlier attempt's" } else { "another job's" };
+                bail!(
+                    "it holds {whose} results; choose another with -o, add to them with --append, or replace them with --force"
+                );
+            };
+            locked.roster = Roster { job: identity.job.clone(), attempt, ..Roster::default() };
+        }
+
+        let token = unique_suffix();
+        let alive = File::create(locked.path.with_file_name(&token))?;
+        let _ = alive.try_lock();
+        locked.roster.launchers.push(Launcher {
+            token: token.clone(),
+            rank: identity.rank,
+            is_done: false,
+        });
+        locked.save()?;
+        let ranks = identity.ranks.filter(|_| identity.job.is_some());
+        Ok(Self {
+            folder: folder.into(),
+            token,
+            ranks,
+            attempt: locked.roster.attempt,
+            _alive: alive,
+        })
+    }
+
+    /// For a program that never started.
+    pub fn withdraw(self) -> io::Result<()> {
+        let mut locked = Locked::open(&self.folder)?;
+        locked.roster.launchers.retain(|launcher| launcher.token != self.token);
+        fs::remove_file(locked.path.with_file_name(&self.token))?;
+        if locked.roster.launchers.is_empty() && locked.roster.attempt == 1 {
+            return fs::remove_dir_all(self.folder.join(STATE));
+        }
+        locked.save()
+    }
+
+    /// Calls `merge`, under the lock, unless a launcher that finishes later takes that over.
+    pub fn finish<R>(self, merge: impl FnOnce(Merge) -> R) -> Option<R> {
+        // Without the roster, as on a full disk, each launcher shows what there is.
+        let alone = Merge { should_show: true, unfinished: 0 };
+        if !matches!(self.mark_done(), Ok(true)) {
+            return Some(merge(alone));
+        }
+        let began = Instant::now();
+        loop {
+            let Ok(mut locked) = Locked::open(&self.folder) else { return Some(merge(alone)) };
+            let launchers = &locked.roster.launchers;
+            if launchers.iter().rfind(|launcher| launcher.is_done)?.token != self.token {
+                return None;
+            }
+            let is_any_running = launchers.iter().any(|launcher| locked.is_running(launcher));
+            let are_all_here = self.ranks.is_none_or(|ranks| launchers.len() >= ranks as usize);
+            if (are_all_here && !is_any_running) || began.elapsed() > WAIT_FOR_OTHERS {
+                let unfinished = launchers.iter().filter(|launcher| !launcher.is_done).count();
+                let should_show =
+                    !is_any_running && !std::mem::replace(&mut locked.roster.has_shown_table, true);
+                let _ = locked.save();
+                return Some(merge(Merge { should_show, unfinished }));
+            }
+            drop(locked);
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Returns false if the roster no longer has this launcher.
+    fn mark_done(&self) -> io::Result<bool> {
+        let mut locked = Locked::open(&self.folder)?;
+        let _ = fs::remove_file(locked.path.with_file_name(&self.token));
+        let launchers = &mut locked.roster.launchers;
+        let Some(index) = launchers.iter().position(|launcher| launcher.token == self.token) else {
+            return Ok(false);
+        };
+        let launcher = launchers.remove(index);
+        launchers.push(Launcher { is_done: true, ..launcher });
+        locked.save().map(|()| true)
+    }
+}
