@@ -28,7 +28,7 @@ def rig(installed, stand_in, tmp_path):
         "LD_LIBRARY_PATH": stand_in / "driver",
     }
     driver = stand_in / "driver" / "libcuda.so.1"
-    return Rig(installed, tmp_path, env, build.wheel_headers(), driver)
+    return Rig(installed, tmp_path, env, build.wheel_headers(), driver, env["KERNTALLY_CUPTI"])
 
 
 @pytest.fixture(params=[18, 26, 130001, 130501])

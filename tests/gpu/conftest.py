@@ -41,7 +41,14 @@ def rig(toolkit, installed, tmp_path, request):
     env = dict(os.environ, GPU_TURN=LOCK, XDG_CACHE_HOME=installed.parent / "cache")
     stub = toolkit / "lib64" / "stubs" / "libcuda.so"
     return Rig(
-        installed, tmp_path, env, toolkit / "include", stub, is_real=True, turn=lambda: turn(mode)
+        installed,
+        tmp_path,
+        env,
+        toolkit / "include",
+        stub,
+        toolkit / "lib64" / "libcupti.so",
+        is_real=True,
+        turn=lambda: turn(mode),
     )
 
 

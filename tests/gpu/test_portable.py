@@ -1,4 +1,6 @@
 """The portable tests again, with this folder's `rig`."""
 
+from portable.test_abuse import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
+from portable.test_endings import *  # noqa: F403
 from portable.test_profiling import *  # noqa: F403

@@ -61,6 +61,7 @@ class Rig:
     env: dict
     headers: Path
     driver: str
+    libcupti: Path
     is_real: bool = False
     # Held while a program runs: alone by a test marked `timed`, shared by the others.
     turn: object = contextlib.nullcontext

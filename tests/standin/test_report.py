@@ -93,7 +93,7 @@ def test_rows_are_chosen_and_ordered(rig, steps, arguments, names):
 
 def test_folders_merge_and_none_counts_twice(rig, steps):
     rig.run(rig.program("steps"), 5, out="second")
-    (process_folder,) = (path for path in steps.folder.iterdir() if path.is_dir())
+    (process_folder,) = (path.parent for path in steps.folder.glob("*/profile.tally"))
 
     assert rows(rig, "second", process_folder)[0]["calls"] == 15
 

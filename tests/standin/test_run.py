@@ -174,4 +174,17 @@ def test_the_library_exports_only_its_entry_points(rig):
     library = rig.kerntally("env", "--library").stdout.strip()
     symbols = rig.execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
 
-    assert set(symbols.split()) == {"InitializeInjection", "InitializeInjectionNvtx2"}
+    assert set(symbols.split()) == {
+        *["InitializeInjection", "InitializeInjectionNvtx2", "_exit", "_Exit", "quick_exit"],
+        *[
+            "execl",
+            "execle",
+            "execlp",
+            "execv",
+            "execve",
+            "execveat",
+            "execvp",
+            "execvpe",
+            "fexecve",
+        ],
+    }

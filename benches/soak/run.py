@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Shows that memory stays flat and nothing is lost over long runs, many threads and high rates."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent.parent
+PROGRAMS = ROOT / "tests" / "programs"
+
+
+class Soak:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options = options
+        self.folder = folder
+        self.cuda: Path = options.cuda
+
+    def build(self, source: Path) -> Path:
+        program = self.folder / source.stem
+        flags = ["-O2", f"-I{PROGRAMS}", f"-I{self.cuda}/include", f"-L{self.cuda}/lib64/stubs"]
+        if not program.exists():
+            subprocess.run(["cc", *flags, source, "-lcuda", "-pthread", "-o", program], check=True)
+        return program
+
+    def run(self, title: str, source: Path, *arguments: object) -> list[str]:
+        """Prints what was counted, and returns the program's output."""
+        words = [self.options.kerntally, "run", "--force", "-o", "out", self.build(source)]
+        command = [*words, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=True)
+        run: dict[str, Any] = json.loads((self.folder / "out" / "run.json").read_text())
+        counts = {name: count for name, count in run["processes"][0]["counts"].items() if count}
+        print(f"\n{title}: {run['duration_ns'] / 1e9:.1f} s, complete {run['complete']}, {counts}")
+        return done.stdout.splitlines()
+
+    def floor(self, source: Path, replays: int) -> list[str]:
+        library = self.folder / "floor.so"
+        client = ["c++", "-O2", "-shared", "-fPIC", str(ROOT / "benches/overhead/floor.cpp")]
+        cupti = [f"-I{self.cuda}/include", f"-L{self.cuda}/lib64", f"-Wl,-rpath,{self.cuda}/lib64"]
+        subprocess.run([*client, *cupti, "-lcupti", "-o", library], check=True)
+        env = dict(os.environ, CUDA_INJECTION64_PATH=str(library), FLOOR_OUTPUT=os.devnull)
+        command = [str(self.build(source)), str(replays)]
+        return subprocess.check_output(command, env=env, text=True).splitlines()
+
+
+def show(what: str, lines: list[str], column: int = 0, unit: int = 1024) -> None:
+    print(f"  {what}, MB:", *(int(line.split()[column]) // unit for line in lines))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--kerntally", type=os.path.abspath, default=ROOT / "target/release/kerntally"
+    )
+    parser.add_argument("--cuda", type=Path, default=os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    parser.add_argument("--million-kernels", type=int, default=50)
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        soak, kernels = Soak(options, Path(folder)), Path(__file__).resolve().with_name("kernels.c")
+        show("host", soak.run("100,000 threads", PROGRAMS / "threads.c", 12_500, 8, 1))
+        soak.run("16 threads launching", PROGRAMS / "threads.c", 1, 16, 20_000)
+        (rate,) = soak.run("Ranges at a steady rate", PROGRAMS / "flood.c", 6_000_000, 2_000_000)
+        print(f"  ranges a second: {rate}")
+        show("host", soak.run("A million numbered steps", PROGRAMS / "counters.c", 10**6, 0, 101))
+        show(
+            "host", soak.run("10,000 steps of 300 paths", PROGRAMS / "counters.c", 10**4, 300, 101)
+        )
+        show("host", soak.run("Beside an endless kernel", kernels, 3000, "endless")[:-1])
+
+        *samples, ended = soak.run("Graph kernels", kernels, 1000 * options.million_kernels)
+        show("host", samples)
+        show("GPU free", samples, column=1, unit=1 << 20)
+        written = (soak.folder / "out" / "run.json").stat().st_mtime
+        print(f"  merged files written {written - float(ended):.3f} s after the end of main")
+        show("host under the bare CUPTI client", soak.floor(kernels, 2000)[:-1])
+
+
+if __name__ == "__main__":
+    main()
