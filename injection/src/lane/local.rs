@@ -30,6 +30,10 @@ static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const {
     Shortcut { thread: AtomicUsize::new(0), lane: AtomicPtr::new(std::ptr::null_mut()) }
 }; 1 << SHORTCUT_BITS];
 
+const NO_KEY: u32 = u32::MAX;
+/// Holds each thread's lane, to close it when the thread exits.
+static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
 thread_local! {
     // Not a value with a destructor: on the main thread that would run before the program's
     // `atexit` handlers and static destructors, which still pop ranges.
@@ -91,16 +95,14 @@ pub fn with_shortcut<R>(body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> 
     unsafe { shortcut.lane.load(Relaxed).as_ref() }?.enter(body)?
 }
 
-/// For a signal handler, where thread-local storage may allocate. A thread without a shortcut
-/// counts as not launching.
+/// For a signal handler, where thread-local storage may allocate and a key does not.
 pub fn is_launching() -> bool {
-    let (thread, shortcut) = shortcut();
-    let lane = shortcut.lane.load(Relaxed);
-    // SAFETY: the lane is this thread's, which is stopped in the handler. It may be borrowed, so
-    // the field is read without a reference.
-    shortcut.thread.load(Relaxed) == thread
-        && !lane.is_null()
-        && unsafe { (&raw const (*(*lane).lane.get()).launch).read_volatile() }.is_some()
+    // SAFETY: the key holds null or this thread's lane, and the thread is stopped in the handler.
+    // The lane may be borrowed, so the field is read without a reference.
+    unsafe {
+        let lane = libc::pthread_getspecific(EXIT_KEY.load(Relaxed)).cast::<Guarded>();
+        !lane.is_null() && (&raw const (*(*lane).lane.get()).launch).read_volatile().is_some()
+    }
 }
 
 pub fn exclude_this_thread() {
@@ -124,17 +126,14 @@ impl Shortcut {
 
 #[cold]
 fn create() -> *mut Guarded {
-    const NO_KEY: u32 = u32::MAX;
-    static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-
     LANE.set(EXCLUDED);
     let lane = Box::into_raw(Box::default());
-    // SAFETY: the key's destructor gets only pointers made here. Threads that race each make a
-    // key, and any of them serves.
+    // SAFETY: the key's destructor gets only pointers made here. Of threads that race to
+    // make the key, one wins.
     let is_registered = unsafe {
         let mut key = EXIT_KEY.load(Relaxed);
         if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
-            EXIT_KEY.store(key, Relaxed);
+            key = EXIT_KEY.compare_exchange(NO_KEY, key, Relaxed, Relaxed).err().unwrap_or(key);
         }
         libc::pthread_setspecific(key, lane as *const c_void) == 0
     };
