@@ -15,8 +15,9 @@ def test_torchrun_and_forked_loader_workers_have_exact_counts(rig, script):
     found = []
     for process in results.run["processes"]:
         ranges = Results(results.folder / process["id"], None).ranges
-        row = ranges.get("epoch > step") or ranges["load"]
-        found.append((process["rank"], row["name"], row["calls"], row["kernels"]))
+        print(process["rank"], process["command"], list(ranges))
+        for row in filter(None, map(ranges.get, ["epoch > step", "load"])):
+            found.append((process["rank"], row["name"], row["calls"], row["kernels"]))
     workers = [(0, "load", 4, 0), (1, "load", 8, 0)] * 2
     assert sorted(found) == sorted([(0, "step", 8, 8), (1, "step", 16, 16), *workers])
     assert "rank 1" in rig.report("out", "--by", "rank")

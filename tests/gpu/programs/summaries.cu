@@ -14,7 +14,8 @@ int main() {
   upload.message.ascii = "upload";
 
   spin<300><<<1, 1>>>();
-  for (int step = 0; step < 6; step++) RANGE("step") {
+  // A copy to or from the host varies by a quarter, so it takes many to compare two runs.
+  for (int step = 0; step < 120; step++) RANGE("step") {
     nvtxDomainRangePushEx(domain, &upload);
     cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice);
     nvtxDomainRangePop(domain);
