@@ -149,7 +149,7 @@ def test_the_capture_range_obeys_the_profiler_calls(rig):
 
 @pytest.mark.parametrize(("steps", "paths"), [(1_000_000, 0), (10_000, 300)])
 def test_numbered_steps_fold_with_exact_totals(rig, steps, paths):
-    results = rig.run(rig.program("counters"), steps, paths, 101)
+    results = rig.run(rig.program("counters"), steps, paths, 101, "gently")
     print("resident kB at each quarter:", results.process.stdout.split())
 
     assert len(results.ranges) == 1 + paths

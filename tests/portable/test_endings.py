@@ -29,7 +29,7 @@ def test_profiling_goes_on_after_a_failed_exec(rig):
 
 def test_without_the_preload_an_abrupt_end_is_marked(rig):
     results = rig.run(
-        rig.program("ending"), "_exit", flags=["--no-preload"], status=3, complete=False
+        rig.program("crash"), "_exit", flags=["--no-preload"], status=3, complete=False
     )
 
     assert "1 process killed or still running" in results.process.stderr

@@ -1,9 +1,9 @@
 // Ranges called `step N`, each with PATHS ranges inside, and a kernel in every EVERY-th innermost
-// one. Prints the resident kilobytes at each quarter. Usage: counters STEPS PATHS EVERY
+// one. Prints the resident kilobytes at each quarter. Usage: counters STEPS PATHS EVERY [gently]
 #include "gpu.h"
 
 int main(int count, char **arguments) {
-  REQUIRE(count == 4);
+  REQUIRE(count >= 4);
   long steps = atol(arguments[1]), paths = atol(arguments[2]), every = atol(arguments[3]), ranges = 0;
   start_gpu();
   char name[32];
@@ -14,8 +14,8 @@ int main(int count, char **arguments) {
       if (paths) nvtxRangePushA(name);
       if (++ranges % every == 0) spin(1);
       if (paths) nvtxRangePop();
-      // Keeps to a rate that a busy test machine can sustain.
-      if (ranges % 200 == 0) usleep(500);
+      // Saving and folding 100,000 paths can take a second on a busy two-core machine.
+      if (ranges % 200 == 0) usleep(count > 4 && ranges < 300000 ? 5000 : 500);
     }
     if (step % (steps / 4) == 0) printf("%ld\n", resident_kilobytes());
   }

@@ -1,4 +1,4 @@
-// Works, idles for longer than a save takes, says so, and dies of a signal. Usage: crash SIGNAL
+// Works, idles for longer than a save takes, says so, and dies of a signal. Usage: crash SIGNAL|_exit
 #include "gpu.h"
 
 #include <signal.h>
@@ -12,6 +12,7 @@ int main(int count, char **arguments) {
   sleep(2);
   printf("%d\n", getpid());
   fflush(stdout);
+  if (IS(arguments[1], "_exit")) _exit(3);
   raise(atoi(arguments[1]));
   pause();
 }

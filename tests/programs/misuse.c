@@ -28,7 +28,7 @@ int main(void) {
 
   REPEAT(1000000) {
     REQUIRE(nvtxRangePushA("p") == i);
-    if (i % 1000 == 0) usleep(500);
+    if (i % 200 == 0) usleep(500);
   }
   spin(10);
 }

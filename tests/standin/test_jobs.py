@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 
 import pytest
@@ -22,8 +23,9 @@ def run_job(rig, ranks, size, launcher="slurm", flags=(), work=lambda rank: "spi
         for rank in ranks
     ]
     for rank, process in zip(ranks, launchers, strict=True):
-        process.stdin.write(work(rank))
-        process.stdin.close()
+        # A launcher that was refused may be gone already.
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(work(rank))
     said = "".join(process.stderr.read() for process in launchers)
     return Results(rig.folder / "kerntally-7.0", None), said, [p.wait() for p in launchers]
 
