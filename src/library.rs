@@ -17,7 +17,7 @@ const IN_OUTPUT: &str = ".kerntally-library";
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libkerntally.so"));
 
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    kerntally_collector::settings::variable(name).map(PathBuf::from)
 }
 
 fn is_ours(path: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! Under `LD_PRELOAD`, points the driver and NVTX at this library before the program starts.
 
 use crate::guard;
-use kerntally_collector::settings::INJECTION_VARIABLES;
+use kerntally_collector::settings::{self, INJECTION_VARIABLES};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ fn set_variables() -> Option<()> {
     }
     let library = std::path::absolute(library).ok()?;
     for variable in INJECTION_VARIABLES {
-        match std::env::var_os(variable).filter(|value| !value.is_empty()) {
+        match settings::variable(variable) {
             // SAFETY: a preloaded library's constructor runs before `main`, with one thread.
             None => unsafe { std::env::set_var(variable, &library) },
             Some(other) if Path::new(&other).file_name() == library.file_name() => {}

@@ -14,7 +14,7 @@ use folder::Folder;
 use kerntally_collector::event::Nanos;
 use kerntally_collector::output::{ExitStatus, write_results};
 use kerntally_collector::ranks::ATTEMPT_VARIABLE;
-use kerntally_collector::settings::{INJECTION_VARIABLES, Settings};
+use kerntally_collector::settings::{self, INJECTION_VARIABLES, Settings};
 use kerntally_collector::text::counted;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -45,7 +45,7 @@ impl Outcome {
 /// The variables that make the driver and NVTX load `library`. Replacing another tool's is said.
 pub fn injection_variables(library: &Path) -> [(String, OsString); 2] {
     INJECTION_VARIABLES.map(|variable| {
-        if let Some(other) = std::env::var_os(variable).filter(|value| !value.is_empty())
+        if let Some(other) = settings::variable(variable)
             && Path::new(&other).file_name() != library.file_name()
         {
             say(format!("replacing {variable}={other:?}, so that tool will not be loaded"));
@@ -123,15 +123,14 @@ fn inject(
         ));
         return Ok(());
     }
-    let existing = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let joined = |parts: [Option<OsString>; 2]| {
         parts.into_iter().flatten().collect::<Vec<_>>().join(":".as_ref())
     };
-    command.env("LD_PRELOAD", joined([existing("LD_PRELOAD"), Some(library.into())]));
+    command.env("LD_PRELOAD", joined([settings::variable("LD_PRELOAD"), Some(library.into())]));
     // AddressSanitizer refuses to start behind any preloaded library. Ours replaces nothing that it needs.
     command.env(
         "ASAN_OPTIONS",
-        joined([Some("verify_asan_link_order=0".into()), existing("ASAN_OPTIONS")]),
+        joined([Some("verify_asan_link_order=0".into()), settings::variable("ASAN_OPTIONS")]),
     );
     Ok(())
 }

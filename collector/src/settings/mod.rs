@@ -135,9 +135,14 @@ impl Settings {
     }
 }
 
+/// An environment variable. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
 /// Reads [`SWITCH`]. The error names the variable.
 pub fn is_enabled() -> Result<bool, String> {
-    let Some(value) = std::env::var_os(SWITCH).filter(|value| !value.is_empty()) else {
+    let Some(value) = variable(SWITCH) else {
         return Ok(true);
     };
     boolean(&value).map_err(|reason| format!("invalid value {value:?} for {SWITCH}: {reason}"))

@@ -47,7 +47,7 @@ pub struct Buffers {
 }
 
 /// Loans are numbered from 0 as they are made.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Progress {
     pub loans_made: u64,
     /// Every loan before this one has come back, and its records are queued.

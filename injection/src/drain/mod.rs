@@ -97,8 +97,7 @@ impl Drain {
     /// and batches before the clock, so that each record's launch has been handled before it.
     fn round(&mut self) {
         let buffers = self.recorder.tracer().map(|tracer| &tracer.buffers);
-        let progress = || buffers.map(|buffers| buffers.progress()).unwrap_or_default();
-        let first_out = progress().first_out;
+        let first_out = buffers.map_or(0, |buffers| buffers.progress().first_out);
         let batches = buffers.map(|buffers| buffers.take_batches()).unwrap_or_default();
         let now = self.recorder.clock.read();
         self.settler.propose(now, self.latest_end);

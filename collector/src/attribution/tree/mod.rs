@@ -147,14 +147,15 @@ impl Tree {
         self.domains.get(&id).map_or("", String::as_str)
     }
 
+    fn label_of(&self, node: &Node) -> Label {
+        let domain = self.domain(node.domain).into();
+        Label { kind: node.kind, domain, name: node.name.to_string() }
+    }
+
     /// As `ranges.csv` writes it.
     pub fn text_of(&self, path: &Path) -> String {
         let node = path.live();
-        let label = Label {
-            kind: node.kind,
-            domain: self.domain(node.domain).into(),
-            name: node.name.to_string(),
-        };
+        let label = self.label_of(node);
         match node.parent.as_ref().filter(|parent| parent.parent.is_some()) {
             Some(parent) => format!("{} > {}", self.text_of(parent), label.qualified()),
             None => label.qualified().into(),
@@ -240,10 +241,9 @@ impl Tree {
         let mut totals = node.totals().clone();
         totals.calls.gpu.add_zeros(node.idle_calls.get());
         totals.calls.span.add_zeros(node.idle_calls.get());
-        let domain = self.domain(node.domain).into();
         Row {
             parent: node.parent.as_ref().and_then(|parent| parent.row()),
-            label: Label { kind: node.kind, domain, name: node.name.to_string() },
+            label: self.label_of(node),
             totals,
         }
     }
