@@ -96,8 +96,8 @@ pub fn profile(mut command: Command, flags: &Flags, mut settings: Settings) -> R
         let written = std::fs::create_dir_all(&folder)
             .and_then(|()| write_results(&folder, &results.profile, run));
         if let Err(error) = written {
-            run.missing
-                .push(format!("cannot write the merged files in {}: {error}", folder.display()));
+            say(format!("cannot write the merged files in {}: {error}", folder.display()));
+            run.missing.push("the merged files were not written".into());
         }
         merge.should_show.then_some(results)
     });

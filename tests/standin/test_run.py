@@ -42,6 +42,12 @@ def test_an_ignored_signal_stays_ignored_and_none_is_left_blocked(rig):
     assert rig.execute("nohup", rig.command, "run", *show).stdout == alone
 
 
+def test_merged_files_that_cannot_be_written_are_said_even_with_no_table(rig):
+    process = rig.kerntally("run", "-o", "out", "mkdir", "out/ranges.csv")
+
+    assert "cannot write the merged files in out" in process.stderr
+
+
 def test_a_background_child_is_waited_for(rig):
     results = rig.run("sh", "-c", f"{rig.program('steps')} 500 &")
 
