@@ -33,7 +33,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
         true
     });
-    results.spread = per_rank.spread(&results.profile);
+    if options.by == By::Rank {
+        results.spread = per_rank.spread(&results.profile);
+    }
     if let Some(attempt) = arguments.attempt {
         ensure!(!results.profile.processes.is_empty(), "no process is from attempt {attempt}");
     }

@@ -7,9 +7,8 @@ use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
 use kerntally_collector::output::{Cell, Table};
-use kerntally_collector::profile::{Label, Profile, RangeId, RowKind};
+use kerntally_collector::profile::{Label, Profile, RangeId};
 use kerntally_collector::stats::{Merge, total};
-use kerntally_collector::text::without_numbers;
 use std::collections::{BTreeMap, HashMap};
 
 const HEADER: &str = "id,path,ranks,compute_min_ns,compute_median_ns,compute_max_ns,slowest_rank,\
@@ -76,11 +75,7 @@ impl PerRank {
         let mut find = |parent: Option<RangeId>, number: u32| {
             *found.entry((parent, number)).or_insert_with(|| {
                 let label = labels[&number];
-                let folded = Label {
-                    kind: RowKind::Folded,
-                    name: without_numbers(&label.name),
-                    ..label.clone()
-                };
+                let folded = label.folded();
                 [label, &folded].into_iter().find_map(|label| ids.get(&(parent, label)).copied())
             })
         };

@@ -112,10 +112,8 @@ fn write_section(
         plain = postcard::to_extend(&entry, plain).map_err(io::Error::other)?;
     }
     let block = lz4_flex::block::compress(&plain);
-    let length = |bytes: &[u8]| u32::try_from(bytes.len()).map(u32::to_le_bytes);
-    let lengths = [length(&block), length(&plain)].map(|length| length.map_err(io::Error::other));
-    let [stored, plain] = lengths;
-    let header = [tag, stored?, plain?];
+    let length = |bytes: &[u8]| u32::try_from(bytes.len()).map_err(io::Error::other);
+    let header = [tag, length(&block)?.to_le_bytes(), length(&plain)?.to_le_bytes()];
     file.extend(header.as_flattened());
     file.extend(checksum(header, &block).to_le_bytes());
     file.extend(block);

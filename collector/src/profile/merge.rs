@@ -2,7 +2,6 @@
 //! grouping, so a merge applies no limit of its own.
 
 use super::{Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
-use crate::text::without_numbers;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
@@ -32,9 +31,7 @@ impl Merger {
     /// joining rows can bring more folds and their siblings together.
     fn apply_folds(&mut self) -> bool {
         let folded = |(parent, label): &(Option<RangeId>, Label)| {
-            let name = without_numbers(&label.name);
-            let key =
-                (*parent, Label { kind: RowKind::Folded, domain: label.domain.clone(), name });
+            let key = (*parent, label.folded());
             (label.kind == RowKind::Range && self.rows.contains_key(&key)).then_some(key.1)
         };
         let labels: Vec<_> = self.rows.keys().map(folded).collect();

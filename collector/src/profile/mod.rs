@@ -14,6 +14,7 @@ pub use totals::{
 
 use crate::event::Interval;
 use crate::stats::{Merge, total};
+use crate::text::without_numbers;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -93,6 +94,12 @@ impl RowKind {
 }
 
 impl Label {
+    /// The row that this one joins if its numbered siblings fold.
+    pub fn folded(&self) -> Self {
+        let name = without_numbers(&self.name);
+        Self { kind: RowKind::Folded, domain: self.domain.clone(), name }
+    }
+
     /// As it stands in a path.
     pub fn qualified(&self) -> Cow<'_, str> {
         if self.domain.is_empty() {

@@ -3,7 +3,7 @@
 use super::names::{Message, Narrow};
 use super::strings;
 use crate::outlet::IfFull;
-use crate::record::{CUT, Header, Kind};
+use crate::record::{Header, Kind};
 use crate::{guard, lane};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -173,7 +173,7 @@ unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
         let mut buffer = MaybeUninit::uninit();
         // SAFETY: the caller's promise.
         let (header, name) = unsafe { message.read_name(Header::new(Kind::Mark), &mut buffer) };
-        strings::CUT_NAMES.fetch_add((header.flags & CUT != 0).into(), Relaxed);
+        strings::CUT_NAMES.fetch_add(header.name_was_cut().into(), Relaxed);
         table(name)
     })
 }

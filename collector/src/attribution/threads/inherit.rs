@@ -1,7 +1,7 @@
 //! Which thread's ranges a launch takes. PyTorch runs a backward pass on a helper thread while the
 //! thread that asked for it waits, and the stream is what ties the two together.
 
-use super::Threads;
+use super::{Thread, Threads};
 use crate::attribution::call::Place;
 use crate::attribution::tree::{Path, Tree};
 use crate::event::{Launch, LaunchKind, ThreadId};
@@ -69,6 +69,13 @@ impl Owners {
     }
 }
 
+impl Thread {
+    /// Whether it takes an owner's path.
+    fn borrows(&self, inherit: Inherit) -> bool {
+        self.is_helper || (inherit == Inherit::All && self.stack.is_empty())
+    }
+}
+
 impl Threads {
     /// Where `launch` belongs.
     pub fn place(&mut self, tree: &mut Tree, thread: ThreadId, launch: &Launch) -> Place {
@@ -78,7 +85,7 @@ impl Threads {
         if inherit == Inherit::None {
             return state.stack.place(tree);
         }
-        let borrows = is_helper || (inherit == Inherit::All && !has_ranges);
+        let borrows = state.borrows(inherit);
         // A thread that only copies, as one that prefetches mostly does, owns no backward pass.
         if !borrows && launch.kind != LaunchKind::Transfer {
             state.launches += 1;
@@ -112,10 +119,12 @@ impl Threads {
 
     /// The row of something that has no stream, such as a mark or a CUDA call.
     pub fn path(&mut self, tree: &mut Tree, thread: ThreadId) -> Path {
+        let inherit = self.inherit;
         let state = self.thread(thread);
         let (is_helper, has_ranges) = (state.is_helper, !state.stack.is_empty());
-        let borrows = is_helper || (self.inherit == Inherit::All && !has_ranges);
-        if borrows && let Some(owner) = self.last_owner(thread) {
+        if state.borrows(inherit)
+            && let Some(owner) = self.last_owner(thread)
+        {
             if !is_helper {
                 return self.thread(owner).stack.path(tree);
             }
