@@ -41,7 +41,7 @@ extern "C" fn prepare(original: &Original) -> *const c_void {
     guard::entry((), || {
         if original.name.contains("exec") {
             // It may fail, and `execvp` in Python does so once for each folder on the path.
-            recorder::current().into_iter().for_each(recorder::Recorder::checkpoint);
+            recorder::of_this_process().into_iter().for_each(recorder::Recorder::checkpoint);
         } else {
             recorder::finish_current();
         }

@@ -51,6 +51,12 @@ pub fn current() -> Option<&'static Recorder> {
     unsafe { CURRENT.load(Acquire).as_ref() }
 }
 
+/// Like [`current`], but not in a child of `vfork` or of a raw `clone`, which sees its parent's
+/// recorder and has none of its threads.
+pub fn of_this_process() -> Option<&'static Recorder> {
+    current().filter(|recorder| recorder.pid == std::process::id())
+}
+
 /// This can run inside `dlopen` or `cuInit`, so it never waits for another thread.
 pub fn get_or_start() -> &'static Recorder {
     if let Some(recorder) = current() {
@@ -75,7 +81,7 @@ pub fn get_or_start() -> &'static Recorder {
 
 /// Writes the results, for a process that is about to end. It neither locks nor allocates.
 pub fn finish_current() {
-    if let Some(recorder) = current().filter(|recorder| recorder.is_of_this_process()) {
+    if let Some(recorder) = of_this_process() {
         recorder.begin_ending();
         if wait_until(recorder.settings.exit_timeout + GRACE, || {
             recorder.has_reached(Stage::Writing)
@@ -170,11 +176,6 @@ impl Recorder {
         self.stage.fetch_max(stage as u8, AcqRel);
     }
 
-    /// A child of `vfork` or of a raw `clone` sees its parent's recorder, and has none of its threads.
-    pub fn is_of_this_process(&self) -> bool {
-        self.pid == std::process::id()
-    }
-
     pub fn begin_ending(&self) {
         self.advance(Stage::Ending);
         self.wake_drain();
@@ -183,14 +184,12 @@ impl Recorder {
     /// Saves the results as if the process ended here, and goes on recording. It waits a bounded
     /// time, and neither locks nor allocates.
     pub fn checkpoint(&self) {
-        if self.is_of_this_process() {
-            let number = self.checkpoints_asked.fetch_add(1, AcqRel) + 1;
-            self.wake_drain();
-            let is_saved =
-                || self.checkpoints_saved.load(Acquire) >= number || self.has_reached(Stage::Done);
-            wait_until(self.settings.exit_timeout + GRACE, is_saved);
-            signals::die_if_due();
-        }
+        let number = self.checkpoints_asked.fetch_add(1, AcqRel) + 1;
+        self.wake_drain();
+        let is_saved =
+            || self.checkpoints_saved.load(Acquire) >= number || self.has_reached(Stage::Done);
+        wait_until(self.settings.exit_timeout + GRACE, is_saved);
+        signals::die_if_due();
     }
 
     /// Says `message` once, and keeps it for `run.json`.

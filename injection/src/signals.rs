@@ -61,8 +61,7 @@ extern "C" fn on_signal(signal: c_int) {
     if disposition(signal) != ours() || std::process::id() == 1 {
         return;
     }
-    let Some(recorder) = recorder::current().filter(|recorder| recorder.is_of_this_process())
-    else {
+    let Some(recorder) = recorder::of_this_process() else {
         return die_of(signal);
     };
     let _ = FATAL.compare_exchange(0, signal, SeqCst, SeqCst);
