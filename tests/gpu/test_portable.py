@@ -4,5 +4,7 @@ from portable.test_abuse import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
 from portable.test_budget import *  # noqa: F403
 from portable.test_endings import *  # noqa: F403
+from portable.test_failures import *  # noqa: F403
+from portable.test_hosts import *  # noqa: F403
 from portable.test_profiling import *  # noqa: F403
 from portable.test_timeline import *  # noqa: F403
