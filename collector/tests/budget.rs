@@ -132,6 +132,36 @@ fn missed(timeline: &mut Timeline, correlation: u32, name: &str) {
 }
 
 #[test]
+fn an_untimed_launch_can_fail_after_other_threads_have_launched() {
+    let mut timeline = timeline_with(&[("budget", "1%")]);
+    timeline.act(Action::Timing(Timing::Off { corrupts_replays: false }));
+    missed(timeline.push("fails once"), 1, "k");
+    missed(&mut timeline, 2, "k");
+    timeline.thread(2).push("busy");
+    (3..1003).for_each(|correlation| missed(&mut timeline, correlation, "k"));
+    let profile = timeline.thread(1).act(Action::LaunchFailed(Correlation(2))).finish();
+
+    assert_eq!(support::ranges(&profile, "kernels"), ["fails once: 1", "busy: 1000"]);
+}
+
+#[test]
+fn threads_that_launch_at_once_share_the_cost_and_those_that_take_turns_do_not() {
+    let cost = |thread_of: fn(u32) -> u32| {
+        let mut timeline = timeline_with(&[]);
+        for number in 0..80_000 {
+            timeline.now += 4000;
+            let start = timeline.now + 1000;
+            timeline.thread(thread_of(number)).launch(number).ran(number, start, start + 500);
+        }
+        timeline.finish().processes[0].overhead.as_ref().unwrap().total_ns as f64
+    };
+
+    let alone = cost(|_| 1);
+    assert!((7.0..8.0).contains(&(alone / cost(|number| number % 8))));
+    assert!((1.0..1.1).contains(&(alone / cost(|number| number / 4000 % 2))));
+}
+
+#[test]
 fn what_was_never_timed_is_unknown_and_only_whole_calls_give_statistics() {
     let mut timeline = timeline_with(&[("budget", "1%")]);
     timeline.push("step").kernel(100).kernel(100).pop().push("step").kernel(100);

@@ -8,12 +8,17 @@ def skip_if_refused(results):
         pytest.skip("this CUPTI is refused, as it should be")
 
 
-def check_durations(rig, results):
-    """A time that a later replay overwrote is too long by two rounds, which is 240 µs. Under CUPTI
-    13.5 a few kernels that run during a switch get their end stamped late, by less than that."""
+def stamps_late(rig, results):
+    """Whether a flush delays the end stamps of a few kernels, in a program with memsets."""
+    return rig.is_real and results.run["processes"][0]["cupti"]["version"] == "13.5"
+
+
+def check_durations(rig, results, has_memsets=True):
+    """A time that a later replay overwrote is too long by two rounds, which is 240 µs. A late stamp
+    is off by less than that."""
     rows = [row for row in results.table("kernels.csv") if row["timed_kernels"]]
     print({row["path"]: (row["timed_kernels"], row["min_ns"], row["max_ns"]) for row in rows})
-    is_late = results.run["processes"][0]["cupti"]["version"] == "13.5"
+    is_late = has_memsets and stamps_late(rig, results)
     longest_ns = (250_000 if is_late else 60_000) if rig.is_real else 20_000
     assert {row["path"] for row in rows} == {"plain", "replay > layer"}
     for row in rows:
@@ -38,6 +43,9 @@ def test_switching_beside_eight_launching_threads(rig, each_cupti):
         results.ranges["plain"]["kernels"]
         + 4 * (counts["launches"] - results.ranges["plain"]["kernels"])
     )
+    if stamps_late(rig, results):
+        options = {"env": each_cupti | {"NO_MEMSETS": 1}, "out": "strict", "complete": None}
+        check_durations(rig, rig.run(rig.program("switching"), 8, switches, **options), False)
 
 
 @pytest.mark.timed

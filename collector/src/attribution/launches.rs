@@ -7,7 +7,7 @@ use super::replay::Replay;
 use super::tree::Tree;
 use super::untimed::Untimed;
 use crate::budget::Window;
-use crate::event::{Correlation, LaunchKind, Nanos, Operation};
+use crate::event::{Correlation, LaunchKind, Nanos, Operation, ThreadId};
 use crate::limits;
 use crate::profile::{Counts, NameId};
 use std::collections::hash_map::{Entry, HashMap};
@@ -96,6 +96,8 @@ pub struct Launches {
     peak: usize,
     /// The operations of pending launches. Each keeps memory alive in that launch's calls.
     answers: usize,
+    /// Each thread's last launch, if that is of one kernel that is not timed.
+    last_missed: foldhash::HashMap<ThreadId, Correlation>,
     pub untimed: Untimed,
     /// Launches that were not timed, now known to have neither failed nor been captured.
     pub missed: Vec<(Origin, Missed)>,
@@ -141,7 +143,14 @@ impl Pending {
 }
 
 impl Launches {
-    pub fn add(&mut self, correlation: Correlation, launch: Pending) {
+    pub fn add(&mut self, thread: ThreadId, correlation: Correlation, launch: Pending) {
+        // Such a launch can only fail or be captured, and neither once its call has returned.
+        if let Some(returned) = self.last_missed.remove(&thread) {
+            self.close(returned);
+        }
+        if launch.kind == LaunchKind::Kernel && launch.origin.window.is_none() {
+            self.last_missed.insert(thread, correlation);
+        }
         launch.counter(&mut self.counts).into_iter().for_each(|count| *count += 1);
         if let Some(wrapped) = self.pending.insert(correlation, launch) {
             self.forget(wrapped);
@@ -213,6 +222,7 @@ impl Launches {
 
     pub fn settle(&mut self, before: Nanos) {
         self.release(|pending| pending.origin.launched < before);
+        self.last_missed.clear();
         let peak = std::mem::replace(&mut self.peak, self.pending.len());
         if self.pending.capacity() > 4096.max(8 * peak) {
             self.pending.shrink_to(2 * peak);
@@ -249,6 +259,7 @@ impl Launches {
         };
         let mut ages: Vec<_> = self.pending.values().map(|p| (age(p), 1 + p.answers)).collect();
         ages.sort_unstable();
+        self.last_missed.clear();
         let mut freed = 0;
         let last = ages.into_iter().find(|(_, weight)| {
             freed += weight;

@@ -85,12 +85,14 @@ impl MissedReplays {
             .count += 1;
     }
 
-    /// Those whose contents are still unknown wait on, unless this `is_last` or they are too many.
+    pub fn is_full(&self) -> bool {
+        self.0.len() > 1 << 16
+    }
+
+    /// Those whose contents are still unknown wait on, unless this `is_last`.
     pub fn count(&mut self, tree: &mut Tree, tally: &mut Tally, is_last: bool) {
-        const MOST_WAITING: usize = 1 << 16;
-        let must_go = is_last || self.0.len() > MOST_WAITING;
         for (_, replays) in
-            self.0.extract_if(|_, replays| must_go || !replays.contents.borrow().is_empty())
+            self.0.extract_if(|_, replays| is_last || !replays.contents.borrow().is_empty())
         {
             replays.count(tree, tally);
         }

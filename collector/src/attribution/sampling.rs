@@ -4,7 +4,9 @@
 use super::launches::Origin;
 use crate::budget::cost::{self, Meter, Overhead, Timed};
 use crate::budget::{Feedback, Window};
-use crate::event::{Correlation, InstanceHandle, Launch, LaunchKind, Nanos, Operation, Timing};
+use crate::event::{
+    Correlation, InstanceHandle, Launch, LaunchKind, Nanos, Operation, ThreadId, Timing,
+};
 use crate::settings::Settings;
 use foldhash::HashMap;
 use std::collections::VecDeque;
@@ -82,6 +84,7 @@ impl Sampling {
     pub fn launch(
         &mut self,
         at: Nanos,
+        thread: ThreadId,
         launch: &Launch,
         nodes: usize,
         is_pending: impl Fn(Correlation) -> bool,
@@ -90,6 +93,7 @@ impl Sampling {
         let pause_ns = at.since(std::mem::replace(&mut self.last_launch, at));
         self.seen.active_ns += pause_ns.min(LONGEST_PAUSE_NS);
         self.meter.follow_pace(pause_ns);
+        self.meter.follow_threads(at, thread);
         let is_whole = self.has_whole_graphs && matches!(launch.kind, LaunchKind::Graph(_));
         if is_whole || self.window.is_none() {
             self.untimed_ns +=

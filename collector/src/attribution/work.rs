@@ -8,6 +8,9 @@ use super::tree::Step;
 use crate::event::{Correlation, GraphChange, Launch, LaunchKind, Nanos, Operation, ThreadId};
 use crate::profile::RowKind;
 
+/// Each keeps its calls alive until it is counted, and this many stay in the caches.
+const MISSED_AT_ONCE: usize = 256;
+
 impl Collector {
     /// A launch outside the recorded time is placed too: it may be captured, and replayed inside.
     pub(super) fn launch(&mut self, at: Nanos, thread: ThreadId, launch: Launch) {
@@ -16,11 +19,12 @@ impl Collector {
             _ => None,
         };
         let nodes = instance.as_ref().map_or(0, |instance| instance.labels.len());
+        let is_pending = |id| self.launches.is_pending(id);
         let origin = Origin {
             launched: at,
             thread: self.threads.os_id(thread),
             is_recorded: self.window.is_open(),
-            window: self.sampling.launch(at, &launch, nodes, |id| self.launches.is_pending(id)),
+            window: self.sampling.launch(at, thread, &launch, nodes, is_pending),
             ..Origin::unknown(self.threads.place(&mut self.tree, thread, &launch))
         };
         let owes_a_kernel = match launch.kind {
@@ -49,10 +53,9 @@ impl Collector {
         }
         let pending =
             Pending { kind: launch.kind, owes_a_kernel, origin, replay, answers: 0, missed };
-        self.launches.add(launch.correlation, pending);
-        // Settling does this too, but one long kernel can hold that up.
-        if self.launches.missed.len() > crate::limits::PENDING_WORK / 8 {
-            self.count_missed(false);
+        self.launches.add(thread, launch.correlation, pending);
+        if self.launches.missed.len() >= MISSED_AT_ONCE {
+            self.count_missed_launches();
         }
     }
 
@@ -62,6 +65,11 @@ impl Collector {
     }
 
     pub(super) fn count_missed(&mut self, is_last: bool) {
+        self.count_missed_launches();
+        self.missed_replays.count(&mut self.tree, &mut self.tally, is_last);
+    }
+
+    fn count_missed_launches(&mut self) {
         for (Origin { place, launched, .. }, missed) in self.launches.missed.drain(..) {
             self.tally.make_room(&mut self.tree);
             match missed {
@@ -73,7 +81,9 @@ impl Collector {
                 }
             }
         }
-        self.missed_replays.count(&mut self.tree, &mut self.tally, is_last);
+        if self.missed_replays.is_full() {
+            self.missed_replays.count(&mut self.tree, &mut self.tally, true);
+        }
     }
 
     pub(super) fn graph(&mut self, thread: ThreadId, change: GraphChange) {

@@ -1,9 +1,10 @@
 //! What profiling costs a program, from counts and from figures that `benches/overhead` measured.
 //!
 //! Time spent on the host slows a program only if its GPU is kept waiting. So the host's costs
-//! count no further than the GPU was then seen to wait for that thread's launches.
+//! count no further than the GPU was then seen to wait for that thread's launches. Threads that
+//! launch at once lose their time side by side, so they share each cost.
 
-use crate::event::{Interval, Nanos};
+use crate::event::{Interval, Nanos, ThreadId};
 use serde::{Deserialize, Serialize};
 
 /// On the host, over no tool: for a launch and for a graph node, timed and not, and for a range.
@@ -29,6 +30,8 @@ const SLICE_NS: u64 = 100_000_000;
 /// is launched no longer than this before the last work ends.
 const LAUNCH_LATENCY_NS: u64 = 100_000;
 const MOST_FEEDS: usize = 64;
+/// Threads whose launches come this close together are launching at once.
+const AT_ONCE_NS: u64 = 500_000;
 
 /// A process's estimated loss of time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,11 +65,11 @@ impl Costs {
         (host_ns as f64 * share) as u64
     }
 
-    fn charge(&mut self, is_first: bool, is_node: bool, host_ns: u64, exposed_ns: u64) {
+    fn charge(&mut self, is_first: bool, is_node: bool, [host_ns, exposed_ns, gpu_ns]: [u64; 3]) {
         self.host_ns += host_ns;
         self.graph_ns += u64::from(is_node) * TIMED_NODE_NS;
         self.exposed_ns += exposed_ns;
-        self.gpu_ns += OPERATION_NS;
+        self.gpu_ns += gpu_ns;
         self.launches += u64::from(is_first);
     }
 }
@@ -89,6 +92,9 @@ pub struct Meter {
     pub wall_offset_ns: i64,
     /// The recent time between launches.
     period_ns: f64,
+    /// The threads that have just launched and when, and how many others there usually are.
+    launchers: Vec<(ThreadId, Nanos)>,
+    other_launchers: f64,
     window: u32,
     feeds: Vec<Feed>,
 }
@@ -114,6 +120,18 @@ impl Meter {
     /// Takes the time since the last launch.
     pub fn follow_pace(&mut self, pause_ns: u64) {
         self.period_ns += ((pause_ns as f64).min(2.0 * COLD_PERIOD_NS) - self.period_ns) / 64.0;
+    }
+
+    pub fn follow_threads(&mut self, at: Nanos, thread: ThreadId) {
+        self.launchers.retain(|&(other, last)| other != thread && at.since(last) < AT_ONCE_NS);
+        self.other_launchers += (self.launchers.len() as f64 - self.other_launchers) / 1024.0;
+        if self.launchers.len() < MOST_FEEDS {
+            self.launchers.push((thread, at));
+        }
+    }
+
+    fn shared(&self, ns: u64) -> u64 {
+        (ns as f64 / (1.0 + self.other_launchers)) as u64
     }
 
     pub fn at_pace(&self, launch_ns: u64) -> u64 {
@@ -152,12 +170,14 @@ impl Meter {
         let exposed_ns = feed.unmatched_ns.min(feed.waited_ns);
         feed.unmatched_ns -= exposed_ns;
         feed.waited_ns -= exposed_ns;
-        self.costs.charge(is_first, is_node, host_ns, exposed_ns);
+        let costs = [host_ns, self.shared(exposed_ns), self.shared(OPERATION_NS)];
+        self.costs.charge(is_first, is_node, costs);
     }
 
     /// An operation whose wait is unknown is taken to cost what those before it did.
     pub fn add_alike(&mut self, is_first: bool, is_node: bool) {
         let host_ns = self.host_ns(is_first, is_node);
-        self.costs.charge(is_first, is_node, host_ns, self.costs.exposed(host_ns));
+        let costs = [host_ns, self.costs.exposed(host_ns), self.shared(OPERATION_NS)];
+        self.costs.charge(is_first, is_node, costs);
     }
 }
