@@ -18,14 +18,21 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 const FIRST_BYTES: usize = 16 << 10;
 const GROWTH: usize = 4;
 const LARGEST_BYTES: usize = 4 << 20;
-/// Large rings may take only part of the budget, so that a few busy threads cannot starve the rest.
 const MODEST_BYTES: usize = 256 << 10;
-const BUDGET_FOR_LARGE: usize = 32 << 20;
-const BUDGET: usize = 96 << 20;
 /// Records on the slow path. Starts may take half, which leaves room for the ends that they imply.
 const SLOW_RECORDS: usize = 256 << 10;
 /// The drain thread is woken after this many new threads, to free the rings of short-lived ones.
 const THREADS_PER_WAKE: u32 = 64;
+
+/// What all rings may take with a new one of that size. The larger it is, the less, so that a few
+/// busy threads cannot starve the rest.
+fn budget_for(bytes: usize) -> usize {
+    match bytes {
+        ..=MODEST_BYTES => 96 << 20,
+        LARGEST_BYTES.. => 32 << 20,
+        _ => 64 << 20,
+    }
+}
 
 /// What the drain thread reads, for all threads.
 #[derive(Default)]
@@ -68,8 +75,7 @@ impl Inbox {
     }
 
     fn reserve(&self, bytes: usize) -> bool {
-        let budget = if bytes > MODEST_BYTES { BUDGET_FOR_LARGE } else { BUDGET };
-        let within = |used: usize| (used + bytes <= budget).then_some(used + bytes);
+        let within = |used: usize| (used + bytes <= budget_for(bytes)).then_some(used + bytes);
         self.ring_bytes.fetch_update(Relaxed, Relaxed, within).is_ok()
     }
 }
@@ -199,7 +205,7 @@ impl Outlet {
             return true;
         }
         let may_grow = larger <= LARGEST_BYTES
-            && self.recorder.inbox.ring_bytes.load(Relaxed) + larger <= BUDGET_FOR_LARGE;
+            && self.recorder.inbox.ring_bytes.load(Relaxed) + larger <= budget_for(larger);
         if !may_grow && !in_gap {
             self.recorder.wake_drain();
         }
