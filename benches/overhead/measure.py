@@ -8,6 +8,7 @@ several sets of processes.
 import argparse
 import os
 import random
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -105,28 +106,33 @@ def one_set(workload: Workload, options: argparse.Namespace, is_first: bool) -> 
         return found
 
 
+def for_each_step(worker: Worker) -> dict[str, float]:
+    return {path: int(row["gpu_ns"]) / worker.steps() for path, row in worker.ranges().items()}
+
+
 def accuracy(options: argparse.Namespace) -> dict[str, Any]:
-    """Compares a budget's GPU time for each step with exact mode's, which gets a turn in six."""
-    tools = [TOOLS["budget"], TOOLS["exact"]]
+    """Compares a budget's GPU time for each step with the mean of three processes in exact mode.
+    Those differ from one another too, since each has its own places in the GPU's memory."""
+    tools = [TOOLS["budget"], *[TOOLS["exact"]] * 3]
     with workers_for(WORKLOADS["launch-bound"], tools, options) as workers:
-        budget, exact = sorted(workers, key=lambda worker: worker.tool.key)
+        budget, *exacts = sorted(workers, key=lambda worker: worker.tool.key)
         worked_ns = 0.0
         while worked_ns < 1e9 * options.accuracy:
             worked_ns += budget.workload.burst * sum(budget.burst() for _ in range(5 * 5))
-            for _ in range(5):
+            for exact in exacts:
                 exact.burst()
         for worker in workers:
             worker.end()
         for worker in workers:
             worker.wait()
 
-        estimates, truths = budget.ranges(), exact.ranges()
-        rows = []
-        for path, truth in truths.items():
-            if path.startswith("step") and 100 * int(truth["gpu_ns"]) >= int(
-                truths["step"]["gpu_ns"]
-            ):
-                expected = int(truth["gpu_ns"]) / exact.steps() * budget.steps()
+        estimates, truths = budget.ranges(), [for_each_step(exact) for exact in exacts]
+        rows, spread = [], 0.0
+        for path, time_ns in truths[0].items():
+            if path.startswith("step") and 100 * time_ns >= truths[0]["step"]:
+                mean = statistics.fmean(truth[path] for truth in truths)
+                spread = max(spread, *(abs(truth[path] / mean - 1) for truth in truths))
+                expected = mean * budget.steps()
                 columns = (
                     estimates[path][name] for name in ["gpu_ns", "gpu_low_ns", "gpu_high_ns"]
                 )
@@ -137,4 +143,5 @@ def accuracy(options: argparse.Namespace) -> dict[str, Any]:
             "timed": int(step["timed_kernels"]) / int(step["kernels"]),
             "kernels_in_step": int(step["kernels"]) / budget.steps(),
             "rows": rows,
+            "spread": spread,
         }

@@ -91,7 +91,8 @@ def accuracy(found: dict[str, Any]) -> str:
         f"{found['kernels_in_step']:.0f} kernels in a step, a budget had timed "
         f"{found['timed']:.1%} of them. Of {len(rows)} ranges with 1% or more of the GPU time, the "
         f"furthest from exact mode was `{path}`, at {worst - 1:+.2%}. "
-        f"The intervals of {held} held exact mode's figure."
+        f"The intervals of {held} held exact mode's figure. Exact mode's own processes were up to "
+        f"{found['spread']:.2%} from their mean."
     )
 
 
