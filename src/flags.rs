@@ -34,6 +34,7 @@ impl Flags {
             let path = match setting.name {
                 "output" => settings.output.as_ref(),
                 "cupti" => settings.cupti.as_ref(),
+                "hardware-path" => settings.hardware_path.as_ref(),
                 "nsys-path" => settings.nsys_path.as_ref(),
                 _ => None,
             };

@@ -33,6 +33,8 @@ enum Command {
     Run(commands::run::Arguments),
     /// Merge and show the results in any number of folders
     Report(commands::report::Arguments),
+    /// Pause or resume a running job, or take a snapshot of it
+    Ctl(commands::ctl::Arguments),
     /// Make the same results from a report of Nsight Systems
     Import(commands::import::Arguments),
     /// Write a Perfetto trace of a run that had --timeline
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
     let outcome = match parse().command {
         Command::Run(arguments) => commands::run::run(arguments),
         Command::Report(arguments) => commands::report::run(arguments),
+        Command::Ctl(arguments) => commands::ctl::run(arguments),
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Timeline(arguments) => commands::timeline::run(arguments),
         Command::Inject(arguments) => commands::inject::run(arguments),

@@ -33,23 +33,38 @@ impl From<Profile> for Results {
 
 /// The profile files of a run's folder, of one process's folder, or the file itself.
 pub fn files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+    files_called(file::FILE_NAME, path)
+}
+
+fn files_called(name: &str, path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.metadata()?.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let mut files = vec![path.join(file::FILE_NAME)];
+    let mut files = vec![path.join(name)];
     for entry in path.read_dir()? {
-        files.push(entry?.path().join(file::FILE_NAME));
+        files.push(entry?.path().join(name));
     }
     files.retain(|file| file.symlink_metadata().is_ok());
     files.sort();
     Ok(files)
 }
 
-/// Every one of `paths` must hold a profile.
+/// Snapshots count only where there are no profiles, which hold the same work again.
+fn profiles_or_snapshots(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let (profiles, own) = (files_in(path)?, path.join(file::SNAPSHOT_NAME));
+    match profiles.is_empty() {
+        true if own.exists() => Ok(vec![own]),
+        true => files_called(file::SNAPSHOT_NAME, path),
+        false => Ok(profiles),
+    }
+}
+
+/// Every one of `paths` must hold a profile or a snapshot.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
-        let found = files_in(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let found = profiles_or_snapshots(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(
             !found.is_empty(),
             "no {} in {} or its subfolders; a process writes one once it uses NVTX or CUDA",

@@ -25,7 +25,7 @@ def rig(installed, stand_in, tmp_path):
         "PATH": "/usr/bin:/bin",
         "HOME": installed.parent,
         "KERNTALLY_CUPTI": stand_in / "cupti" / "libcupti.so.13",
-        "LD_LIBRARY_PATH": stand_in / "driver",
+        "LD_LIBRARY_PATH": f"{stand_in}/driver:{stand_in}/nvml",
     }
     driver = stand_in / "driver" / "libcuda.so.1"
     return Rig(installed, tmp_path, env, build.wheel_headers(), driver, env["KERNTALLY_CUPTI"])

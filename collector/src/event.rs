@@ -3,6 +3,7 @@
 //! A source gives [`Event::Host`] events in time order, and an operation only after its launch.
 //! Operations may come in any order and arbitrarily late.
 
+use crate::hardware::Signal;
 use serde::{Deserialize, Serialize};
 
 /// How PyTorch names the threads that run backward passes.
@@ -76,6 +77,7 @@ pub enum Event<'a> {
         before: Nanos,
         gpu_floor: u64,
     },
+    Hardware(Signal),
     /// That launch has had all its operations. It suits a source that can look ahead.
     Answered(Correlation),
     /// The wall clock was set, and is now this far ahead of the host events' times.
@@ -100,6 +102,11 @@ pub enum Action<'a> {
     Start(StartId, Annotation<'a>),
     End(StartId),
     Mark(Annotation<'a>),
+    /// The program reported a value of its own. The name is not always UTF-8.
+    Gauge {
+        name: &'a [u8],
+        value: f64,
+    },
     /// A launch call began.
     Launch(Launch),
     /// That launch call failed, so no operation will come.
@@ -319,8 +326,8 @@ impl std::fmt::Display for Transfer {
     }
 }
 
-/// On the GPU's clock, which attribution never compares with the host's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A GPU's are on its own clock, which only hardware readings match with the host's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Interval {
     pub start: u64,
     pub end: u64,
@@ -341,6 +348,11 @@ impl Interval {
             reached = reached.max(end);
             fresh
         }))
+    }
+
+    /// The part of `other` that is in this one, which may have no length.
+    pub fn clip(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
     }
 
     /// The smallest interval that holds both.

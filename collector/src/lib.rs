@@ -7,7 +7,9 @@
 
 mod attribution;
 pub mod budget;
+pub mod control;
 pub mod event;
+pub mod hardware;
 pub mod kernel_names;
 pub mod limits;
 pub mod other_tools;

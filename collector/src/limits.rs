@@ -26,3 +26,5 @@ pub const THREADS: usize = 64;
 pub const NAMES_IN_ROW: usize = 4096;
 /// NVTX domains. Later ones share `(other)`.
 pub const DOMAINS: usize = 1024;
+/// Distinct gauges. Reports of later ones are only counted.
+pub const GAUGES: usize = 256;

@@ -8,6 +8,8 @@ pub const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 /// Holds what [`NVTX_VARIABLE`] named before kerntally took its place. It is not a setting.
 pub const NEXT_NVTX_VARIABLE: &str = "KERNTALLY_NEXT_NVTX";
+/// Says that the variables above were set by a process for itself alone. It is not a setting.
+pub const ACTIVATED_VARIABLE: &str = "KERNTALLY_ACTIVATED";
 
 /// The library that `name` loads, unless that is `ours` or a copy of it.
 pub fn other_tool(name: &str, ours: &Path) -> Option<OsString> {

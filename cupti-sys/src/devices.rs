@@ -41,6 +41,32 @@ impl Driver {
         unsafe { Self::new(DRIVER_LIBRARY) }.map_err(|error| (&error).into())
     }
 
+    /// The driver and its devices, if the program has loaded and initialised it.
+    pub fn if_started() -> Option<(Self, Vec<DeviceInfo>)> {
+        use libloading::os::unix::{Library, RTLD_LAZY};
+        const RTLD_NOLOAD: i32 = 4;
+        // SAFETY: as for `open`, and nothing is loaded.
+        let driver = unsafe {
+            Self::from_library(Library::open(Some(DRIVER_LIBRARY), RTLD_LAZY | RTLD_NOLOAD).ok()?)
+        };
+        let driver = driver.ok()?;
+        driver.devices().ok().map(|devices| (driver, devices))
+    }
+
+    /// Whether the device has the context that the CUDA runtime uses. Asking creates none.
+    pub fn has_primary_context(&self, ordinal: u32) -> bool {
+        let (mut device, mut flags, mut is_active) = (0, 0, 0);
+        let (Ok(get), Ok(get_state)) = (&self.cuDeviceGet, &self.cuDevicePrimaryCtxGetState) else {
+            return false;
+        };
+        // SAFETY: each call writes only those integers.
+        unsafe {
+            get(&mut device, ordinal.cast_signed()) == CUDA_SUCCESS
+                && get_state(device, &mut flags, &mut is_active) == CUDA_SUCCESS
+                && is_active != 0
+        }
+    }
+
     /// Turns the status of the driver function `call` into a result.
     pub fn check(&self, call: &str, status: CUresult) -> Result<(), DriverError> {
         if status == CUDA_SUCCESS {

@@ -2,10 +2,12 @@
 
 use kerntally_collector::text::printable;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread::Thread;
 
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
+/// How many threads of ours this process has.
+pub static THREADS: AtomicU32 = AtomicU32::new(0);
 
 /// Runs the body of a function that C calls. After any panic, profiling is off for good and every
 /// entry point returns `fallback`.
@@ -54,7 +56,9 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Resul
     let handle = with_signals_blocked(|| {
         builder.spawn(|| {
             crate::lane::exclude_this_thread();
+            THREADS.fetch_add(1, Relaxed);
             entry((), body);
+            THREADS.fetch_sub(1, Relaxed);
         })
     });
     Ok(handle?.thread().clone())

@@ -65,10 +65,11 @@ fn stat_fields() -> Option<Vec<String>> {
 }
 
 /// After `pthread_exit` in `main`, a process ends with its last thread. Ours must not be that.
-pub fn has_only_our_threads(ours: u32) -> bool {
+pub fn has_only_our_threads() -> bool {
     const STATE: usize = 0;
     const THREADS: usize = 17;
     let fields = stat_fields().unwrap_or_default();
+    let ours = crate::guard::THREADS.load(std::sync::atomic::Ordering::Relaxed);
     // The dead main thread still counts.
     fields.get(STATE).is_some_and(|state| state == "Z")
         && fields.get(THREADS) == Some(&(ours + 1).to_string())

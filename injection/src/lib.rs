@@ -13,15 +13,16 @@
 //! written to standard output.
 
 mod clock;
+mod control;
 mod cupti;
 mod drain;
 mod guard;
+mod hardware;
 mod identity;
 mod interpose;
 mod lane;
 mod nvtx;
 mod outlet;
-mod pause;
 mod preload;
 mod record;
 mod recorder;
@@ -34,9 +35,9 @@ use cupti_sys::nvtx::NvtxGetExportTableFunc_t;
 use kerntally_collector::settings;
 use std::ffi::{c_int, c_void};
 
-/// Whether `KERNTALLY` lets the library work. The recorder warns of a bad value.
+/// Whether the library is to work in this process. The recorder warns of a bad `KERNTALLY`.
 fn is_enabled() -> bool {
-    settings::is_enabled() != Ok(false)
+    settings::is_enabled() != Ok(false) && !control::is_left_to_parent()
 }
 
 /// The CUDA driver calls this from `cuInit`, when `CUDA_INJECTION64_PATH` names this library.

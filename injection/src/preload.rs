@@ -11,17 +11,20 @@ ctor::declarative::ctor! {
     #[ctor(unsafe)]
     fn on_load() {
         guard::entry((), crate::interpose::find_originals);
-        guard::entry(None, set_variables);
+        let library = || own_path().filter(|library| crate::is_enabled() && is_preloaded(library));
+        // SAFETY: a preloaded library's constructor runs before `main`, with one thread.
+        guard::entry(None, || unsafe { point_at(&library()?) });
     }
 }
 
-fn set_variables() -> Option<()> {
-    let library = own_path()?;
-    if !crate::is_enabled() || !is_preloaded(&library) {
-        return None;
-    }
+/// Makes the driver and NVTX load `library` when they start.
+///
+/// # Safety
+///
+/// No other thread may be using the environment.
+pub unsafe fn point_at(library: &Path) -> Option<()> {
     let library = std::path::absolute(library).ok()?;
-    // SAFETY: a preloaded library's constructor runs before `main`, with one thread.
+    // SAFETY: the caller's promise.
     let set = |name: &str, value: &OsStr| unsafe { std::env::set_var(name, value) };
     match other_tool(CUDA_VARIABLE, &library) {
         None if variable(CUDA_VARIABLE).is_none() => set(CUDA_VARIABLE, library.as_os_str()),

@@ -10,6 +10,7 @@
 //! | Kind | `wide` | `word` | `extra` | `flags` | Body |
 //! |---|---|---|---|---|---|
 //! | `Push`, `Mark`, `Start` | payload | range id | registered string | see below | name |
+//! | `Gauge` | value | | | see below | name |
 //! | `End` | | range id | | | |
 //! | `Launch` | stream | correlation id | context | kind of launch | instance handle, or function |
 //! | `Function` | function | | | | kernel's name |
@@ -47,7 +48,7 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing);
+kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge);
 
 #[derive(Clone, Copy)]
 pub struct Header {
@@ -144,6 +145,7 @@ impl Header {
             Kind::Start => Action::Start(start, annotation()),
             Kind::End => Action::End(start),
             Kind::Mark => Action::Mark(annotation()),
+            Kind::Gauge => Action::Gauge { name: body, value: f64::from_bits(self.wide) },
             Kind::Launch => Action::Launch(self.decode_launch(body)),
             Kind::LaunchFailed => Action::LaunchFailed(Correlation(self.word)),
             Kind::Graph => Action::Graph(decode_graph(body)),

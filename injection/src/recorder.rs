@@ -1,9 +1,10 @@
 //! What one process's hooks and threads share, from the first event to the exit.
 
 use crate::clock::{Clock, Reading};
+use crate::control::{self, Control, Pause};
 use crate::cupti::Tracer;
+use crate::hardware::{self, Sampler};
 use crate::outlet::Inbox;
-use crate::pause::Pause;
 use crate::record::{Header, Kind, encode_timing};
 use crate::{drain, guard, lane, nvtx, signals};
 use kerntally_collector::event::{ThreadId, Timing};
@@ -22,6 +23,8 @@ const GRACE: Duration = Duration::from_secs(3);
 
 /// Never freed, since a hook may run at any moment. A forked child starts again from null.
 static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
+/// In a forked child, its parent's, which nothing changes any more.
+static PARENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -39,6 +42,8 @@ pub struct Recorder {
     pub start: Reading,
     pub inbox: Inbox,
     pub pause: Pause,
+    pub control: Control,
+    pub sampler: Sampler,
     /// The ticks of the last [`Self::note`].
     noted: AtomicU64,
     /// Set once the program has started CUDA: `None` if CUPTI could not be had.
@@ -68,7 +73,12 @@ pub fn get_or_start() -> &'static Recorder {
     if let Some(recorder) = current() {
         return recorder;
     }
-    let (settings, mut problems) = Settings::from_variables(|name| std::env::var_os(name));
+    let (mut settings, mut problems) = Settings::from_variables(|name| std::env::var_os(name));
+    settings.output = control::chosen_output().or(settings.output);
+    // SAFETY: the pointer is null or a leaked box.
+    if let Some(parent) = unsafe { PARENT.load(Relaxed).as_ref() } {
+        settings.start_paused = parent.pause.wish().is_paused();
+    }
     problems.extend(settings::is_enabled().err());
     let ours = Box::into_raw(Box::new(Recorder::new(settings)));
     let race = CURRENT.compare_exchange(std::ptr::null_mut(), ours, AcqRel, Acquire);
@@ -114,7 +124,12 @@ pub fn finish_at_exit() {
 /// everything, and starts afresh if it uses NVTX or CUDA itself.
 extern "C" fn after_fork() {
     guard::entry((), || {
-        CURRENT.store(std::ptr::null_mut(), Relaxed);
+        let parent = CURRENT.swap(std::ptr::null_mut(), Relaxed);
+        if !parent.is_null() {
+            PARENT.store(parent, Relaxed);
+        }
+        guard::THREADS.store(0, Relaxed);
+        hardware::after_fork();
         lane::after_fork();
         nvtx::after_fork();
         signals::after_fork();
@@ -129,6 +144,8 @@ impl Recorder {
             // The program may change its working folder later.
             output: std::path::absolute(&output).unwrap_or(output),
             pause: Pause::new(settings.start_paused),
+            control: Control::new(),
+            sampler: Sampler::default(),
             noted: 0.into(),
             settings,
             clock,
@@ -157,6 +174,9 @@ impl Recorder {
             Ok(thread) => {
                 let _ = self.drain.set(thread);
                 signals::install();
+                if self.settings.hardware {
+                    self.sampler.start(self);
+                }
             }
             Err(error) => {
                 self.warn(format!(

@@ -1,4 +1,4 @@
-//! Carries the timeline to its file on a thread of its own, so that a slow disk costs no event.
+//! Carries the timeline or the journal to its file on a thread of its own, so that a slow disk costs no event.
 
 use crate::guard;
 use crate::recorder::{Recorder, wait_until};
@@ -20,6 +20,7 @@ struct Progress {
 
 pub struct Spool {
     recorder: &'static Recorder,
+    consequence: &'static str,
     /// `None` once a chunk has been lost, since later ones would make no sense.
     queue: Option<Sender<Chunk>>,
     sent_chunks: u64,
@@ -28,10 +29,9 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn start(recorder: &'static Recorder, id: &str) -> Self {
+    pub fn start(recorder: &'static Recorder, mut writer: file::Writer) -> Self {
         let (queue, received) = bounded::<Chunk>(QUEUED_CHUNKS);
-        let limit = recorder.settings.timeline_bytes;
-        let mut writer = file::Writer::new(&recorder.output.join(id), limit);
+        let consequence = writer.consequence;
         let done = Arc::<Progress>::default();
         let progress = done.clone();
         let work = move || {
@@ -43,11 +43,7 @@ impl Spool {
         };
         // Without the thread the first chunk is refused, and that is said.
         let _ = guard::spawn("kerntally-spool", work);
-        Self { recorder, queue: Some(queue), sent_chunks: 0, slices: 0, done }
-    }
-
-    pub fn has_thread(&self) -> bool {
-        Arc::strong_count(&self.done) > 1
+        Self { recorder, consequence, queue: Some(queue), sent_chunks: 0, slices: 0, done }
     }
 
     pub fn send(&mut self, chunks: Vec<Chunk>) {
@@ -57,11 +53,8 @@ impl Spool {
                 Some(Ok(())) => self.sent_chunks += 1,
                 Some(Err(_)) => {
                     self.queue = None;
-                    self.recorder.warn(
-                        "the timeline ends early, and the totals are not affected: writing it fell \
-                         too far behind"
-                            .into(),
-                    );
+                    self.recorder
+                        .warn(format!("{}: writing fell too far behind", self.consequence));
                 }
                 None => {}
             }

@@ -35,7 +35,10 @@ struct Folder {
 
 pub struct Writer {
     folder: Arc<Folder>,
-    snapshots: Sender<Profile>,
+    /// With the number of the last request for a save that it answers.
+    snapshots: Sender<(Profile, u64)>,
+    /// That of the latest snapshot.
+    request: u64,
     last_save: Option<Instant>,
     pause: Duration,
     /// When an `exec` was last about to happen, while the profile on disk is the one for that.
@@ -53,18 +56,32 @@ impl Writer {
             has_warned: false.into(),
             encode_ns: 0.into(),
         });
-        let (snapshots, received) = bounded::<Profile>(1);
+        let (snapshots, received) = bounded::<(Profile, u64)>(1);
         let theirs = folder.clone();
-        let work = move || received.iter().for_each(|profile| theirs.save_snapshot(profile));
+        let work = move || {
+            received.iter().for_each(|(profile, request)| theirs.save_snapshot(profile, request))
+        };
         if let Err(error) = guard::spawn("kerntally-write", work) {
             recorder
                 .warn(format!("cannot start a thread, so results are saved only at exit: {error}"));
         }
-        Self { folder, snapshots, last_save: None, pause: Duration::ZERO, checkpoint: None }
+        Self {
+            folder,
+            snapshots,
+            request: 0,
+            last_save: None,
+            pause: Duration::ZERO,
+            checkpoint: None,
+        }
     }
 
-    pub fn wants_snapshot(&self, has_changed: bool) -> bool {
+    /// `request` is the last request for a save that came before the latest events were handled.
+    pub fn wants_snapshot(&mut self, has_changed: bool, request: u64) -> bool {
         let folder = &self.folder;
+        if request > self.request && !folder.is_saving.load(SeqCst) {
+            self.request = request;
+            return true;
+        }
         if let Some(checkpoint) = self.checkpoint {
             return checkpoint.elapsed() > EXEC_TIME && !folder.is_saving.load(SeqCst);
         }
@@ -85,7 +102,7 @@ impl Writer {
         (self.last_save, self.checkpoint) = (Some(began), None);
         self.folder.is_saving.store(true, SeqCst);
         // If the thread is gone, `is_saving` stays set and no more snapshots are taken.
-        let _ = self.snapshots.try_send(profile);
+        let _ = self.snapshots.try_send((profile, self.request));
     }
 
     /// Saves a profile that says it is final, with its CSV files, and waits a bounded time for that.
@@ -135,7 +152,7 @@ impl Folder {
         write_results(&self.path, &profile, &Run::of(&profile))
     }
 
-    fn save_snapshot(&self, profile: Profile) {
+    fn save_snapshot(&self, profile: Profile, request: u64) {
         let mut result = self.stage(&profile).and_then(|staged| {
             self.is_renaming.store(true, SeqCst);
             std::sync::atomic::fence(SeqCst);
@@ -147,6 +164,9 @@ impl Folder {
         if result.is_ok() && profile.processes.iter().all(|process| process.finished) {
             result = self.write_results(profile);
         }
+        let control = &self.recorder.control;
+        control.save_done.fetch_max(if result.is_ok() { request } else { 0 }, SeqCst);
+        control.save_tried.store(request, SeqCst);
         self.report(result);
         self.is_saving.store(false, SeqCst);
     }

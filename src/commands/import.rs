@@ -11,7 +11,7 @@ use std::io::{BufWriter, stdout};
 use std::path::{Path, PathBuf};
 
 /// The settings that only a running program has a use for.
-const NOT_FOR_IMPORTS: [&str; 9] = [
+const NOT_FOR_IMPORTS: [&str; 12] = [
     "no-preload",
     "cupti",
     "exit-timeout",
@@ -21,6 +21,9 @@ const NOT_FOR_IMPORTS: [&str; 9] = [
     "budget",
     "graphs",
     "start-paused",
+    "hardware",
+    "hardware-interval",
+    "hardware-path",
 ];
 
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
 //! Each subcommand has its `Arguments` and a `run` that returns the exit status.
 
 pub mod completions;
+pub mod ctl;
 pub mod demo;
 pub mod doctor;
 pub mod env;

@@ -1,11 +1,13 @@
 //! The profiles that our library wrote while Nsight Systems ran. They know what a report does not,
 //! such as ranks, commands and settings, and they cover forked workers, which it does not trace.
 
+use super::journal::Journal;
 use super::session::{Session, is_cut_off};
 use crate::results;
 use anyhow::Result;
 use kerntally_collector::profile::{Process, Tracing, file};
 use kerntally_collector::settings::{self, Settings};
+use kerntally_collector::timeline::file::JOURNAL_NAME;
 use std::path::{Path, PathBuf};
 
 const ONLY_PART: &str =
@@ -56,6 +58,12 @@ impl Companion {
         merged
     }
 
+    /// `completed` is from [`Self::complete`].
+    pub fn journal(&self, completed: &Process) -> Journal {
+        let is_whole = !completed.warnings.iter().any(|warning| warning == ONLY_PART);
+        Journal::open(&self.file.with_file_name(JOURNAL_NAME), is_whole)
+    }
+
     pub fn complete(&self, mut imported: Process, session: &Session) -> Process {
         /// For the two clocks, and for the process's start, which is known only to a tick.
         const SLACK_NS: u64 = 100_000_000;
@@ -69,7 +77,9 @@ impl Companion {
             imported.warnings.retain(|warning| !is_cut_off(warning));
             imported.warnings.push(ONLY_PART.into());
         }
+        imported.counts.unwritten_samples = ours.counts.unwritten_samples;
         Process {
+            hardware: ours.hardware,
             id: if self.is_taken { imported.id } else { ours.id },
             rank: ours.rank,
             ranks: ours.ranks,

@@ -8,6 +8,7 @@ mod calls;
 mod companions;
 mod export;
 mod graphs;
+mod journal;
 mod operations;
 mod process;
 mod ranges;
@@ -19,6 +20,7 @@ use crate::nsys;
 use anyhow::{Context, Result, ensure};
 use companions::Companion;
 use export::{Export, FileKind};
+use journal::Journal;
 use kerntally_collector::output::{self, Run, write_results};
 use kerntally_collector::profile::{Process, Profile, Tracing, file};
 use kerntally_collector::settings::Settings;
@@ -77,9 +79,11 @@ impl Source {
         let identify =
             |process: Process| match companions.iter().rfind(|c| c.process.pid == process.pid) {
                 Some(companion) => {
-                    (companion.complete(process, &self.session), companion.settings(settings))
+                    let process = companion.complete(process, &self.session);
+                    let journal = companion.journal(&process);
+                    (process, companion.settings(settings), journal)
                 }
-                None => (process, settings.clone()),
+                None => (process, settings.clone(), Journal::default()),
             };
         let with_configs = settings.by_launch_config
             || companions.iter().any(|companion| companion.settings(settings).by_launch_config);

@@ -2,6 +2,7 @@
 
 use super::export::{ProcessId, thread_of};
 use super::graphs::Graphs;
+use super::journal::Journal;
 use super::operations::{Record, What};
 use super::session::Session;
 use super::table::Time;
@@ -37,6 +38,7 @@ pub struct Feed<'a> {
     identity: Process,
     first_event: Nanos,
     timeline: timeline::file::Writer,
+    journal: Journal,
     threads: HashMap<i64, Thread>,
     domains: HashMap<i64, DomainId>,
     /// They have no correlation id, and only the next replay's start bounds the one they are in.
@@ -58,8 +60,8 @@ pub struct Imported {
     pub first_event: Nanos,
 }
 
-/// Says who a process is, given its pid and first event, and how to attribute it.
-pub type Identify<'a> = &'a dyn Fn(Process) -> (Process, Settings);
+/// Says who a process is, given its pid and first event, how to attribute it, and what we sampled.
+pub type Identify<'a> = &'a dyn Fn(Process) -> (Process, Settings, Journal);
 
 pub struct Processes<'a> {
     session: &'a Session,
@@ -76,7 +78,7 @@ impl<'a> Processes<'a> {
     /// `at` is taken for its start, if it is new.
     pub fn get(&mut self, id: ProcessId, at: Time) -> &mut Feed<'a> {
         self.feeds.entry(id).or_insert_with(|| {
-            let (identity, settings) = (self.identify)(self.session.describe(id, at));
+            let (identity, settings, journal) = (self.identify)(self.session.describe(id, at));
             // The report has every kernel, whatever our own timing was told to do.
             let settings = Settings { budget: None, start_paused: false, ..settings };
             let folder = self.scratch.join(&identity.id);
@@ -91,6 +93,7 @@ impl<'a> Processes<'a> {
                     settings: settings.spelled,
                     ..identity
                 },
+                journal,
                 threads: HashMap::default(),
                 domains: HashMap::default(),
                 deferred: Vec::new(),
@@ -117,9 +120,17 @@ impl<'a> Processes<'a> {
     pub fn finish(self) -> Vec<Imported> {
         let finish = |mut feed: Feed| {
             feed.hand_over_deferred();
-            feed.collector.close(feed.identity.end);
+            let end = feed.identity.end;
+            let recorded = if feed.journal.is_covered { Nanos(u64::MAX) } else { end };
+            feed.journal.play_until(recorded, &mut feed.collector);
+            feed.collector.handle(Event::Ending { at: end });
+            feed.journal.play_until(Nanos(u64::MAX), &mut feed.collector);
+            feed.collector.close(end);
             feed.write_timeline();
             let mut process = feed.identity;
+            let damage =
+                feed.journal.damage.map(|error| format!("samples and gauges end early: {error}"));
+            process.warnings.extend(damage);
             let is_python = |name: &String| name.starts_with("python") || name.starts_with("pt_");
             if feed.has_nameless_launcher
                 && !feed.has_helper
@@ -167,6 +178,7 @@ impl Feed<'_> {
 
     pub fn act(&mut self, at: Time, thread: i64, action: Action) {
         let at = self.reach(at);
+        self.journal.play_until(at, &mut self.collector);
         self.thread(at, thread);
         self.collector.handle(Event::Host { at, thread: ThreadId(thread_of(thread)), action });
     }
@@ -226,6 +238,8 @@ impl Feed<'_> {
     pub fn operation(&mut self, start: Time, record: Record, name: Rc<str>, is_last: bool) {
         self.identity.tracing = Tracing::On;
         self.reach(record.end);
+        // No host event is still to come from before an operation's start.
+        self.journal.play_until(self.session.wall(start), &mut self.collector);
         let (correlation, node) = (record.correlation, record.node());
         if correlation.0 == 0 && node.is_some() {
             self.deferred.push((start, record, name));

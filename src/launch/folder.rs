@@ -3,6 +3,7 @@
 use super::job::{Identity, Member};
 use crate::results;
 use anyhow::{Context, Result, ensure};
+use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::output::remove_results;
 use kerntally_collector::settings::Settings;
 use kerntally_collector::text::file_name_part;
@@ -19,6 +20,7 @@ pub struct Folder {
 impl Folder {
     pub fn prepare(settings: &Settings) -> Result<Self> {
         ensure!(!(settings.append && settings.force), "--append and --force exclude each other");
+        check_samples_path(settings)?;
         let identity = Identity::new(settings);
         let of_job =
             identity.job.as_ref().map(|job| format!("kerntally-{}", file_name_part(job)).into());
@@ -28,7 +30,8 @@ impl Folder {
         };
         let has_results = || Ok(!results::files_in(&path)?.is_empty());
         // Joining writes files, which proves that the program can too.
-        let member = Member::join(&path, &identity, settings, has_results, || clear(&path));
+        let member =
+            Member::join(&path, &identity, settings, has_results, || clear(&path, settings));
         Ok(Self { member: member.with_context(|| Self::cannot_use(&path))?, path, is_new })
     }
 
@@ -49,12 +52,32 @@ impl Folder {
     }
 }
 
+/// One inside the output folder is checked with that.
+fn check_samples_path(settings: &Settings) -> Result<()> {
+    let output = settings.output.as_ref().map(std::path::absolute).transpose()?;
+    let is_outside =
+        |path: &&PathBuf| output.as_ref().is_none_or(|output| !path.starts_with(output));
+    let Some(path) = settings.hardware_path.as_ref().filter(is_outside) else { return Ok(()) };
+    let folder = path.parent().unwrap_or(path);
+    let probe = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    probe.map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Removes the files that kerntally writes, and the process folders that are then empty.
-fn clear(folder: &Path) -> io::Result<()> {
+fn clear(folder: &Path, settings: &Settings) -> io::Result<()> {
+    if let Some(asked) = &settings.hardware_path {
+        remove_samples(asked.parent().unwrap_or(asked), Some(asked))?;
+    }
     let profiles = results::files_in(folder)?;
     let own_folders =
         profiles.iter().filter_map(|profile| profile.parent()).filter(|path| !path.is_symlink());
+    own_folders.clone().try_for_each(|folder| remove_samples(folder, None))?;
     own_folders.chain([folder]).try_for_each(remove_results)
+}
+
+fn remove_samples(folder: &Path, asked: Option<&Path>) -> io::Result<()> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    files.filter(|file| is_samples_file(file, asked)).try_for_each(std::fs::remove_file)
 }
 
 /// `kerntally-20250131-235959` in UTC, with a number after it if that is taken.

@@ -25,6 +25,9 @@ pub fn variables(library: &Path) -> Vec<(String, OsString)> {
         }
         variables.push((NEXT_NVTX_VARIABLE.into(), other));
     }
+    if variable(ACTIVATED_VARIABLE).is_some() {
+        variables.push((ACTIVATED_VARIABLE.into(), OsString::new()));
+    }
     variables
 }
 

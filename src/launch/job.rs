@@ -5,7 +5,8 @@
 //! one.
 
 use anyhow::{Context, Result, bail};
-use kerntally_collector::output::{Staged, unique_suffix};
+use kerntally_collector::control::REQUEST_NAME;
+use kerntally_collector::output::{Staged, remove_if_there, unique_suffix};
 use kerntally_collector::ranks;
 use kerntally_collector::settings::Settings;
 use serde::{Deserialize, Serialize};
@@ -91,6 +92,11 @@ impl Locked {
     }
 }
 
+pub fn has_running_launcher(folder: &Path) -> bool {
+    let has_one = |locked: Locked| locked.roster.launchers.iter().any(|it| locked.is_running(it));
+    folder.join(STATE).is_dir() && Locked::open(folder).is_ok_and(has_one)
+}
+
 /// This launcher's place in the roster.
 pub struct Member {
     folder: PathBuf,
@@ -137,6 +143,7 @@ impl Member {
                     "it holds {whose} results; choose another with -o, add to them with --append, or replace them with --force"
                 );
             };
+            remove_if_there(&folder.join(REQUEST_NAME))?;
             locked.roster = Roster { job: identity.job.clone(), attempt, ..Roster::default() };
         }
 

@@ -7,6 +7,7 @@ mod supervise;
 mod under_nsys;
 
 pub use folder::Folder;
+pub use job::has_running_launcher;
 pub use supervise::StartError;
 
 use crate::flags::Flags;

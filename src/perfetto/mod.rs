@@ -9,6 +9,7 @@ pub use writer::Writer;
 
 use foldhash::HashMap;
 use kerntally_collector::event::{Interval, Nanos};
+use kerntally_collector::hardware::{Metric, Signal};
 use kerntally_collector::kernel_names::{KernelName, readable};
 use kerntally_collector::profile::Process;
 use kerntally_collector::timeline::{Entry, Launch, OnDevice, TextId, Work};
@@ -41,6 +42,8 @@ pub struct Converter<'a, W> {
     now: u64,
     /// By serial.
     open: BTreeMap<u64, Open>,
+    /// When each was last read.
+    readings: HashMap<(Option<u32>, Metric), u64>,
 }
 
 fn interval(on: OnDevice) -> Interval {
@@ -62,6 +65,7 @@ impl<'a, W: Write> Converter<'a, W> {
             wall_offset: 0,
             now: 0,
             open: BTreeMap::new(),
+            readings: HashMap::default(),
         })
     }
 
@@ -116,6 +120,20 @@ impl<'a, W: Write> Converter<'a, W> {
                 let (lanes, writer) =
                     self.tracks.lanes(Shelf::Ranges { device: on.device, depth })?;
                 lanes.slice(writer, interval(on), &label("projection", &name))?;
+            }
+            Entry::Hardware(Signal::Reading { device, metric, at, value }) => {
+                // A reading is of the time before it, and a counter holds for the time after.
+                let at = self.wall(at);
+                let last = self.readings.insert((device, metric), at).unwrap_or(at);
+                let track = self.tracks.counter(device, metric.column().0.into())?;
+                let from = if metric == Metric::Energy { at } else { last.min(at) };
+                self.tracks.writer.value(track, from, metric.scaled(value as f64))?
+            }
+            Entry::Hardware(Signal::Stopped) => self.readings.clear(),
+            Entry::Hardware(_) => {}
+            Entry::Gauge { at, name, value, .. } => {
+                let track = self.tracks.counter(None, format!("gauge {}", self.text(name)))?;
+                self.tracks.writer.value(track, self.wall(at), value)?
             }
         }
         Ok(())

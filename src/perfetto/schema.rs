@@ -11,6 +11,7 @@ pub enum EventType {
     Begin = 1,
     End = 2,
     Instant = 3,
+    Counter = 4,
 }
 
 /// Two of these in a row are one with both packets, so a file can be written a packet at a time.
@@ -48,6 +49,8 @@ pub struct TrackEvent {
     pub name: u64,
     #[prost(uint64, tag = "11")]
     pub track: u64,
+    #[prost(double, optional, tag = "44")]
+    pub counter_value: Option<f64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flows: Vec<u64>,
 }
@@ -94,11 +97,17 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = "5")]
     pub parent: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
     #[prost(int32, tag = "11")]
     pub child_order: i32,
     #[prost(int32, tag = "12")]
     pub rank: i32,
 }
+
+/// Its presence makes a track one of values.
+#[derive(Message)]
+pub struct CounterDescriptor {}
 
 #[derive(Message)]
 pub struct ProcessDescriptor {

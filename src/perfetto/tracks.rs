@@ -3,12 +3,16 @@
 //! ```text
 //! process ─┬─ thread: push/pop ranges, marks and launches ─┬─ each other domain
 //!          │                                               └─ start/end ranges
-//!          └─ GPU ─┬─ ranges, a track for each depth
-//!                  └─ each stream
+//!          ├─ GPU ─┬─ ranges, a track for each depth
+//!          │       ├─ each stream
+//!          │       └─ each hardware reading
+//!          └─ each of the host's readings, and each gauge
 //! ```
 
 use super::lanes::Lanes;
-use super::schema::{EXPLICIT_ORDER, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
+use super::schema::{
+    CounterDescriptor, EXPLICIT_ORDER, ProcessDescriptor, ThreadDescriptor, TrackDescriptor,
+};
 use super::writer::{Track, Writer};
 use foldhash::HashMap;
 use kerntally_collector::profile::Process;
@@ -31,6 +35,7 @@ pub struct Tracks<'a, W> {
     domains: HashMap<(u32, String), Track>,
     devices: HashMap<u32, Track>,
     shelves: HashMap<Shelf, Lanes>,
+    counters: HashMap<(Option<u32>, String), Track>,
 }
 
 impl<'a, W: Write> Tracks<'a, W> {
@@ -42,8 +47,19 @@ impl<'a, W: Write> Tracks<'a, W> {
         let described = Some(ProcessDescriptor { pid, name });
         let own =
             writer.track(TrackDescriptor { process: described, ..TrackDescriptor::default() })?;
-        let (threads, thread_names, domains, devices, shelves) = Default::default();
-        Ok(Self { writer, process, pid, own, threads, thread_names, domains, devices, shelves })
+        let (threads, thread_names, domains, devices, shelves, counters) = Default::default();
+        Ok(Self {
+            writer,
+            process,
+            pid,
+            own,
+            threads,
+            thread_names,
+            domains,
+            devices,
+            shelves,
+            counters,
+        })
     }
 
     /// A program may name a thread that does not exist, so a name alone makes no track.
@@ -96,6 +112,22 @@ impl<'a, W: Write> Tracks<'a, W> {
             ..TrackDescriptor::default()
         })?;
         Ok(*self.devices.entry(id).or_insert(track))
+    }
+
+    pub fn counter(&mut self, device: Option<u32>, name: String) -> io::Result<Track> {
+        let key = (device, name);
+        if let Some(&track) = self.counters.get(&key) {
+            return Ok(track);
+        }
+        let track = TrackDescriptor {
+            parent: device.map_or(Ok(self.own), |device| self.device(device))?.0,
+            name: key.1.clone(),
+            counter: Some(CounterDescriptor {}),
+            rank: i32::MAX,
+            ..TrackDescriptor::default()
+        };
+        let track = self.writer.track(track)?;
+        Ok(*self.counters.entry(key).or_insert(track))
     }
 
     /// For slices that may overlap.

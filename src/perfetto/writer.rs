@@ -118,6 +118,7 @@ impl<W: Write> Writer<W> {
             name: texts.id(1, label.name, &mut fresh.event_names),
             event_type: kind as i32,
             track: track.0,
+            counter_value: None,
             flows: label.flow.into_iter().collect(),
         };
         let interned = (texts.bytes > before).then_some(fresh);
@@ -129,6 +130,17 @@ impl<W: Write> Writer<W> {
             flags,
             ..Packet::default()
         })
+    }
+
+    /// It holds until the track's next one.
+    pub fn value(&mut self, track: Track, at: u64, value: f64) -> io::Result<()> {
+        let event = TrackEvent {
+            event_type: EventType::Counter as i32,
+            track: track.0,
+            counter_value: Some(value),
+            ..TrackEvent::default()
+        };
+        self.write(Packet { timestamp: Some(at), event: Some(event), ..Packet::default() })
     }
 
     /// Ends the newest slice of the track.

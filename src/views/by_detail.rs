@@ -1,11 +1,11 @@
-//! Copies, CUDA calls and marks, each with the range that it happened in.
+//! Copies, CUDA calls, marks and gauges, each with the range that it happened in.
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
 use kerntally_collector::output::details::{self, Details, Entry};
 use kerntally_collector::output::{Cell, Table};
-use kerntally_collector::profile::{Marks, Transfers};
+use kerntally_collector::profile::{Marks, Payload, Transfers};
 use kerntally_collector::stats::Distribution;
 
 pub struct View<V: 'static> {
@@ -49,16 +49,28 @@ pub const MARKS: View<Marks> = View {
     name: "mark",
     details: details::MARKS,
     figures: |marks| Figures { calls: marks.count, ..Figures::default() },
-    columns: &[("count", 0), ("min", 3), ("mean", 1), ("max", 2)],
-    cells: |row, marks| {
-        let [_, values @ ..] = Cell::payload(&marks.payload);
-        let shown = values.map(|cell| match cell {
-            Cell::Real(value) => units::real(value),
-            _ => units::UNKNOWN.into(),
-        });
-        [units::count(row.calls)].into_iter().chain(shown).collect()
-    },
+    columns: VALUE_COLUMNS,
+    cells: |row, marks| value_cells(row, &marks.payload),
 };
+
+pub const GAUGES: View<Payload> = View {
+    name: "gauge",
+    details: details::GAUGES,
+    figures: |values| Figures { calls: values.count, ..Figures::default() },
+    columns: VALUE_COLUMNS,
+    cells: value_cells,
+};
+
+const VALUE_COLUMNS: &[Column] = &[("count", 0), ("min", 3), ("mean", 1), ("max", 2)];
+
+fn value_cells(row: &Figures, values: &Payload) -> Vec<String> {
+    let [_, values @ ..] = Cell::payload(values);
+    let shown = values.map(|cell| match cell {
+        Cell::Real(value) => units::real(value),
+        _ => units::UNKNOWN.into(),
+    });
+    [units::count(row.calls)].into_iter().chain(shown).collect()
+}
 
 impl<V> View<V> {
     fn select<'a>(&self, context: &'a Context) -> Selection<Entry<'a, V>> {

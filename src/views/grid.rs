@@ -14,6 +14,8 @@ pub struct Grid {
     pub name_heading: &'static str,
     pub columns: Vec<Column>,
     pub lines: Vec<Line>,
+    /// Says how to read it.
+    pub legend: Option<String>,
     /// Says what was left out.
     pub note: Option<String>,
 }
@@ -45,6 +47,7 @@ impl Grid {
             name_heading,
             columns: columns.into(),
             lines: lines.into_iter().collect(),
+            legend: None,
             note: None,
         }
     }

@@ -2,6 +2,7 @@
 
 mod by_detail;
 mod by_device;
+mod by_hardware;
 mod by_kernel;
 mod by_name;
 mod by_path;
@@ -35,8 +36,9 @@ const HOW_TO_GET_RANGES: &str = "The program opened no NVTX range. To see which 
     wrap its parts in `with torch.cuda.nvtx.range(\"name\"):`, Python's `nvtx.annotate`, or \
     `nvtxRangePushA` and `nvtxRangePop`.";
 
-/// Copies and CUDA calls that are listed under the tree.
-const BRIEF_ROWS: usize = 5;
+/// The views that are shown in brief under the tree, and how many rows of each.
+const BRIEFS: [(By, usize); 4] =
+    [(By::Memory, 5), (By::Api, 5), (By::Gauge, 5), (By::Hardware, 12)];
 
 /// What every view works from.
 struct Context<'a> {
@@ -80,6 +82,8 @@ impl Context<'_> {
             By::Memory => by_detail::MEMORY.grid(self),
             By::Api => by_detail::API.grid(self),
             By::Mark => by_detail::MARKS.grid(self),
+            By::Gauge => by_detail::GAUGES.grid(self),
+            By::Hardware => by_hardware::grid(self),
         }
     }
 
@@ -95,6 +99,8 @@ impl Context<'_> {
             By::Memory => by_detail::MEMORY.table(self),
             By::Api => by_detail::API.table(self),
             By::Mark => by_detail::MARKS.table(self),
+            By::Gauge => by_detail::GAUGES.table(self),
+            By::Hardware => by_hardware::table(self),
         }
     }
 }
@@ -148,8 +154,10 @@ fn write_page(
         page.lines(out, &[HOW_TO_GET_RANGES.into()])?;
     }
     if context.options.by == By::Path && context.options.slowest.is_none() {
-        let brief = Context { options: &context.options.brief(BRIEF_ROWS), ..*context };
-        for mut grid in [By::Memory, By::Api].map(|by| brief.grid(by)) {
+        for (by, rows) in
+            BRIEFS.into_iter().filter(|(by, _)| *by != By::Hardware || profile.has_hardware())
+        {
+            let mut grid = Context { options: &context.options.brief(rows), ..*context }.grid(by);
             if !grid.lines.is_empty() {
                 grid.note = grid
                     .note

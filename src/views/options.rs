@@ -61,6 +61,10 @@ pub enum By {
     Api,
     /// NVTX marks in each range
     Mark,
+    /// Values that the program reported in each range
+    Gauge,
+    /// Memory, power and energy of each range on each GPU
+    Hardware,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -164,6 +168,10 @@ impl Options {
                     "CUDA calls were not collected; run again with --api"
                 );
             }
+            (By::Hardware, _) => ensure!(
+                profile.has_hardware(),
+                "hardware was not sampled; run again with --hardware"
+            ),
             (By::Rank, _) => ensure!(
                 processes.any(|p| p.rank.is_some()),
                 "no process had a rank; try --by process"

@@ -84,7 +84,10 @@ impl Page {
             }
         }
         writeln!(out)?;
-        grid.note.iter().try_for_each(|note| self.lines(out, std::slice::from_ref(note)))
+        grid.legend
+            .iter()
+            .chain(&grid.note)
+            .try_for_each(|note| self.lines(out, std::slice::from_ref(note)))
     }
 
     /// Never wrapped, so that a script can take it with `tail -1`.

@@ -47,6 +47,13 @@ pub fn bytes(count: u64) -> String {
     )
 }
 
+pub fn energy(joules: f64) -> String {
+    scaled(
+        1e6 * joules,
+        &[("µJ", 1.0), ("mJ", 1e3), ("J", 1e6), ("kJ", 1e9), ("MJ", 1e12), ("GJ", 1e15)],
+    )
+}
+
 /// Six significant digits at most.
 pub fn real(value: f64) -> String {
     let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);

@@ -3,6 +3,8 @@
 from portable.test_abuse import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
 from portable.test_budget import *  # noqa: F403
+from portable.test_control import *  # noqa: F403
+from portable.test_ctl import *  # noqa: F403
 from portable.test_endings import *  # noqa: F403
 from portable.test_failures import *  # noqa: F403
 from portable.test_hosts import *  # noqa: F403

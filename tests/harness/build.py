@@ -42,7 +42,7 @@ def callback_names(headers, target):
 
 
 def stand_in():
-    """Returns the folder that holds `driver/` and `cupti/`."""
+    """Returns the folder that holds `driver/`, `cupti/` and `nvml/`."""
     headers, sim, folder = wheel_headers(), TESTS / "sim", BUILD / "sim"
     folder.mkdir(parents=True, exist_ok=True)
     callback_names(headers, folder / "callback_names.inc")
@@ -55,6 +55,7 @@ def stand_in():
     )
     cupti = [*compiler, "-I", folder, sim / "cupti.cpp", driver]
     make(folder / "cupti" / "libcupti.so.13", sources, [*cupti, "-Wl,-soname,libcupti.so.13"])
+    make(folder / "nvml" / "libnvidia-ml.so.1", sources, [*compiler, sim / "nvml.cpp", driver])
     return folder
 
 
@@ -75,4 +76,6 @@ def c_program(name, folder, headers, driver, flags=()):
         "-ldl",
     ]
     target = folder / "".join([name, *(re.sub(r"\W+", "-", flag) for flag in flags)])
-    return make(target, [source, source.with_name("gpu.h")], command)
+    return make(
+        target, [source, source.with_name("gpu.h"), ROOT / "include" / "kerntally.h"], command
+    )

@@ -30,16 +30,34 @@ def shelf(tracks, uuid):
     return (*shelf(tracks, track.parent_uuid), track.name)
 
 
-def read(path):
-    """Events are sorted by time, and an end closes the newest slice of its track."""
+def decode(path):
     schema = pytest.importorskip("perfetto.protos.perfetto.trace.perfetto_trace_pb2")
     trace = schema.Trace.FromString(path.read_bytes())
     size = trace.ByteSize()
     trace.DiscardUnknownFields()
     assert trace.ByteSize() == size, "a field is not in the schema"
+    return trace
 
+
+def counters(path):
+    """The times and values of each counter track, by its names below the process."""
+    tracks, values = {}, defaultdict(list)
+    for packet in decode(path).packet:
+        event = packet.track_event
+        if packet.HasField("track_descriptor"):
+            tracks[packet.track_descriptor.uuid] = packet.track_descriptor
+        elif event.type == event.TYPE_COUNTER:
+            assert tracks[event.track_uuid].HasField("counter")
+            values[shelf(tracks, event.track_uuid)[1:]].append(
+                (packet.timestamp, event.double_counter_value)
+            )
+    return dict(values)
+
+
+def read(path):
+    """Events are sorted by time, and an end closes the newest slice of its track."""
     tracks, events, texts = {}, [], None
-    for packet in trace.packet:
+    for packet in decode(path).packet:
         if packet.sequence_flags & packet.SEQ_INCREMENTAL_STATE_CLEARED:
             texts = defaultdict(dict)
         for field, entries in packet.interned_data.ListFields():
@@ -48,7 +66,7 @@ def read(path):
                 texts[field.name][entry.iid] = text
         if packet.HasField("track_descriptor"):
             tracks[packet.track_descriptor.uuid] = packet.track_descriptor
-        else:
+        elif packet.track_event.type != packet.track_event.TYPE_COUNTER:
             events.append((packet.timestamp, packet.track_event, texts))
 
     slices, stacks = [], defaultdict(list)

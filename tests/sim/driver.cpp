@@ -10,6 +10,8 @@
 #include <cstdio>
 #include <map>
 #include <mutex>
+#include <sstream>
+#include <vector>
 
 Tool *sim_tool;
 
@@ -18,10 +20,38 @@ namespace {
 // Never destroyed, since threads may still launch while the process exits.
 std::mutex &lock = *new std::mutex;
 auto &functions = *new std::map<std::string, CUfunc_st>;
-CUstream_st default_streams[16];
+CUstream_st default_streams[SIM_MOST_GPUS];
 uint64_t everything_busy_until;
-std::atomic<bool> has_faulted;
+std::atomic<bool> has_faulted, is_initialised, has_context[SIM_MOST_GPUS];
 thread_local uintptr_t current_context = 1;
+
+// How long kernels run on each GPU in each millisecond of the seconds around now.
+constexpr uint64_t MS = 1000000, BINS = 16384;
+struct Bin {
+  uint64_t millisecond, busy_ns;
+} bins[SIM_MOST_GPUS][BINS];
+
+// The GPUs' numbers, by ordinal.
+const std::vector<int> &visible() {
+  static auto &numbers = *[] {
+    auto *numbers = new std::vector<int>;
+    const char *chosen = getenv("CUDA_VISIBLE_DEVICES");
+    std::istringstream list(chosen ? chosen : "");
+    for (std::string number; getline(list, number, ',');) numbers->push_back(stoi(number));
+    for (uint64_t i = 0; !chosen && i < sim_setting("SIM_DEVICES", 1); i++) numbers->push_back(i);
+    return numbers;
+  }();
+  return numbers;
+}
+
+void note_busy(const Work &work) {
+  uint64_t end = std::min(work.end, sim_now() + BINS / 2 * MS);
+  for (uint64_t at = work.start, next; at < end; at = next) {
+    next = std::min(end, at / MS * MS + MS);
+    Bin &bin = bins[visible()[current_context - 1]][at / MS % BINS];
+    bin = {at / MS, (bin.millisecond == at / MS ? bin.busy_ns : 0) + next - at};
+  }
+}
 
 CUstream resolve(CUstream stream) {
   thread_local CUstream_st per_thread;
@@ -57,6 +87,16 @@ CUresult move(const Call &call, CUstream stream, CUpti_ActivityKind kind, uint8_
 }
 
 }  // namespace
+
+uint64_t sim_busy_ns(int number, uint64_t from, uint64_t to) {
+  std::lock_guard guard(lock);
+  uint64_t sum = 0;
+  for (uint64_t millisecond = from / MS; millisecond < to / MS; millisecond++) {
+    const Bin &bin = bins[number][millisecond % BINS];
+    if (bin.millisecond == millisecond) sum += std::min(bin.busy_ns, MS);
+  }
+  return sum;
+}
 
 Call::Call(uint32_t id, const char *name, const void *parameters) : id(id) {
   static std::atomic<uint32_t> next_correlation = sim_setting("SIM_FIRST_CORRELATION", 1);
@@ -109,6 +149,7 @@ void submit(const Call &call, CUstream handle, Work work) {
     work.start = std::max(sim_now(), stream->busy_until);
     stream->busy_until = work.end = work.start + work.duration;
     everything_busy_until = std::max(everything_busy_until, work.end);
+    if (work.name) note_busy(work);
   }
   work.correlation = call.correlation();
   work.device = current_context - 1;
@@ -127,7 +168,8 @@ CUresult cuInit(unsigned) {
     if (library) reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     announce(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, nullptr);
   });
-  return sim_setting("SIM_DEVICES", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+  is_initialised = true;
+  return visible().size() ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
@@ -140,7 +182,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, 
 
 CUresult cuDeviceGetCount(int *count) {
   CALL(cuDeviceGetCount, count);
-  return *count = sim_setting("SIM_DEVICES", 1), CUDA_SUCCESS;
+  return *count = visible().size(), is_initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
@@ -148,13 +190,18 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) {
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-  return memset(uuid->bytes, 0xa0 + device, sizeof uuid->bytes), CUDA_SUCCESS;
+  return memset(uuid->bytes, sim_uuid_byte(visible()[device], sim_setting("SIM_MIG", 0)), sizeof uuid->bytes), CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   *context = reinterpret_cast<CUcontext>(uintptr_t(device) + 1);
+  has_context[device] = true;
   announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, nullptr);
   return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active) {
+  return *flags = 0, *is_active = has_context[device], CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice) { return wait_for(everything_busy_until); }

@@ -6,6 +6,8 @@
 //
 //   SIM_CUPTI_VERSION      18 (11.8), 26 (12.8), 130001 (the default) or 130501
 //   SIM_DEVICES            how many GPUs there are
+//   CUDA_VISIBLE_DEVICES   their numbers, in the order that CUDA is to give them
+//   SIM_MIG                if 1, CUDA sees a MIG instance of each
 //   SIM_FIRST_CORRELATION  the first correlation id
 #pragma once
 
@@ -63,6 +65,11 @@ inline uint32_t sim_cupti_version() {
   static const uint32_t version = sim_setting("SIM_CUPTI_VERSION", 130001);
   return version;
 }
+
+// What the stand-in NVML needs to know. A GPU's number is not its CUDA ordinal.
+constexpr int SIM_MOST_GPUS = 16;
+uint64_t sim_busy_ns(int number, uint64_t from, uint64_t to);
+inline int sim_uuid_byte(int number, bool is_instance) { return (is_instance ? 0xc0 : 0xa0) + number; }
 
 // Graph, instance and node handles all point at one of these.
 struct Identified {

@@ -5,7 +5,9 @@ import signal
 import sys
 
 import pytest
+from harness import trace
 from harness.build import TESTS
+from harness.control import hardware, sample_files, words
 from harness.exports import fixture
 from harness.rig import WAYS_TO_LOAD, Results, parse_csv
 
@@ -91,6 +93,23 @@ def test_one_run_gives_the_report_and_our_files(rig, nsys, other):
     assert results.kernel_counts() == {"wait": 1, "tune": 3}
     assert len(results.table("kernels.csv")) == 3
     assert {path.name for path in results.folder.glob(".*")} == {".kerntally"}
+
+
+def test_samples_and_gauges_join_the_reports_kernels(rig, nsys):
+    program = words(rig, "push:a pop cuda sleep:2500 gauge:late=7")
+    results = rig.run(*program, flags=["--nsys", "--hardware", "--timeline"])
+
+    rows = hardware(results)
+    assert (rows["wait"]["basis"], rows["wait"]["power_mean_w"]) == ("kernels", 100)
+    assert rows["wait"]["sampled_ns"] == results.ranges["wait"]["gpu_ns"]
+    assert rows["upload"]["basis"] == "host" and len(sample_files(results)) == 1
+    rig.kerntally("timeline", "out")
+    assert {"power_w", "resident_bytes"} < {
+        names[-1] for names in trace.counters(rig.folder / "trace.pftrace")
+    }
+    rig.kerntally("import", "out/report.nsys-rep", "-o", "out")
+    assert hardware(results) == rows
+    assert [(row["gauge"], row["max"]) for row in results.table("gauges.csv")] == [("late", 7)]
 
 
 def test_a_process_that_is_not_in_the_report_keeps_its_host_times(rig, nsys):

@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import pytest
+from harness.build import ROOT
 from harness.rig import Results
 
 
@@ -180,13 +181,13 @@ def test_the_library_exports_only_its_entry_points(rig):
     library = rig.kerntally("env", "--library").stdout.strip()
     symbols = rig.execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
 
+    header = (ROOT / "include" / "kerntally.h").read_text()
     assert set(symbols.split()) == {
+        *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
         *[
             "InitializeInjection",
             "InitializeInjectionNvtx2",
             "InitializeInjectionNvtxExtension",
-            "kerntally_pause",
-            "kerntally_resume",
             "_exit",
             "_Exit",
             "quick_exit",

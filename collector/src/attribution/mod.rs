@@ -10,10 +10,13 @@ mod call;
 mod graphs;
 mod launches;
 mod missed;
+mod monitor;
 mod naming;
 mod open;
+mod readings;
 mod replay;
 mod sampling;
+mod snapshot;
 mod stack;
 mod tally;
 mod threads;
@@ -25,20 +28,20 @@ mod work;
 
 use crate::budget::Feedback;
 use crate::event::{Action, Annotation, Event, Nanos, ThreadId, Timing};
-use crate::profile::{KernelSum, Process, Profile, Tracing};
 use crate::settings::Settings;
-use crate::stats::Merge;
 use crate::timeline::Chunk;
 use graphs::Graphs;
 use launches::Launches;
 use missed::MissedReplays;
+use monitor::Monitor;
 use naming::Naming;
 use replay::Lingering;
 use sampling::Sampling;
+use stack::Closed;
 use tally::Tally;
 use threads::Threads;
 use trace::Trace;
-use tree::{Path, Tree};
+use tree::Tree;
 use window::Window;
 
 /// Keeps running totals of one process's events.
@@ -53,6 +56,7 @@ pub struct Collector {
     tally: Tally,
     sampling: Sampling,
     missed_replays: MissedReplays,
+    monitor: Monitor,
     trace: Option<Trace>,
     /// The count when the program began to end. Later launches were not skipped by request.
     skipped_at_end: Option<u64>,
@@ -75,6 +79,7 @@ impl Collector {
             tally: Tally::new(settings),
             sampling: Sampling::new(settings),
             missed_replays: MissedReplays::default(),
+            monitor: Monitor::default(),
             skipped_at_end: None,
         }
     }
@@ -93,11 +98,13 @@ impl Collector {
                 self.lingering.settle(before, |graph| self.graphs.exists(graph));
                 self.tally.gpu_floor = gpu_floor;
                 self.count_missed(false);
+                self.know_kernels(before, gpu_floor);
             }
+            Event::Hardware(signal) => self.hardware(signal),
             Event::Answered(correlation) => self.launches.close(correlation),
             Event::WallOffset(ns) => {
                 self.sampling.meter.wall_offset_ns = ns;
-                self.trace.iter().for_each(|trace| trace.wall_offset(ns));
+                self.trace.iter().chain(&self.monitor.journal).for_each(|it| it.wall_offset(ns));
             }
             Event::Switched => {
                 self.sampling.reach_switch().into_iter().for_each(|id| self.launches.distrust(id))
@@ -105,6 +112,7 @@ impl Collector {
             Event::Abandoned => self.launches.abandon_replays(),
             Event::Ending { at } => {
                 self.advance(at);
+                self.monitor.has_ended_open |= self.window.is_open();
                 self.window.end();
                 self.follow_window(at);
                 self.skipped_at_end.get_or_insert(self.launches.counts.skipped_launches);
@@ -120,7 +128,10 @@ impl Collector {
     }
 
     fn follow_window(&mut self, at: Nanos) {
-        self.threads.set_recording(self.window.is_open(), at);
+        if self.threads.is_recording() != self.window.is_open() {
+            self.claim_open_ranges(at);
+            self.threads.set_recording(self.window.is_open(), at);
+        }
     }
 
     #[inline]
@@ -137,16 +148,16 @@ impl Collector {
                 );
             }
             Action::Pop(domain) if naming.keeps(domain) => {
-                let home = threads.pop(thread, at, domain);
-                self.range_ended(home, at);
+                let closed = threads.pop(thread, at, domain);
+                self.range_ended(closed, at);
             }
             Action::Start(id, range) => {
                 let renamed = Annotation { name: &naming.rename(range.name), ..range };
                 threads.start(tree, thread, at, id, naming.keeps(range.domain).then_some(renamed));
             }
             Action::End(id) => {
-                let home = threads.end(at, id);
-                self.range_ended(home, at);
+                let closed = threads.end(at, id);
+                self.range_ended(closed, at);
             }
             Action::Mark(mark) if naming.keeps(mark.domain) && self.window.is_open() => {
                 self.mark(at, thread, mark)
@@ -155,6 +166,7 @@ impl Collector {
                 self.tally.api(&threads.path(tree, thread), name, duration_ns);
             }
             Action::Push(_) | Action::Pop(_) | Action::Mark(_) | Action::Api { .. } => {}
+            Action::Gauge { name, value } => self.gauge(at, thread, name, value),
             Action::Launch(launch) => self.launch(at, thread, launch),
             Action::LaunchFailed(correlation) => {
                 let was_counted =
@@ -187,8 +199,10 @@ impl Collector {
     }
 
     #[inline]
-    fn range_ended(&mut self, home: Option<Path>, at: Nanos) {
-        if let Some(home) = home.filter(|_| self.window.is_skipping()) {
+    fn range_ended(&mut self, closed: Option<Closed>, at: Nanos) {
+        let Some(Closed { home, opened }) = closed else { return };
+        self.claim_closed(&home, opened, at);
+        if self.window.is_skipping() {
             let step = home.step();
             self.window.range_ended(
                 self.tree.domain(step.domain),
@@ -219,54 +233,5 @@ impl Collector {
     /// What has been added to the timeline since this was last called.
     pub fn take_timeline(&mut self) -> Vec<Chunk> {
         self.trace.as_ref().map(Trace::take_chunks).unwrap_or_default()
-    }
-
-    /// The totals so far, with each open range as a call that ends at `process.end`. `process`
-    /// holds what only the source knows; its counts are added to.
-    pub fn snapshot(&mut self, mut process: Process) -> Profile {
-        self.advance(process.end);
-        let mut rows = self.tree.rows();
-        self.threads.preview(process.end, &mut rows);
-        tree::prune(&mut rows);
-        let key = process.key();
-        rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(key));
-        for counts in [&self.threads.counts, &self.launches.counts, &self.tally.counts] {
-            process.counts.merge(counts);
-        }
-        process.counts.over_limit += self.tree.over_limit;
-        process.counts.skipped_launches =
-            self.skipped_at_end.unwrap_or(process.counts.skipped_launches);
-        let mut all = KernelSum::default();
-        if process.counts.unsampled > 0 {
-            rows.iter().for_each(|row| all.merge(&row.totals.own()));
-        }
-        process.counts.never_sampled = all.unknown;
-        let is_ours = process.nsys_report.is_none() && process.tracing != Tracing::Unavailable;
-        process.overhead = is_ours.then(|| self.sampling.overhead(self.threads.opened));
-        self.tally.describe_devices(&mut process.devices, all);
-        self.launches.untimed.describe(&self.tree, &mut process);
-        Profile { rows, names: self.tally.names(), processes: vec![process] }
-    }
-
-    /// What the final totals would be if the process ended now, as it does if an `exec` succeeds.
-    pub fn checkpoint(&mut self, mut process: Process) -> Profile {
-        self.count_missed(true);
-        self.launches.count_owing(&mut process.counts);
-        self.snapshot(Process { finished: true, ..process })
-    }
-
-    /// Ends every call, which completes the timeline. Unanswered launches count as untimed.
-    pub fn close(&mut self, end: Nanos) {
-        self.handle(Event::Ending { at: end });
-        self.launches.settle(Nanos(u64::MAX));
-        self.lingering = Lingering::default();
-        self.count_missed(true);
-    }
-
-    /// The final totals.
-    pub fn finish(mut self, mut process: Process) -> Profile {
-        self.close(process.end);
-        process.warnings.extend(self.window.warning());
-        self.snapshot(Process { finished: true, ..process })
     }
 }

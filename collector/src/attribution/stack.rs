@@ -26,10 +26,15 @@ pub struct Stack {
     overflow: HashMap<DomainId, u64>,
 }
 
+/// A range that has ended: the row of its call, and when its recorded time began.
+pub struct Closed {
+    pub home: Path,
+    pub opened: Option<Nanos>,
+}
+
 /// What became of a pop.
 pub enum Popped {
-    /// With the row of its call.
-    Range(Path),
+    Range(Closed),
     TooDeep,
     Nothing,
 }
@@ -42,6 +47,11 @@ impl Stack {
     /// The serial of the newest range.
     pub fn innermost(&self) -> Option<u64> {
         self.open.last().map(|open| open.opening.serial)
+    }
+
+    /// Outermost first, without those that a namesake hides.
+    pub fn ranges(&self) -> &[Open] {
+        &self.open
     }
 
     pub fn has_open(&self, serial: u64) -> bool {
@@ -127,12 +137,13 @@ impl Stack {
         let Some(level) = self.open.iter().rposition(|open| open.stack == Some(domain)) else {
             return Popped::Nothing;
         };
+        let opened = self.open[level].opening.at;
         self.open[level].finish(at);
-        Popped::Range(self.remove(level).home)
+        Popped::Range(Closed { home: self.remove(level).home, opened })
     }
 
-    /// Ends the start/end range that opened as `serial`, and returns the row of its call.
-    pub fn end(&mut self, serial: u64, at: Nanos) -> Option<Path> {
+    /// Ends the start/end range that opened as `serial`.
+    pub fn end(&mut self, serial: u64, at: Nanos) -> Option<Closed> {
         let mut ended = match self.open.iter().position(|open| open.opening.serial == serial) {
             Some(level) => self.remove(level),
             None => self.open.iter_mut().find_map(|open| open.hidden.remove(&serial))?,
@@ -143,8 +154,9 @@ impl Stack {
             self.cut_at(level);
             self.open.insert(level, next);
         }
+        let opened = ended.opening.at;
         ended.finish(Some(at));
-        Some(ended.home)
+        Some(Closed { home: ended.home, opened })
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use super::launches::Origin;
 use super::open::Opening;
 use super::tree::{Node, Path, Tree};
 use crate::event::{DomainId, Interval, Nanos, Operation, Work};
+use crate::hardware::Signal;
 use crate::profile::WHOLE_GRAPH;
 use crate::timeline::{self, Chunk, Entry, Launch, OnDevice, TextId};
 use foldhash::HashMap;
@@ -95,6 +96,14 @@ impl Trace {
 
     pub fn mark(&self, thread: u32, at: Nanos, domain: &str, name: &str) {
         self.write(1, |log| Entry::Mark { thread, at, name: log.text(&qualified(domain, name)) });
+    }
+
+    pub fn hardware(&self, signal: Signal) {
+        self.write(0, |_| Entry::Hardware(signal));
+    }
+
+    pub fn gauge(&self, thread: u32, at: Nanos, name: &str, value: f64) {
+        self.write(0, |log| Entry::Gauge { thread, at, name: log.text(name), value });
     }
 
     pub fn operation(&self, tree: &Tree, origin: &Origin, operation: &Operation, time: Interval) {

@@ -5,7 +5,9 @@ use super::call::Place;
 use super::launches::{Missed, Origin, Pending};
 use super::replay::Replay;
 use super::tree::Step;
-use crate::event::{Correlation, GraphChange, Launch, LaunchKind, Nanos, Operation, ThreadId};
+use crate::event::{
+    Correlation, GraphChange, Launch, LaunchKind, Nanos, Operation, ThreadId, Work,
+};
 use crate::profile::RowKind;
 
 /// Each keeps its calls alive until it is counted, and this many stay in the caches.
@@ -118,9 +120,11 @@ impl Collector {
         self.sampling.operation(&origin, operation);
         if origin.is_recorded
             && let Some(time) = self.tally.operation(&origin, operation, &mut self.launches.untimed)
-            && let Some(trace) = &self.trace
         {
-            trace.operation(tree, &origin, operation, time);
+            self.trace.iter().for_each(|trace| trace.operation(tree, &origin, operation, time));
+            if !matches!(operation.work, Work::Transfer { .. }) {
+                self.claim_kernel(&origin.place.path, operation.device, time);
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
-//! `memory.csv`, `api.csv` and `marks.csv`: one row per path and thing that happened directly in it.
+//! `memory.csv`, `api.csv`, `marks.csv` and `gauges.csv`: one row per path and thing that happened
+//! directly in it.
 
 use super::{Cell, Table};
-use crate::profile::{Marks, Profile, RangeId, Totals, Transfers};
+use crate::profile::{Marks, Payload, Profile, RangeId, Totals, Transfers};
 use crate::stats::Distribution;
 
 /// One of those files. `V` is what a row adds up.
@@ -40,6 +41,12 @@ pub const MARKS: Details<Marks> = Details {
     header: "range_id,path,mark,count,payload_count,payload_min,payload_mean,payload_max",
     entries: |totals| named(&totals.marks),
     cells: |marks| [marks.count.into()].into_iter().chain(Cell::payload(&marks.payload)).collect(),
+};
+
+pub const GAUGES: Details<Payload> = Details {
+    header: "range_id,path,gauge,count,min,mean,max",
+    entries: |totals| named(&totals.gauges),
+    cells: |values| Cell::payload(values).into(),
 };
 
 fn named<K: ToString, V>(map: &foldhash::HashMap<K, V>) -> Vec<(String, &V)> {

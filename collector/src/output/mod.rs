@@ -1,6 +1,7 @@
 //! The files that a process or a run leaves behind. `docs/output.md` describes them.
 
 pub mod details;
+pub mod hardware;
 pub mod kernels;
 pub mod ranges;
 mod run_json;
@@ -16,8 +17,18 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 /// All that [`write_results`] may write.
-pub const RESULT_FILES: [&str; 6] =
-    ["ranges.csv", "kernels.csv", "marks.csv", "memory.csv", "api.csv", "run.json"];
+pub const RESULT_FILES: [&str; 8] = [
+    "ranges.csv",
+    "kernels.csv",
+    "marks.csv",
+    "memory.csv",
+    "api.csv",
+    "gauges.csv",
+    "hardware.csv",
+    "run.json",
+];
+/// How the default name of a process's raw samples begins.
+pub const SAMPLES_STEM: &str = "hardware_metrics";
 
 /// Writes the CSV files and `run.json` of a merged profile into `folder`.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
@@ -32,6 +43,11 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
         has(|process| process.has_memory).then(|| ("memory.csv", details::MEMORY.table(profile))),
     );
     tables.extend(has(|process| process.has_api).then(|| ("api.csv", details::API.table(profile))));
+    tables.extend(profile.has_gauges().then(|| ("gauges.csv", details::GAUGES.table(profile))));
+    if profile.has_hardware() {
+        let lines = crate::hardware::lines(profile).into_iter();
+        tables.push(("hardware.csv", hardware::table(profile, lines)));
+    }
     for (name, table) in tables {
         Staged::write(folder.join(name), |file| table.write_csv(file))?.commit()?;
     }
@@ -40,7 +56,9 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
 
 /// Removes what a process or a run wrote in `folder`, and the folder too if that empties it.
 pub fn remove_results(folder: &Path) -> io::Result<()> {
-    let names = RESULT_FILES.into_iter().chain([timeline::file::FILE_NAME, file::FILE_NAME]);
+    let others = [timeline::file::FILE_NAME, timeline::file::JOURNAL_NAME, file::FILE_NAME];
+    let others = others.into_iter().chain([crate::control::ANSWER_NAME]);
+    let names = RESULT_FILES.into_iter().chain(others);
     names.map(|name| folder.join(name)).try_for_each(|path| remove_if_there(&path))?;
     let _ = fs::remove_dir(folder);
     Ok(())

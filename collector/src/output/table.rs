@@ -126,13 +126,24 @@ impl<'a> Table<'a> {
 
     /// RFC 4180.
     pub fn write_csv(self, out: impl Write) -> io::Result<()> {
+        self.write_records(true, out)
+    }
+
+    /// For a file that has its heading already.
+    pub fn append_csv(self, out: impl Write) -> io::Result<()> {
+        self.write_records(false, out)
+    }
+
+    fn write_records(self, has_heading: bool, out: impl Write) -> io::Result<()> {
         // `csv` would turn a closed pipe into an error of no kind.
         let keep_kind = |error: csv::Error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         };
         let mut csv = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(out);
-        csv.write_record(&self.columns).map_err(keep_kind)?;
+        if has_heading {
+            csv.write_record(&self.columns).map_err(keep_kind)?;
+        }
         for row in self.rows {
             for cell in &row {
                 csv.write_field(cell.for_csv().as_bytes()).map_err(keep_kind)?;

@@ -25,6 +25,8 @@ use std::path::Path;
 
 pub const FILE_NAME: &str = "profile.tally";
 pub const VERSION: u32 = 1;
+/// The same format, under a name that a merge of the folder around it does not count again.
+pub const SNAPSHOT_NAME: &str = "snapshot.tally";
 const MAGIC: &[u8; 8] = b"KRNTALLY";
 
 /// `Process` as JSON.
@@ -39,6 +41,11 @@ const TRANSFERS: Tag = *b"XFER";
 const API: Tag = *b"CAPI";
 const MARKS: Tag = *b"MARK";
 const SAMPLED: Tag = *b"SMPL";
+const GAUGES: Tag = *b"GAUG";
+const HARDWARE: Tag = *b"HWRD";
+// Key and value for the two maps in `WholeRun`.
+const RUN_HARDWARE: Tag = *b"HRUN";
+const BOARDS: Tag = *b"HBRD";
 /// Row and its slowest calls.
 const SLOWEST: Tag = *b"SLOW";
 const END: Tag = *b"END.";
@@ -52,6 +59,9 @@ const MAX_JSON_BYTES: usize = 4 << 20;
 /// Up to this size a real profile is far below the limits above, and its writer does not check.
 const SURELY_READABLE_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 512;
+/// The least that a `BTreeMap` with an entry takes.
+const TREE_NODE_BYTES: usize = 512;
+const REPEATED: &str = "an entry is repeated";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -96,6 +106,10 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
         profile.ids().map(|id| (id, &profile.row(id).totals.slowest)),
     )?;
     write_section(&mut file, SAMPLED, details(profile, |totals| &totals.sampled))?;
+    write_section(&mut file, GAUGES, details(profile, |totals| &totals.gauges))?;
+    write_section(&mut file, HARDWARE, details(profile, |totals| &totals.hardware))?;
+    write_section(&mut file, RUN_HARDWARE, &profile.whole_run.usage)?;
+    write_section(&mut file, BOARDS, &profile.whole_run.boards)?;
     write_section(&mut file, END, [(); 0])?;
     // It must not replace a file that can be read.
     if file.len() > SURELY_READABLE_BYTES && decode(&file).is_err() {
@@ -227,6 +241,14 @@ impl Reader {
                 self.details(bytes, |totals| &mut totals.api, |_| None, Distribution::is_consistent)
             }
             MARKS => self.details(bytes, |totals| &mut totals.marks, |_| None, |_| true),
+            GAUGES => self.details(bytes, |totals| &mut totals.gauges, |_| None, |_| true),
+            HARDWARE => self.details(bytes, |totals| &mut totals.hardware, |_| None, |_| true),
+            RUN_HARDWARE => self.entries(bytes, TREE_NODE_BYTES, |profile, (sensor, usage)| {
+                check(profile.whole_run.usage.insert(sensor, usage).is_none(), REPEATED)
+            }),
+            BOARDS => self.entries(bytes, TREE_NODE_BYTES, |profile, (uuid, board)| {
+                check(profile.whole_run.boards.insert(uuid, board).is_none(), REPEATED)
+            }),
             SAMPLED => self.details(
                 bytes,
                 |totals| &mut totals.sampled,
@@ -274,7 +296,7 @@ impl Reader {
             let name_exists = name_of(&key).is_none_or(|name| name.index() < profile.names.len());
             check(name_exists, "an entry has no name")?;
             check(is_consistent(&value), "statistics contradict themselves")?;
-            check(table(row(profile, id)?).insert(key, value).is_none(), "an entry is repeated")
+            check(table(row(profile, id)?).insert(key, value).is_none(), REPEATED)
         })
     }
 }

@@ -2,6 +2,8 @@
 //! grouping, so a merge applies no limit of its own.
 
 use super::{Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
+use crate::hardware::WholeRun;
+use crate::stats::Merge;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
@@ -11,6 +13,7 @@ pub struct Merger {
     rows: IndexMap<(Option<RangeId>, Label), Totals, RandomState>,
     names: IndexSet<String, RandomState>,
     processes: Vec<Process>,
+    whole_run: WholeRun,
 }
 
 impl Merger {
@@ -25,6 +28,7 @@ impl Merger {
             entry.or_default().absorb_foreign(&row.totals, |name| names[name.index()]);
         }
         self.processes.extend(profile.processes);
+        self.whole_run.merge(&profile.whole_run);
     }
 
     /// What one profile folded is folded in all. Returns false when there was nothing left to do;
@@ -91,7 +95,7 @@ impl Merger {
 
         self.processes.sort_by(|a, b| (a.rank, a.start, &a.id).cmp(&(b.rank, b.start, &b.id)));
         let names = names.into_iter().map(|(name, _)| name).collect();
-        Profile { rows, names, processes: self.processes }
+        Profile { rows, names, processes: self.processes, whole_run: self.whole_run }
     }
 }
 

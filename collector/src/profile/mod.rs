@@ -3,12 +3,14 @@
 pub mod file;
 mod kernel_sum;
 mod merge;
+mod parts;
 mod process;
 mod slowest;
 mod totals;
 
 pub use kernel_sum::KernelSum;
 pub use merge::Merger;
+pub use parts::Parts;
 pub use process::{
     Counts, Cupti, Device, DeviceTotals, NsysReport, Process, Tracing, UntimedLaunch,
 };
@@ -16,6 +18,7 @@ pub use slowest::{ProcessKey, SlowCall, Slowest};
 pub use totals::{CallKey, Calls, KernelKey, Marks, Payload, Projection, Style, Totals, Transfers};
 
 use crate::event::Interval;
+use crate::hardware::WholeRun;
 use crate::stats::{Merge, total};
 use crate::text::without_numbers;
 use serde::{Deserialize, Serialize};
@@ -34,6 +37,8 @@ pub struct Profile {
     /// The kernel that each [`NameId`] stands for.
     pub names: Vec<String>,
     pub processes: Vec<Process>,
+    /// Hardware readings.
+    pub whole_run: WholeRun,
 }
 
 /// An index into [`Profile::rows`].
@@ -159,6 +164,14 @@ impl Profile {
     /// Whether a budget left kernels untimed, so that some figures are estimates.
     pub fn has_estimates(&self) -> bool {
         self.processes.iter().any(|process| process.counts.unsampled > 0)
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        self.processes.iter().any(|process| process.hardware.is_some())
+    }
+
+    pub fn has_gauges(&self) -> bool {
+        self.processes.iter().any(|process| process.has_gauges)
     }
 
     /// False when the program used CUDA and no process could be traced: GPU figures are then

@@ -4,6 +4,7 @@
 use super::ProcessKey;
 use crate::budget::cost::Overhead;
 use crate::event::{Interval, Nanos};
+use crate::hardware::Collection;
 use crate::stats::Merge;
 use crate::text::counted;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,8 @@ pub struct Process {
     pub has_memory: bool,
     /// Whether CUDA calls were timed.
     pub has_api: bool,
+    /// Whether the program has reported one.
+    pub has_gauges: bool,
     pub cupti: Option<Cupti>,
     pub devices: Vec<Device>,
     pub counts: Counts,
@@ -49,6 +52,7 @@ pub struct Process {
     pub nsys_report: Option<NsysReport>,
     /// Unknown where another tool did the timing.
     pub overhead: Option<Overhead>,
+    pub hardware: Option<Collection>,
 }
 
 /// The Nsight Systems report that shows a process.
@@ -114,6 +118,12 @@ macro_rules! counts {
             $($(#[$doc])* pub $field: u64,)*
         }
 
+        impl Counts {
+            pub(super) fn since(&self, earlier: &Self) -> Self {
+                Self { $($field: self.$field.saturating_sub(earlier.$field),)* }
+            }
+        }
+
         impl Merge for Counts {
             fn merge(&mut self, other: &Self) {
                 $(self.$field.merge(&other.$field);)*
@@ -170,6 +180,12 @@ counts! {
     unsampled_transfers,
     /// Times that kernel timing was turned on or off.
     switches,
+    /// Times that the hardware was read while recording was on.
+    hardware_samples,
+    /// Samples that are missing from the raw file.
+    unwritten_samples,
+    /// Kernels and stretches of ranges that lack some of the readings of their time.
+    without_readings,
 }
 
 impl Counts {
@@ -206,6 +222,8 @@ impl Counts {
             (self.never_sampled, "kernel", "of those without an estimate"),
             (self.unsampled_transfers, "memory transfer", "left out by --budget"),
             (self.unwritten_slices, "slice", "missing from the timeline"),
+            (self.unwritten_samples, "hardware sample", "missing from the raw file"),
+            (self.without_readings, "interval", "left out of the hardware figures"),
         ])
     }
 }

@@ -3,6 +3,7 @@
 use super::{KernelSum, NameId, Slowest};
 use crate::budget::Sampled;
 use crate::event::{LaunchConfig, Nanos, Transfer};
+use crate::hardware::{Sensor, Usage};
 use crate::stats::{Distribution, Merge};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,9 @@ pub struct Totals {
     pub api: HashMap<String, Distribution>,
     /// By `domain:name`, or by name in the default domain.
     pub marks: HashMap<String, Marks>,
+    /// The values that were reported, by name.
+    pub gauges: HashMap<String, Payload>,
+    pub hardware: HashMap<Sensor, Usage>,
     pub slowest: Slowest,
     /// Only under a budget.
     pub sampled: HashMap<NameId, Sampled>,
@@ -225,6 +229,8 @@ impl Totals {
             && self.transfers.is_empty()
             && self.api.is_empty()
             && self.marks.is_empty()
+            && self.gauges.is_empty()
+            && self.hardware.is_empty()
     }
 
     /// Adds a row of the same process.
@@ -249,6 +255,8 @@ impl Totals {
         merge_map(&mut self.transfers, &other.transfers, Clone::clone);
         merge_map(&mut self.api, &other.api, Clone::clone);
         merge_map(&mut self.marks, &other.marks, Clone::clone);
+        merge_map(&mut self.gauges, &other.gauges, Clone::clone);
+        merge_map(&mut self.hardware, &other.hardware, Clone::clone);
     }
 }
 

@@ -31,6 +31,12 @@ pub fn duration(value: &OsStr) -> Result<Duration, String> {
     }
 }
 
+pub fn sampling_interval(value: &OsStr) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(60);
+    let interval = Some(duration(value)?).filter(|interval| allowed.contains(interval));
+    interval.ok_or_else(|| "expected from 10ms to 1min".into())
+}
+
 pub fn size(value: &OsStr) -> Result<u64, String> {
     let text = text(value)?.trim();
     let has_unit = text.ends_with(|c: char| c.is_ascii_alphabetic());
@@ -60,6 +66,12 @@ pub fn words(value: &OsStr) -> Result<Vec<String>, String> {
 pub fn existing_file(value: &OsStr) -> Result<PathBuf, String> {
     let path = std::path::absolute(value).map_err(|error| error.to_string())?;
     if path.is_file() { Ok(path) } else { Err("no such file".into()) }
+}
+
+pub fn new_file(value: &OsStr) -> Result<PathBuf, String> {
+    let path = std::path::absolute(value).map_err(|error| error.to_string())?;
+    let is_folder = path.is_dir() || value.as_encoded_bytes().ends_with(b"/");
+    if is_folder || path.file_name().is_none() { Err("it is a folder".into()) } else { Ok(path) }
 }
 
 pub fn inherit(value: &OsStr) -> Result<Inherit, String> {

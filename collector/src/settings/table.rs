@@ -145,8 +145,26 @@ pub const ALL: &[Setting] = &[
     Setting {
         name: "start-paused",
         form: Form::Switch,
-        help: "Time and record nothing until the program calls kerntally_resume",
+        help: "Time and record nothing until kerntally_resume, or `kerntally ctl DIR resume`",
         apply: |settings, value| set(&mut settings.start_paused, boolean(value)),
+    },
+    Setting {
+        name: "hardware",
+        form: Form::Switch,
+        help: "Also sample memory, power and energy, for each range in hardware.csv",
+        apply: |settings, value| set(&mut settings.hardware, boolean(value)),
+    },
+    Setting {
+        name: "hardware-interval",
+        form: Form::One("TIME"),
+        help: "How often the hardware is sampled [default: 100ms]",
+        apply: |settings, value| set(&mut settings.hardware_interval, sampling_interval(value)),
+    },
+    Setting {
+        name: "hardware-path",
+        form: Form::One("FILE"),
+        help: "Where the raw samples go [default: hardware_metrics_<time>.csv in the process's folder]",
+        apply: |settings, value| set(&mut settings.hardware_path, new_file(value).map(Some)),
     },
     Setting {
         name: "timeline",

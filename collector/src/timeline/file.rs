@@ -14,6 +14,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 pub const FILE_NAME: &str = "timeline.tally";
+/// In the same format, with only the samples and gauges of a process whose kernels another tool has.
+pub const JOURNAL_NAME: &str = "samples.tally";
 const MAGIC: &[u8; 8] = b"KRNTIMEL";
 const VERSION: u32 = 1;
 const ENTRIES: Tag = *b"ENTR";
@@ -23,6 +25,8 @@ const MAX_SECTION_BYTES: usize = 16 << 20;
 /// Later entries refer to earlier ones, so the first chunk that is lost ends the timeline.
 pub struct Writer {
     path: PathBuf,
+    /// What a warning says of a loss.
+    pub consequence: &'static str,
     limit: u64,
     written: u64,
     has_ended: bool,
@@ -31,13 +35,23 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(folder: &Path, limit: u64) -> Self {
-        Self {
-            path: folder.join(FILE_NAME),
+        Self::at(
+            folder.join(FILE_NAME),
+            "the timeline ends early, and the totals are not affected",
             limit,
-            written: 0,
-            has_ended: false,
-            written_slices: 0,
-        }
+        )
+    }
+
+    pub fn of_journal(folder: &Path, limit: u64) -> Self {
+        Self::at(
+            folder.join(JOURNAL_NAME),
+            "an import will lack the later samples and gauges",
+            limit,
+        )
+    }
+
+    fn at(path: PathBuf, consequence: &'static str, limit: u64) -> Self {
+        Self { path, consequence, limit, written: 0, has_ended: false, written_slices: 0 }
     }
 
     /// Only the first failure is returned, as a warning.
@@ -47,7 +61,7 @@ impl Writer {
         }
         self.write(chunk).map_err(|error| {
             self.has_ended = true;
-            format!("the timeline ends early, and the totals are not affected: {error}")
+            format!("{}: {error}", self.consequence)
         })
     }
 

@@ -3,6 +3,7 @@
 pub mod file;
 
 use crate::event::{Nanos, Transfer};
+use crate::hardware::Signal;
 use serde::{Deserialize, Serialize};
 
 /// Counts the [`Entry::Text`]s since the start or the last [`Entry::ForgetTexts`].
@@ -51,6 +52,13 @@ pub enum Entry<'a> {
         name: TextId,
         depth: u32,
         on: OnDevice,
+    },
+    Hardware(Signal),
+    Gauge {
+        thread: u32,
+        at: Nanos,
+        name: TextId,
+        value: f64,
     },
 }
 

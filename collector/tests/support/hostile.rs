@@ -3,7 +3,7 @@
 //! The plain form of a file is each section's tag, its length as two bytes, and its entries.
 
 use kerntally_collector::kernel_names;
-use kerntally_collector::output::{Run, details, kernels, ranges};
+use kerntally_collector::output::{Run, details, hardware, kernels, ranges};
 use kerntally_collector::profile::{Profile, file};
 use std::io::sink;
 
@@ -50,6 +50,8 @@ pub fn read_and_use(plain: &[u8]) -> bool {
         details::MEMORY.table(&profile),
         details::API.table(&profile),
         details::MARKS.table(&profile),
+        details::GAUGES.table(&profile),
+        hardware::table(&profile, kerntally_collector::hardware::lines(&profile).into_iter()),
     ];
     tables.into_iter().for_each(|table| table.write_csv(sink()).unwrap());
     Run { missing: profile.missing_ranks(), ..Run::of(&profile) }

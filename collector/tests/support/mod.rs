@@ -150,6 +150,12 @@ impl Timeline {
         Profile::from_iter([self.collector.snapshot(process)])
     }
 
+    /// With a reset.
+    pub fn part(&mut self) -> Profile {
+        let process = self.process();
+        self.collector.part(process, true)
+    }
+
     pub fn finish(&mut self) -> Profile {
         Profile::from_iter([
             std::mem::replace(&mut self.collector, timeline().collector).finish(self.process())

@@ -180,6 +180,14 @@ pub struct Driver {
         unsafe extern "C" fn(pctx: *mut CUcontext, dev: CUdevice) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuDevicePrimaryCtxGetState: Result<
+        unsafe extern "C" fn(
+            dev: CUdevice,
+            flags: *mut ::std::os::raw::c_uint,
+            active: *mut ::std::os::raw::c_int,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuCtxSetCurrent:
         Result<unsafe extern "C" fn(ctx: CUcontext) -> CUresult, ::libloading::Error>,
     pub cuCtxSynchronize: Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
@@ -242,6 +250,8 @@ impl Driver {
         let cuDeviceGetUuid_v2 = unsafe { __library.get(b"cuDeviceGetUuid_v2\0") }.map(|sym| *sym);
         let cuDevicePrimaryCtxRetain =
             unsafe { __library.get(b"cuDevicePrimaryCtxRetain\0") }.map(|sym| *sym);
+        let cuDevicePrimaryCtxGetState =
+            unsafe { __library.get(b"cuDevicePrimaryCtxGetState\0") }.map(|sym| *sym);
         let cuCtxSetCurrent = unsafe { __library.get(b"cuCtxSetCurrent\0") }.map(|sym| *sym);
         let cuCtxSynchronize = unsafe { __library.get(b"cuCtxSynchronize\0") }.map(|sym| *sym);
         let cuModuleLoadData = unsafe { __library.get(b"cuModuleLoadData\0") }.map(|sym| *sym);
@@ -259,6 +269,7 @@ impl Driver {
             cuDeviceGetName,
             cuDeviceGetUuid_v2,
             cuDevicePrimaryCtxRetain,
+            cuDevicePrimaryCtxGetState,
             cuCtxSetCurrent,
             cuCtxSynchronize,
             cuModuleLoadData,
@@ -317,6 +328,18 @@ impl Driver {
         unsafe {
             (self.cuDevicePrimaryCtxRetain.as_ref().expect("Expected function, got error."))(
                 pctx, dev,
+            )
+        }
+    }
+    pub unsafe fn cuDevicePrimaryCtxGetState(
+        &self,
+        dev: CUdevice,
+        flags: *mut ::std::os::raw::c_uint,
+        active: *mut ::std::os::raw::c_int,
+    ) -> CUresult {
+        unsafe {
+            (self.cuDevicePrimaryCtxGetState.as_ref().expect("Expected function, got error."))(
+                dev, flags, active,
             )
         }
     }

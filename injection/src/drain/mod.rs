@@ -1,6 +1,8 @@
 //! The thread that feeds the collector. It never blocks in CUPTI, and writes no file until the end.
 
+mod describe;
 mod lanes;
+mod samples;
 mod settle;
 
 use crate::clock::{Converter, Reading};
@@ -9,10 +11,11 @@ use crate::nvtx::strings;
 use crate::recorder::{Recorder, Stage};
 use crate::spool::Spool;
 use crate::writer::Writer;
-use crate::{guard, identity, signals};
+use crate::{control, guard, identity, signals};
 use kerntally_collector::Collector;
 use kerntally_collector::event::{Action, DomainId, Event, Nanos, StackAfterGap};
-use kerntally_collector::profile::{Counts, Device, Process, Tracing};
+use kerntally_collector::profile::{Process, Tracing};
+use kerntally_collector::timeline::file;
 use lanes::Lanes;
 use settle::Settler;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -37,6 +40,9 @@ struct Drain {
     identity: Process,
     /// Only for a timeline.
     spool: Option<Spool>,
+    /// Only where Nsight Systems has the kernels, and once there is something for it.
+    journal: Option<Spool>,
+    sampling_began: Nanos,
     wall_offset_ns: i64,
     /// Everything before this has been handled.
     reached: Reading,
@@ -49,12 +55,16 @@ struct Drain {
 
 pub fn run(recorder: &'static Recorder) {
     let identity = identity::describe(recorder);
+    let folder = recorder.output.join(&identity.id);
+    let timeline = || file::Writer::new(&folder, recorder.settings.timeline_bytes);
     let mut drain = Drain {
         recorder,
         collector: Collector::new(&recorder.settings, identity.start),
         lanes: Lanes::default(),
         settler: Settler::default(),
-        spool: recorder.settings.timeline.then(|| Spool::start(recorder, &identity.id)),
+        spool: recorder.settings.timeline.then(|| Spool::start(recorder, timeline())),
+        journal: None,
+        sampling_began: Nanos(0),
         wall_offset_ns: 0,
         identity,
         reached: recorder.start,
@@ -63,6 +73,10 @@ pub fn run(recorder: &'static Recorder) {
         cut_names: 0,
         has_changed: false,
     };
+    if drain.identity.tracing == Tracing::Unavailable {
+        drain.collector.keep_journal();
+    }
+    control::start(recorder, &drain.identity.id);
     let mut writer = Writer::start(recorder, &drain.identity.id);
     let (mut last_look, mut last_change) = (Instant::now(), Instant::now());
     while !recorder.has_reached(Stage::Ending) {
@@ -70,14 +84,19 @@ pub fn run(recorder: &'static Recorder) {
             return signals::die_if_due();
         }
         let asked = recorder.checkpoints_asked.load(Acquire);
+        let saves_asked = recorder.control.saves_asked.load(Acquire);
         drain.round();
         if drain.has_changed {
             last_change = Instant::now();
         }
+        if let Some(request) = recorder.control.part_request() {
+            let process = drain.process(drain.reached.time);
+            let _ = request.reply.send(drain.collector.part(process, request.should_reset));
+        }
         if asked > recorder.checkpoints_saved.load(Relaxed) {
             drain.checkpoint(&mut writer);
             recorder.checkpoints_saved.store(asked, Release);
-        } else if writer.wants_snapshot(drain.has_changed) {
+        } else if writer.wants_snapshot(drain.has_changed, saves_asked) {
             drain.has_changed = false;
             let process = drain.process(drain.reached.time);
             writer.save(|| drain.collector.snapshot(process));
@@ -85,9 +104,7 @@ pub fn run(recorder: &'static Recorder) {
         if last_look.elapsed() > LOOK_FOR_THREADS {
             last_look = Instant::now();
             drain.note_helpers();
-            // This thread and the writers. CUDA's own threads keep a process alive in any case.
-            let spools = drain.spool.as_ref().is_some_and(Spool::has_thread);
-            if identity::has_only_our_threads(2 + u32::from(spools)) {
+            if identity::has_only_our_threads() {
                 recorder.begin_ending();
             }
         }
@@ -97,6 +114,7 @@ pub fn run(recorder: &'static Recorder) {
     }
 
     let end = drain.end();
+    drain.sample_last(true);
     drain.collector.close(end);
     let process = drain.last_process(end);
     let said = process.warnings.len();
@@ -117,13 +135,15 @@ impl Drain {
     /// moment settles a round after it is sealed, when the ends of its calls have been read too: a
     /// call may yet turn out to have failed or been captured.
     fn round(&mut self) {
+        let began = self.recorder.clock.now();
+        self.follow_wall_clock();
+        self.handle_samples();
         let buffers = self.recorder.tracer().map(|tracer| &tracer.buffers);
         let first_out = buffers.map_or(0, |buffers| buffers.progress().first_out);
         let batches = buffers.map(|buffers| buffers.take_batches()).unwrap_or_default();
         let now = self.recorder.clock.read();
         self.settler.propose(now, self.latest_end);
 
-        self.follow_wall_clock();
         self.handle_host_events(now);
         batches.iter().for_each(|batch| self.handle_batch(batch));
 
@@ -137,7 +157,21 @@ impl Drain {
             .tracer()
             .iter()
             .for_each(|tracer| tracer.switch.tell(self.collector.feedback()));
-        self.spool.iter_mut().for_each(|spool| spool.send(self.collector.take_timeline()));
+        self.send_to_spools();
+        self.recorder.control.settled.store(self.settler.settled.0, Release);
+        self.recorder.control.drained.store(began.0, Release);
+    }
+
+    fn send_to_spools(&mut self) {
+        let Self { recorder, collector, identity, .. } = self;
+        self.spool.iter_mut().for_each(|spool| spool.send(collector.take_timeline()));
+        let chunks = collector.take_journal();
+        if !chunks.is_empty() {
+            let (folder, limit) =
+                (recorder.output.join(&identity.id), recorder.settings.timeline_bytes);
+            let start = || Spool::start(recorder, file::Writer::of_journal(&folder, limit));
+            self.journal.get_or_insert_with(start).send(chunks);
+        }
     }
 
     /// Only an import has a use for them.
@@ -182,16 +216,20 @@ impl Drain {
         if batch.is_switch {
             self.collector.handle(Event::Switched);
         }
+        let mut devices = 0;
         for operation in batch.operations() {
+            devices |= 1u64.checked_shl(operation.device).unwrap_or(0);
             self.latest_end = self.latest_end.max(operation.time.map_or(0, |time| time.end));
             self.collector.handle(Event::Operation(operation));
         }
+        self.recorder.sampler.used_devices.fetch_or(devices, Relaxed);
     }
 
     fn checkpoint(&mut self, writer: &mut Writer) {
         if self.has_changed || !writer.renew_checkpoint() {
             let moment = self.reached.time;
             self.catch_up(moment);
+            self.sample_last(false);
             self.has_changed = false;
             let process = self.last_process(self.reached.time);
             writer.checkpoint(self.collector.checkpoint(process));
@@ -248,53 +286,6 @@ impl Drain {
                 ticket = tracer.flusher.ask();
             }
             std::thread::park_timeout(POLL);
-        }
-    }
-
-    /// [`Self::process`], once the timeline is on disk.
-    fn last_process(&mut self, end: Nanos) -> Process {
-        self.note_helpers();
-        let unwritten = self.spool.as_mut().map_or(0, |spool| {
-            spool.send(self.collector.take_timeline());
-            spool.catch_up()
-        });
-        let mut process = self.process(end);
-        process.counts.unwritten_slices = unwritten;
-        process
-    }
-
-    /// What the collector cannot know.
-    fn process(&self, end: Nanos) -> Process {
-        let recorder = self.recorder;
-        let tracer = recorder.tracer();
-        let devices = tracer.and_then(|tracer| tracer.flusher.devices.get()).into_iter().flatten();
-        let devices = devices.map(|device| Device {
-            id: device.ordinal,
-            name: Some(device.name.clone()),
-            uuid: Some(device.uuid.clone()),
-            ..Device::default()
-        });
-        Process {
-            end,
-            tracing: match recorder.tracer.get() {
-                None => self.identity.tracing,
-                Some(Some(_)) => Tracing::On,
-                Some(None) => Tracing::Unavailable,
-            },
-            cupti: tracer.map(|tracer| tracer.library.clone()),
-            devices: devices.collect(),
-            counts: Counts {
-                // A launch that came during a switch may have a wrong time or none.
-                dropped: recorder.inbox.dropped.load(Relaxed)
-                    + tracer.map_or(0, |tracer| tracer.gate.breaches.load(Relaxed)),
-                switches: tracer.map_or(0, |tracer| tracer.switch.switches.load(Relaxed)),
-                dropped_records: tracer
-                    .map_or(0, |tracer| tracer.buffers.dropped_records.load(Relaxed)),
-                cut_names: self.cut_names + strings::CUT_NAMES.load(Relaxed),
-                ..Counts::default()
-            },
-            warnings: recorder.warnings(),
-            ..self.identity.clone()
         }
     }
 }

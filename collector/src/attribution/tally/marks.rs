@@ -1,4 +1,4 @@
-//! Counts the marks of a path.
+//! Counts the marks and gauges of a path.
 
 use super::Tally;
 use crate::attribution::tree::Path;
@@ -23,6 +23,17 @@ impl Tally {
         };
         entry.count += 1;
         entry.payload.add(payload);
+    }
+
+    pub fn gauge(&mut self, path: &Path, name: &str, value: f64) {
+        let gauges = &mut path.totals().gauges;
+        let entry = match gauges.get_mut(name) {
+            Some(entry) => entry,
+            None => {
+                gauges.entry(if self.make_detail_row() { name } else { OTHER }.into()).or_default()
+            }
+        };
+        entry.add(Some(value));
     }
 
     /// Marks that differ only in digits fold as ranges do, but are looked at only now and then.

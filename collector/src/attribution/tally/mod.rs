@@ -222,6 +222,11 @@ impl Tally {
         }
     }
 
+    /// For after a reset, from which on every row is new again.
+    pub fn recount(&mut self, tree: &Tree) {
+        (self.detail_rows, self.recounted) = (tree.detail_rows(), None);
+    }
+
     fn make_detail_row(&mut self) -> bool {
         let has_room = self.detail_rows < limits::DETAIL_ROWS;
         self.detail_rows += usize::from(has_room);

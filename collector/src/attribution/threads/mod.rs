@@ -3,7 +3,7 @@
 mod inherit;
 
 use super::open::Opening;
-use super::stack::{Popped, Stack};
+use super::stack::{Closed, Popped, Stack};
 use super::trace::Trace;
 use super::tree::{Path, Step, Tree};
 use crate::event::{Annotation, DomainId, HELPER_PREFIX, Nanos, StackAfterGap, StartId, ThreadId};
@@ -142,10 +142,9 @@ impl Threads {
         }
     }
 
-    /// Returns the row of the range that ended.
-    pub fn pop(&mut self, thread: ThreadId, at: Nanos, domain: DomainId) -> Option<Path> {
+    pub fn pop(&mut self, thread: ThreadId, at: Nanos, domain: DomainId) -> Option<Closed> {
         match self.thread(thread).stack.pop(domain, Some(at)) {
-            Popped::Range(home) => return Some(home),
+            Popped::Range(closed) => return Some(closed),
             Popped::TooDeep => {}
             Popped::Nothing => self.counts.unbalanced_pops += 1,
         }
@@ -184,17 +183,16 @@ impl Threads {
         }
     }
 
-    /// Returns the row of the range that ended.
-    pub fn end(&mut self, at: Nanos, id: StartId) -> Option<Path> {
+    pub fn end(&mut self, at: Nanos, id: StartId) -> Option<Closed> {
         match self.started.remove(&id) {
             Some(Started::Kept { thread, serial }) => {
                 let stack = &mut self.thread(thread).stack;
-                let home = stack.end(serial, at);
+                let closed = stack.end(serial, at);
                 if !stack.has_start_end() {
                     self.starters.remove(&thread);
                 }
                 self.forget_if_done(thread);
-                return home;
+                return closed;
             }
             Some(Started::LeftOut) => {}
             None if self.forgotten_starts > 0 => self.forgotten_starts -= 1,
@@ -244,9 +242,23 @@ impl Threads {
 
     /// A range that is open across the change is one call for the part that is recorded.
     pub fn set_recording(&mut self, is_recording: bool, at: Nanos) {
-        if std::mem::replace(&mut self.is_recording, is_recording) != is_recording {
-            self.threads.values_mut().for_each(|state| state.stack.set_recording(is_recording, at));
-        }
+        self.is_recording = is_recording;
+        self.threads.values_mut().for_each(|state| state.stack.set_recording(is_recording, at));
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.is_recording
+    }
+
+    /// The row of each range that is being recorded, and since when.
+    pub fn open_ranges(&self) -> impl Iterator<Item = (&Path, Nanos)> {
+        let all = self.threads.values().flat_map(|state| state.stack.ranges());
+        all.filter_map(|open| Some((&open.home, open.opening.at?)))
+    }
+
+    pub fn newest_open(&self) -> Option<&Path> {
+        let innermost = self.threads.values().filter_map(|state| state.stack.ranges().last());
+        innermost.max_by_key(|open| open.opening.serial).map(|open| &open.home)
     }
 
     pub fn preview(&self, at: Nanos, rows: &mut [Row]) {

@@ -69,6 +69,7 @@ impl Tree {
             None => self.insert(parent, step, node.family),
         };
         target.totals().absorb(&node.totals.take());
+        node.banked.take().into_iter().for_each(|banked| target.add_banked(&banked));
         target.add_idle_calls(node.idle_calls.take());
         let _ = node.moved.set(target);
     }

@@ -43,7 +43,9 @@ pub struct Node {
     moved: OnceCell<Path>,
     /// Calls that launched nothing. Most are such, and a counter is cheaper than a sample.
     idle_calls: Cell<u64>,
+    /// Since the last reset, and before it.
     totals: RefCell<Totals>,
+    banked: RefCell<Option<Box<Totals>>>,
     /// Its place in the snapshot being taken.
     row: Cell<Option<RangeId>>,
 }
@@ -59,6 +61,7 @@ impl Node {
             moved: OnceCell::new(),
             idle_calls: Cell::default(),
             totals: RefCell::default(),
+            banked: RefCell::default(),
             row: Cell::default(),
         })
     }
@@ -82,6 +85,21 @@ impl Node {
 
     pub fn add_idle_calls(self: &Rc<Self>, count: u64) {
         self.live().idle_calls.update(|calls| calls + count);
+    }
+
+    fn add_banked(&self, totals: &Totals) {
+        self.banked.borrow_mut().get_or_insert_default().absorb(totals);
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.parent.is_none()
+    }
+
+    /// Itself, and then the ranges around it.
+    pub fn ancestry(self: &Rc<Self>) -> impl Iterator<Item = &Path> {
+        std::iter::successors(Some(self.live()), |node| {
+            node.parent.as_ref().filter(|it| !it.is_root())
+        })
     }
 
     /// The longest path that both start with.
@@ -231,27 +249,53 @@ impl Tree {
 
     /// The entries of all rows' maps that count towards [`limits::DETAIL_ROWS`].
     pub fn detail_rows(&self) -> usize {
-        let totals = self.nodes.iter().chain([&self.root]).map(Node::totals);
-        totals
-            .map(|totals| {
-                totals.kernels.len().max(totals.sampled.len())
-                    + totals.api.len()
-                    + totals.marks.len()
-            })
-            .sum()
+        let count = |totals: &Totals| {
+            let others = totals.api.len() + totals.marks.len() + totals.gauges.len();
+            totals.kernels.len().max(totals.sampled.len()) + others
+        };
+        let of =
+            |node: &Path| count(&node.totals()) + node.banked.borrow().as_deref().map_or(0, count);
+        self.all().map(of).sum()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Path> {
+        self.nodes.iter().chain([&self.root])
+    }
+
+    /// Sets the totals so far aside, so that later rows can be had without them.
+    pub fn bank(&self) {
+        for node in self.all() {
+            let mut totals = node.totals.take();
+            totals.calls.add_idle(node.idle_calls.take());
+            if totals != Totals::default() {
+                node.add_banked(&totals);
+            }
+        }
+    }
+
+    pub fn forget_hardware(&self) {
+        for node in self.all() {
+            node.totals().hardware.clear();
+            node.banked.borrow_mut().iter_mut().for_each(|totals| totals.hardware.clear());
+        }
     }
 
     /// A copy of the totals as they stand.
-    pub fn rows(&self) -> Vec<Row> {
+    pub fn rows(&self, with_banked: bool) -> Vec<Row> {
         let row = |(index, node): (u32, &Path)| {
             node.row.set(Some(RangeId(index)));
-            self.row_of(node)
+            self.row_of(node, with_banked)
         };
-        (0..).zip(&self.nodes).map(row).chain([self.row_of(&self.root)]).collect()
+        (0..).zip(&self.nodes).map(row).chain([self.row_of(&self.root, with_banked)]).collect()
     }
 
-    fn row_of(&self, node: &Path) -> Row {
+    fn row_of(&self, node: &Path, with_banked: bool) -> Row {
         let mut totals = node.totals().clone();
+        node.banked
+            .borrow()
+            .iter()
+            .filter(|_| with_banked)
+            .for_each(|banked| totals.absorb(banked));
         totals.sampled.retain(|_, sampled| sampled.missed > 0);
         totals.sampled.values_mut().for_each(Sampled::close_window);
         totals.calls.add_idle(node.idle_calls.get());

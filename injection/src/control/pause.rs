@@ -1,9 +1,8 @@
-//! Pausing and resuming, for the program to call. `include/kerntally.h` declares the two functions.
+//! Pausing and resuming.
 
-use crate::recorder::{self, Recorder, Stage, wait_until};
-use crate::{guard, is_enabled};
+use super::Status;
+use crate::recorder::{Recorder, Stage, wait_until};
 use kerntally_collector::event::Timing;
-use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -58,36 +57,23 @@ impl Pause {
     }
 }
 
-fn set_paused(is_paused: bool) -> c_int {
-    const OFF: c_int = 1;
-    const TIMED_OUT: c_int = 2;
-    guard::entry(OFF, || {
-        let Some(recorder) = is_enabled().then(recorder::get_or_start) else { return OFF };
-        let pause = &recorder.pause;
+impl Recorder {
+    pub(super) fn set_paused(&self, is_paused: bool) -> Status {
+        let pause = &self.pause;
         let _ = pause
             .wished
             .fetch_update(SeqCst, SeqCst, |n| (n % 2 != u64::from(is_paused)).then_some(n + 1));
         let wish = pause.wish();
-        let Some(tracer) = recorder.tracer() else {
-            pause.grant(wish, recorder);
+        let Some(tracer) = self.tracer() else {
+            pause.grant(wish, self);
             pause.confirm(wish);
-            return 0;
+            return Status::Ok;
         };
         pause.waiting_callers.fetch_add(1, SeqCst);
         tracer.flusher.wake();
         let is_done = || pause.confirmed.load(SeqCst) >= wish.number;
-        wait_until(TIMEOUT, || is_done() || recorder.has_reached(Stage::Ending));
+        wait_until(TIMEOUT, || is_done() || self.has_reached(Stage::Ending));
         pause.waiting_callers.fetch_sub(1, SeqCst);
-        if is_done() { 0 } else { TIMED_OUT }
-    })
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn kerntally_pause() -> c_int {
-    set_paused(true)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn kerntally_resume() -> c_int {
-    set_paused(false)
+        Status::in_time(is_done())
+    }
 }

@@ -1,0 +1,105 @@
+//! Copies the running totals into a profile.
+
+use super::{Collector, monitor, tree};
+use crate::event::{Event, Nanos};
+use crate::profile::{KernelSum, Process, Profile, Row, Tracing};
+use crate::stats::Merge;
+
+fn kernels_in(rows: &[Row]) -> KernelSum {
+    let mut all = KernelSum::default();
+    rows.iter().for_each(|row| all.merge(&row.totals.own()));
+    all
+}
+
+impl Collector {
+    /// The totals so far, with each open range as a call that ends at `process.end`. `process`
+    /// holds what only the source knows; its counts are added to.
+    pub fn snapshot(&mut self, process: Process) -> Profile {
+        self.profile(process, true, true)
+    }
+
+    /// The rows since the last reset, with a process that describes the whole run so far, for
+    /// [`crate::profile::Parts`]. At a reset, a call that is open is left to the part that it ends in.
+    pub fn part(&mut self, process: Process, should_reset: bool) -> Profile {
+        self.catch_up();
+        let profile = self.profile(process, false, !should_reset);
+        if should_reset {
+            self.tree.bank();
+            self.tally.recount(&self.tree);
+            self.monitor.readings.iter_mut().for_each(|readings| readings.bank());
+        }
+        profile
+    }
+
+    /// Counts what was only waiting for better knowledge.
+    fn catch_up(&mut self) {
+        self.count_missed(true);
+        self.monitor.readings.iter_mut().for_each(|readings| readings.catch_up());
+    }
+
+    fn profile(&mut self, mut process: Process, with_banked: bool, with_open: bool) -> Profile {
+        self.advance(process.end);
+        let mut rows = self.tree.rows(with_banked);
+        if with_open {
+            self.threads.preview(process.end, &mut rows);
+        }
+        tree::prune(&mut rows);
+        let key = process.key();
+        rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(key));
+        let all = match self.tally.counts.unsampled {
+            0 => KernelSum::default(),
+            _ if with_banked => kernels_in(&rows),
+            _ => kernels_in(&self.tree.rows(true)),
+        };
+        self.describe(&mut process, all);
+
+        let names = self.tally.names();
+        let mut profile = Profile { rows, names, processes: vec![process], ..Profile::default() };
+        if let Some(readings) = &self.monitor.readings {
+            profile.whole_run = readings.whole_run(with_banked);
+            monitor::choose_bases(&mut profile);
+        }
+        profile
+    }
+
+    /// `all` is needed only where a budget left kernels untimed.
+    fn describe(&mut self, process: &mut Process, all: KernelSum) {
+        let counts = &mut process.counts;
+        for part in [&self.threads.counts, &self.launches.counts, &self.tally.counts] {
+            counts.merge(part);
+        }
+        counts.over_limit += self.tree.over_limit;
+        counts.skipped_launches = self.skipped_at_end.unwrap_or(counts.skipped_launches);
+        counts.never_sampled = all.unknown;
+        counts.hardware_samples = self.monitor.samples;
+        counts.without_readings = self.monitor.unmatched;
+        process.has_gauges = !self.monitor.gauges.is_empty();
+        let is_ours = process.nsys_report.is_none() && process.tracing != Tracing::Unavailable;
+        process.overhead = is_ours.then(|| self.sampling.overhead(self.threads.opened));
+        self.tally.describe_devices(&mut process.devices, all);
+        self.launches.untimed.describe(&self.tree, process);
+    }
+
+    /// What the final totals would be if the process ended now, as it does if an `exec` succeeds.
+    pub fn checkpoint(&mut self, mut process: Process) -> Profile {
+        self.catch_up();
+        self.launches.count_owing(&mut process.counts);
+        self.snapshot(Process { finished: true, ..process })
+    }
+
+    /// Ends every call, which completes the timeline. Unanswered launches count as untimed.
+    pub fn close(&mut self, end: Nanos) {
+        self.handle(Event::Ending { at: end });
+        self.launches.settle(Nanos(u64::MAX));
+        self.lingering = Default::default();
+        self.know_kernels(Nanos(u64::MAX), 0);
+        self.catch_up();
+    }
+
+    /// The final totals.
+    pub fn finish(mut self, mut process: Process) -> Profile {
+        self.close(process.end);
+        process.warnings.extend(self.window.warning());
+        self.snapshot(Process { finished: true, ..process })
+    }
+}

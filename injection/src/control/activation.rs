@@ -1,0 +1,93 @@
+//! Starts profiling in a process that no launcher prepared, and stops it. A forked child inherits
+//! all of this.
+
+use super::{Status, wait_for_kernels};
+use crate::recorder::{self, Recorder};
+use crate::{cupti, is_enabled, preload};
+use cupti_sys::driver::Driver;
+use kerntally_collector::other_tools::*;
+use kerntally_collector::settings::{self, variable};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+static WAS_ACTIVATED: AtomicBool = AtomicBool::new(false);
+static IS_DEACTIVATED: AtomicBool = AtomicBool::new(false);
+static OUTPUT: OnceLock<PathBuf> = OnceLock::new();
+
+pub fn chosen_output() -> Option<PathBuf> {
+    OUTPUT.get().cloned()
+}
+
+pub fn is_deactivated() -> bool {
+    IS_DEACTIVATED.load(SeqCst)
+}
+
+/// Whether the variables that load us are only left over from a parent's activation.
+pub fn is_left_to_parent() -> bool {
+    !WAS_ACTIVATED.load(SeqCst) && variable(ACTIVATED_VARIABLE).is_some()
+}
+
+fn is_injected() -> bool {
+    let is_ours = |ours: PathBuf| other_tool(NVTX_VARIABLE, &ours).is_none();
+    variable(NVTX_VARIABLE).is_some() && preload::own_path().is_some_and(is_ours)
+}
+
+/// Under a launcher, profiling is on before the first use of NVTX or CUDA too.
+pub fn active() -> Option<&'static Recorder> {
+    let starts = || (is_enabled() && is_injected()).then(recorder::get_or_start);
+    recorder::current().or_else(starts).filter(|_| !is_deactivated())
+}
+
+/// # Safety
+///
+/// No other thread may be using the environment.
+pub unsafe fn activate(output: Option<PathBuf>) -> Status {
+    let Some(library) = preload::own_path().filter(|_| settings::is_enabled() != Ok(false)) else {
+        return Status::Off;
+    };
+    let is_first = recorder::current().is_none() && (!is_injected() || is_left_to_parent());
+    if let Some(output) = output.filter(|_| is_first) {
+        if let Err(error) = std::fs::create_dir_all(&output) {
+            crate::guard::say(&format!(
+                "cannot use the output folder {}: {error}",
+                output.display()
+            ));
+            return Status::Failed;
+        }
+        let _ = OUTPUT.set(output);
+    }
+    WAS_ACTIVATED.store(true, SeqCst);
+    if !is_injected() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            std::env::set_var(ACTIVATED_VARIABLE, "1");
+            preload::point_at(&library);
+        }
+    }
+
+    let recorder = recorder::get_or_start();
+    // Otherwise the driver calls us when it starts.
+    if !nsys_has_cuda() && Driver::if_started().is_some() {
+        cupti::attach(recorder);
+        recorder.tracer().into_iter().for_each(|tracer| tracer.flusher.cuda_is_up());
+    }
+    if IS_DEACTIVATED.swap(false, SeqCst) {
+        recorder.snapshot(None, true);
+        if recorder.settings.hardware {
+            recorder.sampler.start(recorder).wait();
+        }
+    }
+    let resumed = recorder.set_paused(false);
+    if matches!(recorder.tracer.get(), Some(None)) { Status::Failed } else { resumed }
+}
+
+pub fn deactivate(recorder: &'static Recorder) -> Status {
+    // First, since a replay that is running at a pause is not timed.
+    let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
+    IS_DEACTIVATED.store(true, SeqCst);
+    let is_paused = recorder.set_paused(true) == Status::Ok;
+    let has_stopped = recorder.stop_sampling();
+    recorder.checkpoint();
+    Status::in_time(has_all && is_paused && has_stopped)
+}

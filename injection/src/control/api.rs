@@ -1,0 +1,146 @@
+//! The functions that `include/kerntally.h` declares and describes.
+
+use super::activation::{self, active};
+use super::{Status, wait_for_kernels};
+use crate::outlet::IfFull;
+use crate::record::{CUT, Header, Kind};
+use crate::recorder::{self, Recorder};
+use crate::{guard, is_enabled, lane};
+use kerntally_collector::limits::NAME_BYTES;
+use kerntally_collector::text::cut_at_character;
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// `None` for null and for an empty string.
+///
+/// # Safety
+///
+/// `text` must be null or a C string that outlives the result.
+unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!text.is_null())
+        .then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
+        .filter(|it| !it.is_empty())
+}
+
+/// The program may change its working folder before the path is used.
+fn absolute(path: Option<&[u8]>) -> Option<PathBuf> {
+    std::path::absolute(OsStr::from_bytes(path?)).ok()
+}
+
+/// `name` is for a warning, where calling it while off is likely a mistake.
+fn while_on(name: Option<&str>, body: impl FnOnce(&'static Recorder) -> Status) -> Status {
+    guard::entry(Status::Off, || {
+        active().map(body).unwrap_or_else(|| {
+            if let Some(name) =
+                name.filter(|_| kerntally_collector::settings::is_enabled() != Ok(false))
+            {
+                guard::say(&format!(
+                    "{name} does nothing while profiling is off; see kerntally_activate"
+                ));
+            }
+            Status::Off
+        })
+    })
+}
+
+fn invalid(recorder: &Recorder, message: &str) -> Status {
+    recorder.warn(message.into());
+    Status::Invalid
+}
+
+/// # Safety
+///
+/// `output` must be null or a C string, and no other thread may be using the environment.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kerntally_activate(output: *const c_char) -> Status {
+    // SAFETY: the caller's promise.
+    guard::entry(Status::Off, || unsafe { activation::activate(absolute(bytes(output))) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_deactivate() -> Status {
+    while_on(None, activation::deactivate)
+}
+
+fn set_paused(is_paused: bool) -> Status {
+    guard::entry(Status::Off, || {
+        let recorder = (is_enabled() && !activation::is_deactivated()).then(recorder::get_or_start);
+        recorder.map_or(Status::Off, |recorder| recorder.set_paused(is_paused))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_pause() -> Status {
+    set_paused(true)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_resume() -> Status {
+    set_paused(false)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_flush(timeout_ms: c_uint) -> Status {
+    while_on(None, |recorder| {
+        let has_all = wait_for_kernels(recorder, Duration::from_millis(timeout_ms.into()));
+        match recorder.save_now() {
+            Status::Ok => Status::in_time(has_all),
+            other => other,
+        }
+    })
+}
+
+/// # Safety
+///
+/// `folder` must be null or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int) -> Status {
+    // SAFETY: the caller's promise.
+    let folder = unsafe { bytes(folder) };
+    while_on(Some("kerntally_snapshot"), |recorder| match absolute(folder) {
+        Some(folder) => recorder.snapshot(Some(folder), reset != 0),
+        None => invalid(recorder, "kerntally_snapshot needs the path of a folder"),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_enable_hardware() -> Status {
+    while_on(Some("kerntally_enable_hardware"), |recorder| {
+        Status::in_time(recorder.sampler.start(recorder).wait())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kerntally_disable_hardware() -> Status {
+    while_on(None, |recorder| {
+        if !recorder.sampler.is_on() {
+            return Status::Ok;
+        }
+        let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
+        Status::in_time(recorder.stop_sampling() && has_all)
+    })
+}
+
+/// # Safety
+///
+/// `name` must be null or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kerntally_gauge(name: *const c_char, value: f64) -> Status {
+    // SAFETY: the caller's promise.
+    let name = unsafe { bytes(name) };
+    while_on(None, |recorder| {
+        let Some(name) = name.filter(|_| value.is_finite()) else {
+            return invalid(recorder, "kerntally_gauge needs a name and a finite value");
+        };
+        let flags = if name.len() > NAME_BYTES { CUT } else { 0 };
+        let header = Header { wide: value.to_bits(), flags, ..Header::new(Kind::Gauge) };
+        let name = cut_at_character(name, NAME_BYTES);
+        match lane::with(|lane| lane.write(header, name, IfFull::Drop)) {
+            Some(true) => Status::Ok,
+            _ => Status::Failed,
+        }
+    })
+}

@@ -1,0 +1,63 @@
+//! Control of a running profile, by the program or from outside.
+
+mod activation;
+mod api;
+mod pause;
+mod remote;
+mod service;
+
+pub use activation::{chosen_output, is_left_to_parent};
+pub use pause::Pause;
+pub use service::{Control, start};
+
+use crate::recorder::{Recorder, Stage, wait_until};
+use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
+
+/// As `include/kerntally.h` numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Status {
+    Ok,
+    Off,
+    TimedOut,
+    Invalid,
+    Failed,
+}
+
+impl Status {
+    fn in_time(is_done: bool) -> Self {
+        if is_done { Self::Ok } else { Self::TimedOut }
+    }
+}
+
+/// Waits until the kernels that have been launched are in the totals, without synchronising
+/// anything. Returns false if some were still running at the timeout.
+fn wait_for_kernels(recorder: &Recorder, timeout: Duration) -> bool {
+    /// Even with no time to wait for kernels, there is time to collect those that have ended.
+    const LEAST_LOOKS: u32 = 3;
+    const LOOK_TIMEOUT: Duration = Duration::from_secs(1);
+    const LONGEST_REST: Duration = Duration::from_millis(20);
+    let (moment, began) = (recorder.clock.now(), Instant::now());
+    let wait = |is_done: &dyn Fn() -> bool| {
+        wait_until(LOOK_TIMEOUT, || is_done() || recorder.has_reached(Stage::Ending)) && is_done()
+    };
+    for looks in 1.. {
+        let has_flushed = recorder.tracer().is_none_or(|tracer| {
+            let ticket = tracer.flusher.ask();
+            wait(&|| tracer.flusher.has_served(ticket))
+        });
+        let flushed = recorder.clock.now();
+        recorder.wake_drain();
+        let has_drained = wait(&|| recorder.control.drained.load(Acquire) >= flushed.0);
+        if has_flushed && has_drained && recorder.control.settled.load(Acquire) >= moment.0 {
+            return true;
+        }
+        let is_over = recorder.has_reached(Stage::Ending) || crate::guard::has_panicked();
+        if is_over || (looks >= LEAST_LOOKS && began.elapsed() >= timeout) {
+            break;
+        }
+        std::thread::sleep(LONGEST_REST.min(began.elapsed() / 10));
+    }
+    false
+}

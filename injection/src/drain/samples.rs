@@ -1,0 +1,52 @@
+//! Puts the sampler's messages among the host events, and makes the raw samples' rows.
+
+use super::Drain;
+use crate::hardware::Message;
+use kerntally_collector::event::Event;
+use kerntally_collector::hardware::Signal;
+use kerntally_collector::output::hardware::{sample_rows, samples_path};
+
+impl Drain {
+    pub(super) fn handle_samples(&mut self) {
+        let sampler = &self.recorder.sampler;
+        let messages = (0..sampler.messages.len()).map_while(|_| sampler.messages.pop());
+        for Message { reading, signals, sample } in messages {
+            if reading.ticks > self.reached.ticks {
+                self.handle_host_events(reading);
+            }
+            for signal in signals {
+                if let Signal::Started { at, .. } = signal {
+                    self.sampling_began = at;
+                    let asked = self.recorder.settings.hardware_path.as_deref();
+                    sampler.file.begin(samples_path(
+                        asked,
+                        &self.recorder.output,
+                        &self.identity,
+                        at,
+                    ));
+                }
+                self.collector.handle(Event::Hardware(signal));
+            }
+            if let Some((sample, moment)) = sample.zip(self.collector.moment()) {
+                sampler.file.append(sample_rows(&sample, self.sampling_began, &moment));
+                self.has_changed = true;
+            }
+        }
+    }
+
+    /// Takes a sample now that the last kernels have ended, so that they have readings too.
+    pub(super) fn sample_last(&mut self, should_stop: bool) {
+        let sampler = &self.recorder.sampler;
+        if sampler.is_on() {
+            let ticket = if should_stop { sampler.stop() } else { sampler.sample() };
+            if !ticket.wait() {
+                let warning =
+                    "the last hardware sample did not come in time, so those figures end early";
+                self.recorder.warn(warning.into());
+            }
+            // A moment settles in the round after its own.
+            (0..2).for_each(|_| self.round());
+        }
+        sampler.file.sync();
+    }
+}

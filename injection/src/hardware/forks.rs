@@ -1,0 +1,45 @@
+//! Keeps a `fork` from falling inside a sample. The child would inherit NVML's locks held, and
+//! hang in its own first call to it.
+
+use crate::recorder::wait_until;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+const TIMEOUT: Duration = Duration::from_millis(250);
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+static IS_SAMPLING: AtomicBool = AtomicBool::new(false);
+
+pub fn keep_out() {
+    extern "C" fn before() {
+        FORKS.fetch_add(1, SeqCst);
+        crate::guard::entry(false, || wait_until(TIMEOUT, || !IS_SAMPLING.load(SeqCst)));
+    }
+    extern "C" fn in_parent() {
+        let _ = FORKS.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
+    }
+    // A forked child inherits the handlers.
+    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+    if !HAS_HANDLERS.swap(true, SeqCst) {
+        // SAFETY: the handlers stay mapped, and take no lock.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), None) };
+    }
+}
+
+pub fn after_fork() {
+    FORKS.store(0, SeqCst);
+    IS_SAMPLING.store(false, SeqCst);
+}
+
+/// Returns `None` if the program did nothing but fork for a while.
+pub fn between<R>(sample: impl FnOnce() -> R) -> Option<R> {
+    let enter = || {
+        IS_SAMPLING.store(true, SeqCst);
+        let is_clear = FORKS.load(SeqCst) == 0;
+        IS_SAMPLING.store(is_clear, SeqCst);
+        is_clear
+    };
+    let result = wait_until(TIMEOUT, enter).then(sample);
+    IS_SAMPLING.store(false, SeqCst);
+    result
+}

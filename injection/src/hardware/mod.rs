@@ -1,0 +1,131 @@
+//! Samples the GPUs and the host on a thread of its own, which exists only once that is asked for.
+//!
+//! ```text
+//! NVML, /proc ─► sampler thread ─► drain thread ─┬─► Collector
+//!                                                └─► rows, with the open range ─► file thread
+//! ```
+
+mod file;
+mod forks;
+mod gpu;
+mod host;
+mod session;
+
+pub use forks::after_fork;
+
+use crate::clock::Reading;
+use crate::guard;
+use crate::recorder::{Recorder, Stage, wait_until};
+use crossbeam::queue::SegQueue;
+use file::SampleFile;
+use kerntally_collector::hardware::{Collection, Sample, Signal};
+use session::{Gpus, Session};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// While the drain thread is this far behind, nothing is sampled.
+const MOST_WAITING: usize = 4096;
+
+/// For the drain thread, which handles it after the host events before `reading`.
+pub struct Message {
+    pub reading: Reading,
+    pub signals: Vec<Signal>,
+    pub sample: Option<Sample>,
+}
+
+#[derive(Default)]
+pub struct Sampler {
+    /// Each start makes it a higher odd number, and a stop the next even one.
+    wish: AtomicU64,
+    asked: AtomicU64,
+    served: AtomicU64,
+    thread: OnceLock<Option<Thread>>,
+    /// A bit for each device that has run something of this process's.
+    pub used_devices: AtomicU64,
+    pub messages: SegQueue<Message>,
+    pub file: SampleFile,
+    collection: Mutex<Option<Collection>>,
+}
+
+/// Stands for the sampler's having done what was asked, and taken a sample.
+pub struct Ticket<'a>(&'a Sampler, u64);
+
+impl Ticket<'_> {
+    /// Returns false if NVML took too long.
+    pub fn wait(self) -> bool {
+        matches!(self.0.thread.get(), Some(Some(_)))
+            && wait_until(TIMEOUT, || self.0.served.load(SeqCst) >= self.1)
+    }
+}
+
+impl Sampler {
+    pub fn is_on(&self) -> bool {
+        self.wish.load(SeqCst) % 2 == 1
+    }
+
+    /// Begins a new collection, whether or not one is running.
+    pub fn start(&self, recorder: &'static Recorder) -> Ticket<'_> {
+        let _ = self.wish.fetch_update(SeqCst, SeqCst, |wish| Some((wish + 1) | 1));
+        self.thread.get_or_init(|| {
+            forks::keep_out();
+            let started = self.file.start(recorder);
+            let started =
+                started.and_then(|()| guard::spawn("kerntally-nvml", move || run(recorder)));
+            let warn =
+                |error| format!("cannot start a thread, so hardware is not sampled: {error}");
+            started.map_err(|error| recorder.warn(warn(error))).ok()
+        });
+        self.sample()
+    }
+
+    pub fn stop(&self) -> Ticket<'_> {
+        let _ = self.wish.fetch_update(SeqCst, SeqCst, |wish| Some(wish.next_multiple_of(2)));
+        self.sample()
+    }
+
+    pub fn sample(&self) -> Ticket<'_> {
+        let ticket = Ticket(self, self.asked.fetch_add(1, SeqCst) + 1);
+        self.thread.get().into_iter().flatten().for_each(Thread::unpark);
+        ticket
+    }
+
+    /// The latest collection, for `run.json`.
+    pub fn collection(&self) -> MutexGuard<'_, Option<Collection>> {
+        self.collection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn run(recorder: &'static Recorder) {
+    let (sampler, interval) = (&recorder.sampler, recorder.settings.hardware_interval);
+    let (mut gpus, mut session, mut starts) = (Gpus::default(), None::<Session>, 0);
+    let mut due = Instant::now();
+    while !recorder.has_reached(Stage::Writing) && !guard::has_panicked() {
+        let (asked, wish) = (sampler.asked.load(SeqCst), sampler.wish.load(SeqCst));
+        let (is_asked, is_due) = (asked > sampler.served.load(SeqCst), Instant::now() >= due);
+        if is_due {
+            due = Some(due + interval)
+                .filter(|&due| due > Instant::now())
+                .unwrap_or(Instant::now() + interval);
+        }
+        if (is_asked || is_due) && sampler.messages.len() < MOST_WAITING {
+            session.iter_mut().for_each(|session| session.sample(&mut gpus));
+        }
+        // A short program can have started and stopped since the last look.
+        if wish.div_ceil(2) != std::mem::replace(&mut starts, wish.div_ceil(2)) {
+            session.take().into_iter().for_each(Session::stop);
+            due = Instant::now() + interval;
+            session.insert(Session::start(recorder)).sample(&mut gpus);
+        }
+        session.take_if(|_| wish % 2 == 0).into_iter().for_each(Session::stop);
+        if is_asked {
+            sampler.served.store(asked, SeqCst);
+        }
+        match session {
+            Some(_) => std::thread::park_timeout(due.saturating_duration_since(Instant::now())),
+            None => std::thread::park(),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One collection: finds the GPUs that the process uses, and turns their readings into messages.
+
+use super::gpu::{self, Probe};
+use super::host::Host;
+use super::{Message, forks};
+use crate::recorder::{self, Recorder};
+use cupti_sys::DeviceInfo;
+use cupti_sys::driver::Driver;
+use kerntally_collector::hardware::{Collection, Sample, Signal, Uuid};
+use kerntally_collector::other_tools::nsys_has_cuda;
+use nvml_wrapper::Nvml;
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// NVIDIA's libraries, which are left alone until the program has started CUDA itself.
+#[derive(Default)]
+pub struct Gpus {
+    cuda: Option<(Driver, Vec<DeviceInfo>)>,
+    nvml: Option<Result<&'static Nvml, String>>,
+}
+
+impl Gpus {
+    /// A job's ranks often see all GPUs and use one each, and reading one takes milliseconds.
+    fn newly_used(
+        &mut self,
+        recorder: &Recorder,
+        is_known: impl Fn(u32) -> bool,
+    ) -> Vec<DeviceInfo> {
+        let may_have_started = || match recorder.tracer.get() {
+            Some(tracer) => tracer.is_none_or(|tracer| tracer.flusher.devices.get().is_some()),
+            None => nsys_has_cuda(),
+        };
+        if self.cuda.is_none() && may_have_started() {
+            self.cuda = Driver::if_started();
+            // Ours must stop this thread before CUDA's own handler tears it down.
+            self.cuda.iter().for_each(|_| recorder::finish_at_exit());
+        }
+        let Some((driver, devices)) = &self.cuda else { return Vec::new() };
+        let has_run = recorder.sampler.used_devices.load(Relaxed);
+        let is_used = |id| {
+            has_run.checked_shr(id).is_some_and(|bits| bits % 2 == 1)
+                || driver.has_primary_context(id)
+        };
+        devices.iter().filter(|it| !is_known(it.ordinal) && is_used(it.ordinal)).cloned().collect()
+    }
+
+    /// It is never shut down, since the program may be using it too.
+    fn nvml(&mut self) -> Result<&'static Nvml, String> {
+        let start = || {
+            let nvml = Nvml::init().map_err(|error| gpu::reason(&error))?;
+            recorder::finish_at_exit();
+            Ok(&*Box::leak(Box::new(nvml)))
+        };
+        self.nvml.get_or_insert_with(start).clone()
+    }
+}
+
+pub struct Session {
+    recorder: &'static Recorder,
+    host: Host,
+    /// By ordinal, or under which key and why it cannot be read.
+    probes: BTreeMap<u32, Result<Probe, (String, String)>>,
+}
+
+impl Session {
+    pub fn start(recorder: &'static Recorder) -> Self {
+        let interval_ns = recorder.settings.hardware_interval.as_nanos() as u64;
+        *recorder.sampler.collection() = Some(Collection { interval_ns, ..Collection::default() });
+        let reading = recorder.clock.read();
+        let signals = vec![Signal::Started { at: reading.time, interval_ns }];
+        recorder.sampler.messages.push(Message { reading, signals, sample: None });
+        Self { recorder, host: Host::default(), probes: BTreeMap::new() }
+    }
+
+    pub fn stop(self) {
+        let (reading, signals) = (self.recorder.clock.read(), vec![Signal::Stopped]);
+        self.recorder.sampler.messages.push(Message { reading, signals, sample: None });
+        forks::between(|| drop(self));
+    }
+
+    fn add_gpus(&mut self, gpus: &mut Gpus) -> Vec<Signal> {
+        let (recorder, mut signals) = (self.recorder, Vec::new());
+        for cuda in gpus.newly_used(recorder, |id| self.probes.contains_key(&id)) {
+            let interval = recorder.settings.hardware_interval;
+            let probe = gpus.nvml().map_err(|reason| ("nvml".into(), reason)).and_then(|nvml| {
+                let lost = |error| format!("NVML does not find it: {}", gpu::reason(&error));
+                Probe::find(nvml, &cuda, interval).map_err(|error| (cuda.uuid.clone(), lost(error)))
+            });
+            match &probe {
+                Ok(Probe { described: gpu, .. }) => {
+                    let [uuid, board] = [&gpu.uuid, &gpu.board_uuid].map(|text| Uuid::of(text));
+                    signals.push(Signal::Gpu { device: gpu.id, uuid, board });
+                }
+                Err((key, reason)) => {
+                    recorder.warn(format!("a GPU has no hardware readings ({key}: {reason})"))
+                }
+            }
+            self.probes.insert(cuda.ordinal, probe);
+        }
+        signals
+    }
+
+    pub fn sample(&mut self, gpus: &mut Gpus) {
+        let recorder = self.recorder;
+        let mut sample = Sample::default();
+        let read_gpus = || {
+            let mut signals = self.add_gpus(gpus);
+            for probe in self.probes.values_mut().flatten() {
+                let (gpu, steps) = probe.read(|| recorder.clock.now());
+                let device = Some(gpu.device);
+                signals.extend(steps.into_iter().map(|(metric, at, value)| Signal::Reading {
+                    device,
+                    metric,
+                    at,
+                    value,
+                }));
+                sample.gpus.push(gpu);
+            }
+            signals
+        };
+        let mut signals = forks::between(read_gpus).unwrap_or_default();
+        sample.host = self.host.read();
+        if let Some(collection) = &mut *recorder.sampler.collection() {
+            collection.gpus =
+                self.probes.values().flatten().map(|it| it.described.clone()).collect();
+            collection.unavailable.clone_from(&self.host.unavailable);
+            collection
+                .unavailable
+                .extend(self.probes.values().filter_map(|it| it.as_ref().err().cloned()));
+        }
+
+        let reading = recorder.clock.read();
+        let at = reading.time;
+        signals.extend(sample.host.iter().map(|(&metric, &value)| Signal::Reading {
+            device: None,
+            metric,
+            at,
+            value,
+        }));
+        signals.push(Signal::Sampled { at });
+        recorder.sampler.messages.push(Message {
+            reading,
+            signals,
+            sample: Some(Sample { at, ..sample }),
+        });
+    }
+}

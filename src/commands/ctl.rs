@@ -1,0 +1,173 @@
+use crate::launch::has_running_launcher;
+use crate::{FAILURE, results, say};
+use anyhow::{Context, Result, ensure};
+use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
+use kerntally_collector::output::{unique_suffix, write_results};
+use kerntally_collector::profile::{Process, file};
+use kerntally_collector::text::counted;
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+const POLL: Duration = Duration::from_millis(20);
+/// A living process has looked at the request by then, so from then on the silent ones are checked.
+const GRACE: Duration = Duration::from_secs(1);
+/// A living process saves its profile more often, unless it was told not to.
+const SILENCE: Duration = Duration::from_secs(90);
+const MOST_NAMED: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  kerntally run --start-paused -o out -- python serve.py &
+  kerntally ctl out resume; sleep 60; kerntally ctl out pause
+  kerntally report $(kerntally ctl out snapshot)")]
+pub struct Arguments {
+    /// The running job's folder
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    #[arg(value_enum)]
+    action: Verb,
+    /// Make the next snapshot start from this one. The job's own totals stay whole
+    #[arg(long)]
+    reset: bool,
+    /// How long to wait for every process to answer
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Verb {
+    /// Stop timing and recording
+    Pause,
+    /// Time and record again
+    Resume,
+    /// Write the results so far in a new folder under DIR/snapshots, and print its path
+    Snapshot,
+}
+
+/// A process whose profile was not final.
+struct Running {
+    file: PathBuf,
+    process: Process,
+}
+
+impl Running {
+    fn answer(&self, request: &Request) -> Option<Answer> {
+        let answer = control::read::<Answer>(&self.file.with_file_name(ANSWER_NAME));
+        answer.filter(|answer| answer.id == request.id)
+    }
+
+    /// Whether it has ended or was killed.
+    fn is_gone(&self) -> bool {
+        let Process { host, pid, settings, .. } = &self.process;
+        let our_host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let interval =
+            settings.get("flush-interval").and_then(|it| humantime::parse_duration(it).ok());
+        let age = self.file.metadata().and_then(|file| file.modified()).ok().map(|at| at.elapsed());
+        (our_host.trim_end() == host && !Path::new(&format!("/proc/{pid}")).exists())
+            || age
+                .is_none_or(|age| age.unwrap_or_default() > SILENCE + interval.unwrap_or_default())
+            || file::read(&self.file)
+                .is_ok_and(|it| it.processes.iter().all(|process| process.finished))
+    }
+
+    fn name(&self) -> String {
+        let rank = self.process.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        format!("{rank}{}:{}", self.process.host, self.process.pid)
+    }
+}
+
+fn running_in(folder: &Path) -> Result<Vec<Running>> {
+    let files =
+        results::files_in(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    ensure!(
+        folder.is_dir() && !folder.join(file::FILE_NAME).exists(),
+        "{} is not a job's folder; name the one that holds a folder for each process",
+        folder.display()
+    );
+    let mut running = Vec::new();
+    results::load(&files, |file, profile| {
+        let unfinished = profile.processes.iter().filter(|process| !process.finished);
+        running.extend(
+            unfinished.map(|process| Running { file: file.into(), process: process.clone() }),
+        );
+        false
+    });
+    Ok(running)
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { folder, action: verb, reset, timeout } = arguments;
+    ensure!(!reset || verb == Verb::Snapshot, "--reset is only for a snapshot");
+    let running = running_in(&folder)?;
+    // A job can be steered while its program is still starting.
+    let is_starting = verb != Verb::Snapshot && has_running_launcher(&folder);
+    let nothing_runs = format!("no profiled process is running in {}", folder.display());
+    ensure!(is_starting || !running.is_empty(), "{nothing_runs}");
+
+    let path = folder.join(REQUEST_NAME);
+    let (action, paused) = match verb {
+        Verb::Pause => (Action::Pause, Some(true)),
+        Verb::Resume => (Action::Resume, Some(false)),
+        Verb::Snapshot => {
+            (Action::Snapshot { reset }, control::read::<Request>(&path).and_then(|it| it.paused))
+        }
+    };
+    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let time = time.replace(['-', ':', 'Z'], "").replace(['T', '.'], "-");
+    let request = Request { id: format!("{time}-{:.4}", unique_suffix()), action, paused };
+    control::write(path.clone(), &request)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+
+    let (done, problems) = wait_for_answers(running, &request, timeout);
+    ensure!(is_starting || done > 0 || !problems.is_empty(), "{nothing_runs}");
+    problems.iter().take(MOST_NAMED).for_each(say);
+    if problems.len() > MOST_NAMED {
+        say(format!("and {} more", problems.len() - MOST_NAMED));
+    }
+    let processes = counted(done, "process");
+    match verb {
+        Verb::Pause => say(format!("paused {processes}, and any that start later")),
+        Verb::Resume => say(format!("resumed {processes}, and any that start later")),
+        Verb::Snapshot => merge(&request.snapshot_folder(&folder), &problems)?,
+    }
+    Ok(if problems.is_empty() { 0 } else { FAILURE })
+}
+
+/// Returns how many did as they were asked, and a line for each living one that did not.
+fn wait_for_answers(
+    mut waiting: Vec<Running>,
+    request: &Request,
+    timeout: Duration,
+) -> (u64, Vec<String>) {
+    let (began, mut checked) = (Instant::now(), Instant::now());
+    let (mut done, mut problems) = (0, Vec::new());
+    while !waiting.is_empty() && began.elapsed() < timeout {
+        std::thread::sleep(POLL);
+        let should_check = checked.elapsed() > GRACE;
+        waiting.retain(|running| match running.answer(request).map(|answer| answer.problem) {
+            None => !(should_check && running.is_gone()),
+            Some(problem) => {
+                done += u64::from(problem.is_none());
+                problems.extend(problem.map(|problem| format!("{}: {problem}", running.name())));
+                false
+            }
+        });
+        if should_check {
+            checked = Instant::now();
+        }
+    }
+    problems.extend(
+        waiting.iter().map(|running| format!("{}: no answer within --timeout", running.name())),
+    );
+    (done, problems)
+}
+
+fn merge(folder: &Path, problems: &[String]) -> Result<()> {
+    let files = results::find(&[folder.into()]).ok().context("no process wrote its snapshot")?;
+    let mut results = results::load(&files, |_, _| true);
+    results.run.missing.extend_from_slice(problems);
+    write_results(folder, &results.profile, &results.run)
+        .with_context(|| format!("cannot write the merged files in {}", folder.display()))?;
+    Ok(stdout().write_all(&[folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
+}
