@@ -87,6 +87,7 @@ def with_costs(workers: list[Worker], rounds: int) -> Set:
         found[worker.tool.key] |= {"report_s": report_s, "output_bytes": worker.output_bytes()}
         if worker.tool.flags is not None:
             found[worker.tool.key]["stated_ns"] = worker.stated_ns()
+            found[worker.tool.key]["snapshot_s"] = worker.snapshot_s()
     return found
 
 

@@ -2,6 +2,7 @@
 their own kind of range in place of NVTX. Usage: pytorch.py KIND REQUESTS REPLIES CPU...
 """
 
+import ctypes
 import os
 import sys
 import time
@@ -30,6 +31,13 @@ def outside() -> Iterator[models.Range]:
 
 
 @contextmanager
+def kerntally() -> Iterator[models.Range]:
+    """It also asks for a report before the program ends, as the two below must."""
+    yield NvtxRange
+    assert ctypes.CDLL(None).kerntally_snapshot(b"snapshot", 0) == 0
+
+
+@contextmanager
 def torch_profiler() -> Iterator[models.Range]:
     with torch.profiler.profile() as profile:
         yield torch.profiler.record_function
@@ -55,7 +63,7 @@ def pin(cpu: int) -> None:
 
 def main() -> None:
     kind, requests_path, replies_path, cpu, *_ = sys.argv[1:]
-    profilers = {"torch": torch_profiler, "proton": proton}
+    profilers = {"exact": kerntally, "torch": torch_profiler, "proton": proton}
     with open(requests_path) as requests, open(replies_path, "w", buffering=1) as replies:
         flag = torch.zeros(1, device="cuda")
         with profilers.get(os.environ["OVERHEAD_TOOL"], outside)() as in_range:

@@ -108,6 +108,7 @@ def everything(found: dict[str, Any]) -> str:
         "Added CPU time, % of the run": share_of_run("cpu_ns", is_added=True),
         "Output, MB": cost("output_bytes", lambda n: f"{n / 1e6:,.2f}"),
         "Seconds to the report": cost("report_s", lambda seconds: f"{seconds:.2f}"),
+        "Seconds to a snapshot": cost("snapshot_s", lambda seconds: f"{seconds:.3f}"),
         "Idle, % of a core": cost("idle", lambda share: f"{100 * share:.3f}"),
     }
     parts = [

@@ -108,6 +108,11 @@ class Worker:
         self.check()
         return ready - self.ended
 
+    def snapshot_s(self) -> float | None:
+        """The seconds from the end of the work to a report that the program asked for."""
+        report = self.folder / "snapshot" / "run.json"
+        return report.stat().st_mtime - self.ended if report.exists() else None
+
     def kill(self) -> None:
         if self.process.poll() is None:
             self.family().kill()
