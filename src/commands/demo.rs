@@ -1,5 +1,6 @@
 use super::workload::{self, Workload};
 use crate::flags::Flags;
+use crate::launch::with_signals_blocked;
 use crate::results::Results;
 use crate::views::{self, Options, Screen};
 use anyhow::Result;
@@ -20,9 +21,8 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let settings = arguments.flags.resolve()?;
     let mut out = stdout().lock();
-    let results = match workload::open_driver_unprofiled()
-        .and_then(|driver| Ok(driver.initialise()?))
-    {
+    let start_driver = || anyhow::Ok(workload::open_driver_unprofiled()?.initialise()?);
+    let results = match with_signals_blocked(start_driver) {
         Ok(()) => {
             writeln!(out, "Profiling {WORKLOAD}.\n")?;
             workload::profile(Workload::Training, &arguments.flags, settings)?

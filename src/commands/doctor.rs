@@ -1,5 +1,6 @@
 use super::workload::{self, PROBE_NS, PROBE_RANGE, Workload};
 use crate::flags::Flags;
+use crate::launch::with_signals_blocked;
 use crate::library;
 use crate::views::units;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -30,6 +31,19 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let settings = arguments.flags.resolve()?;
+    if !with_signals_blocked(|| check_parts(&settings))? {
+        writeln!(
+            stdout(),
+            "\nKernels cannot be timed here yet. NVTX ranges still get calls and host times."
+        )?;
+        return Ok(1);
+    }
+    let works = show("profile", probe(&arguments.flags, settings), NO_PROFILE)?;
+    Ok(u8::from(!works))
+}
+
+/// Returns whether kernels can be timed.
+fn check_parts(settings: &Settings) -> Result<bool> {
     let driver = workload::open_driver_unprofiled();
     let driver = driver.as_ref().map_err(|error| anyhow!("{error}"));
     let gpus = driver
@@ -40,18 +54,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
     let is_ready = show("driver", driver.and_then(driver_version), NO_DRIVER)?
         & show("GPUs", gpus, NO_GPU)?
-        & show("libcupti", cupti(&settings), NO_CUPTI)?
+        & show("libcupti", cupti(settings), NO_CUPTI)?
         & show("library", library, NO_LIBRARY)?;
     show("NVML", nvml(), NO_NVML)?;
-    if !is_ready {
-        writeln!(
-            stdout(),
-            "\nKernels cannot be timed here yet. NVTX ranges still get calls and host times."
-        )?;
-        return Ok(1);
-    }
-    let works = show("profile", probe(&arguments.flags, settings), NO_PROFILE)?;
-    Ok(u8::from(!works))
+    Ok(is_ready)
 }
 
 /// Prints one finding, and returns whether it is good.

@@ -8,7 +8,7 @@ mod under_nsys;
 
 pub use folder::Folder;
 pub use job::has_running_launcher;
-pub use supervise::StartError;
+pub use supervise::{StartError, with_signals_blocked};
 
 use crate::flags::Flags;
 use crate::results::{self, Results};

@@ -51,6 +51,19 @@ impl fmt::Display for StartError {
 
 impl std::error::Error for StartError {}
 
+fn watched() -> SigSet {
+    FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect()
+}
+
+/// For calls that may start threads before a program is supervised, as the CUDA driver's do. Such a
+/// thread would take the SIGCHLD that says the program has ended, and we would wait for ever.
+pub fn with_signals_blocked<R>(body: impl FnOnce() -> R) -> R {
+    let before = watched().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let result = body();
+    let _ = before.and_then(|before| before.thread_set_mask());
+    result
+}
+
 /// Gets a signal, and whether a terminal sent it. Returns false to leave it to what was started.
 pub type Relay<'a> = dyn Fn(Signal, bool) -> bool + 'a;
 
@@ -65,7 +78,7 @@ impl Supervisor {
     /// Signals are blocked and read, not handled, so one that was ignored (as under `nohup`) stays
     /// ignored in the program.
     pub fn start(mut command: Command) -> Result<Self> {
-        let watched: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
+        let watched = watched();
         let mask_before = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)?;
         // Where this is refused, orphans are merely not waited for.

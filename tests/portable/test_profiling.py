@@ -104,6 +104,12 @@ def test_doctor_proves_the_path(rig):
     assert "timed at 2.00 ms" in lines[-1]
 
 
+def test_the_drivers_thread_does_not_swallow_the_workloads_end(rig):
+    """With that thread open to SIGCHLD, one run in three waited for ever."""
+    for _ in range(10):
+        rig.execute("timeout", "60", rig.command, "demo")
+
+
 @pytest.mark.timed
 def test_demo_measures_its_workload(rig):
     shown = rig.kerntally("demo", "-o", "demo").stdout

@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <sstream>
+#include <thread>
 #include <vector>
 
 Tool *sim_tool;
@@ -167,6 +168,10 @@ CUresult cuInit(unsigned) {
     void *library = path ? dlopen(path, RTLD_NOW) : nullptr;
     if (library) reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     announce(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, nullptr);
+    // Like the real driver's, it takes any signal that the caller had not blocked.
+    std::thread([] {
+      for (;;) pause();
+    }).detach();
   });
   is_initialised = true;
   return visible().size() ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
