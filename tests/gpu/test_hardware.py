@@ -36,4 +36,7 @@ def test_two_processes_on_one_gpu_do_not_count_its_energy_twice(rig):
     assert results.ranges["a"]["gpu_ns"] > 3.9e9 and rows["a"]["shared"]
     assert rows["a"]["sampled_ns"] == pytest.approx(2e9, rel=0.15)
     assert rows["a"]["energy_j"] < rows[WHOLE_RUN]["energy_j"]
-    assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(raw[-1]["energy_j"], rel=0.15)
+    # The counter is read only once the process has a context.
+    first = next(row for row in raw if row["energy_j"] is not None)
+    watts = raw[-1]["energy_j"] / (raw[-1]["elapsed_s"] - first["elapsed_s"])
+    assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(watts * raw[-1]["elapsed_s"], rel=0.15)

@@ -51,14 +51,18 @@ def test_switching_beside_eight_launching_threads(rig, each_cupti):
 @pytest.mark.timed
 def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti):
     flags, threads, rounds = ["--budget", "5%" if rig.is_real else "0.3%"], 2, 15_000
-    results = rig.run(rig.program("switching"), threads, 0, rounds, flags=flags, env=each_cupti)
+    program = [rig.program("switching"), threads, 0, rounds]
+    results = rig.run(*program, flags=flags, env=each_cupti, complete=None)
     skip_if_refused(results)
+    # A switch can leave a few of CUPTI 12.8's graph records without their times.
+    untimed, version = results.counts["untimed"], results.run["processes"][0]["cupti"]["version"]
+    assert results.run["complete"] or (rig.is_real and version == "12.8" and 0 < untimed < 20)
 
     done, ranges = threads * rounds, results.ranges
     print(results.counts, results.process.stderr)
     check_durations(rig, results)
     assert [ranges[path]["calls"] for path in ["plain", "replay", "replay > layer"]] == [done] * 3
-    assert results.kernel_counts() == {"plain": 2 * done, "replay > layer": 4 * done}
+    assert results.kernel_counts() == {"plain": 2 * done, "replay > layer": 4 * done - untimed}
     for row in [ranges["plain"], ranges["replay"]]:
         assert row["estimated"] == "true" and 0 < row["timed_kernels"] < row["kernels"] / 2
         assert row["gpu_ns"] / row["kernels"] == rig.near(20)

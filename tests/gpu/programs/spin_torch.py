@@ -9,9 +9,13 @@ from turn import share_gpu, wait_for_turn
 share_gpu()
 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 torch.cuda._sleep(1)
+# The first use of an event or a range is slow.
+with nvtx.range("warm-up"):
+    start.record()
+    end.record()
 wait_for_turn()
 # Keeps the GPU busy while the rest is queued, so that the events measure no gap.
-torch.cuda._sleep(40_000_000)
+torch.cuda._sleep(200_000_000)
 start.record()
 with nvtx.range("work"):
     for _ in range(5):
