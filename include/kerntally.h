@@ -36,11 +36,12 @@ enum kerntally_status {
  * is ignored; null stands for KERNTALLY_OUTPUT or else ./kerntally-out.
  *
  * Call it before the program's first NVTX call, since NVTX looks for a tool only once. CUDA may have
- * started, but no other thread may be launching, or using the environment. */
+ * started, but no other thread may be launching, or using the environment. A pause stays in force. */
 int kerntally_activate(const char *output);
 
-/* Waits for running kernels, stops recording and sampling, and writes the results so far. After the
- * next `kerntally_activate`, snapshots start afresh. */
+/* Waits for running kernels, stops recording and sampling, and writes the results so far. Call it
+ * before `exec` or `_exit`, which only a preloaded library sees. After the next `kerntally_activate`,
+ * snapshots start afresh. */
 int kerntally_deactivate(void);
 
 /* Stops recording, and turns kernel timing off. Kernels that were launched before still count. Wait
@@ -54,7 +55,8 @@ int kerntally_resume(void);
 int kerntally_flush(unsigned timeout_ms);
 
 /* Waits for running kernels up to --exit-timeout, and writes what was recorded since the last reset
- * in `folder`. With `reset`, the next snapshot starts here. The run's own totals stay whole. */
+ * in `folder`, or in `folder`/rank-N for one of several ranks. It replaces an earlier snapshot there.
+ * With `reset`, the next snapshot starts here. The run's own totals stay whole. */
 int kerntally_snapshot(const char *folder, int reset);
 
 /* Starts a fresh collection of hardware metrics, in place of any earlier one. */

@@ -5,7 +5,8 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use kerntally_collector::output::Run;
 use kerntally_collector::profile::{Merger, Process, Profile, file};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::fs::DirEntry;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -65,6 +66,15 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     for path in paths {
         let found = profiles_or_snapshots(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
+        let has_snapshots = |entry: DirEntry| {
+            files_called(file::SNAPSHOT_NAME, &entry.path())
+                .is_ok_and(|files| files.iter().any(|file| file.ends_with(file::SNAPSHOT_NAME)))
+        };
+        ensure!(
+            !found.is_empty() || !path.read_dir()?.flatten().any(has_snapshots),
+            "{} holds folders of snapshots; name one or more of those",
+            path.display()
+        );
         ensure!(
             !found.is_empty(),
             "no {} in {} or its subfolders; a process writes one once it uses NVTX or CUDA",
@@ -73,7 +83,25 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         );
         files.extend(found);
     }
-    Ok(files)
+    let has_snapshots = files.iter().any(|file| file.ends_with(file::SNAPSHOT_NAME));
+    Ok(if has_snapshots && paths.len() > 1 { without_repeated_work(files) } else { files })
+}
+
+/// A snapshot's work is also in any later one before the next reset, and in its process's profile.
+fn without_repeated_work(files: Vec<PathBuf>) -> Vec<PathBuf> {
+    // A file that cannot be read stays, for `load` to name.
+    let processes: Vec<_> = files.iter().map(|it| file::read(it).ok()?.processes.pop()).collect();
+    let mut latest = HashMap::new();
+    for Process { id, end, .. } in processes.iter().flatten() {
+        latest.entry(id.as_str()).and_modify(|at| *at = end.max(*at)).or_insert(end);
+    }
+    let is_repeated = |process: &Process| {
+        process.part.is_some()
+            && (latest.contains_key(process.whole_id()) || *latest[&*process.id] > process.end)
+    };
+    let kept =
+        files.into_iter().zip(&processes).filter(|(_, it)| !it.as_ref().is_some_and(is_repeated));
+    kept.map(|(file, _)| file).collect()
 }
 
 /// An imported process has the id of our own profile of it, if there was one.

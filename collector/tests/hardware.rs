@@ -122,6 +122,17 @@ fn processes_on_one_gpu_count_its_energy_once_however_far_they_overlap() {
 }
 
 #[test]
+fn a_range_that_had_the_gpu_to_itself_keeps_its_energy_around_one_that_shared_it() {
+    let alone = [("alone", 1000, 3000), ("both", 4000, 16_000), ("alone", 17_000, 19_000)];
+    let ranks = [&alone[..], &alone[1..2]].map(|kernels| queued(1000..19_000, kernels, 20_000));
+
+    assert_eq!(
+        figures(&Profile::from_iter(ranks), "energy_j estimated")[2..],
+        ["step > alone: 2400.000000 false", "step > both: 7200.000000 true"]
+    );
+}
+
+#[test]
 fn a_kernel_that_outlasts_the_history_is_counted_as_short_of_readings() {
     let mut run = sampled(0..1_000_000);
     run.at(1).push("long").launch(1).pop();

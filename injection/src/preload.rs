@@ -6,6 +6,7 @@ use kerntally_collector::settings::variable;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 ctor::declarative::ctor! {
     #[ctor(unsafe)]
@@ -13,7 +14,7 @@ ctor::declarative::ctor! {
         guard::entry((), crate::interpose::find_originals);
         let library = || own_path().filter(|library| crate::is_enabled() && is_preloaded(library));
         // SAFETY: a preloaded library's constructor runs before `main`, with one thread.
-        guard::entry(None, || unsafe { point_at(&library()?) });
+        guard::entry((), || library().iter().for_each(|library| unsafe { point_at(library) }));
     }
 }
 
@@ -22,11 +23,10 @@ ctor::declarative::ctor! {
 /// # Safety
 ///
 /// No other thread may be using the environment.
-pub unsafe fn point_at(library: &Path) -> Option<()> {
-    let library = std::path::absolute(library).ok()?;
+pub unsafe fn point_at(library: &Path) {
     // SAFETY: the caller's promise.
     let set = |name: &str, value: &OsStr| unsafe { std::env::set_var(name, value) };
-    match other_tool(CUDA_VARIABLE, &library) {
+    match other_tool(CUDA_VARIABLE, library) {
         None if variable(CUDA_VARIABLE).is_none() => set(CUDA_VARIABLE, library.as_os_str()),
         Some(other) if !nsys_has_cuda() => guard::say(&format!(
             "{CUDA_VARIABLE} already names another tool, {other:?}; unset it to time kernels"
@@ -34,7 +34,7 @@ pub unsafe fn point_at(library: &Path) -> Option<()> {
         _ => {}
     }
     // Nsight Systems puts its own library back at each `exec`, so every process does this again.
-    let other = other_tool(NVTX_VARIABLE, &library);
+    let other = other_tool(NVTX_VARIABLE, library);
     if let Some(other) =
         other.as_ref().filter(|&other| variable(NEXT_NVTX_VARIABLE).as_ref() != Some(other))
     {
@@ -44,7 +44,6 @@ pub unsafe fn point_at(library: &Path) -> Option<()> {
     if other.is_some() || variable(NVTX_VARIABLE).is_none() {
         set(NVTX_VARIABLE, library.as_os_str());
     }
-    Some(())
 }
 
 /// When the driver or NVTX loads us instead, other threads may be reading the environment.
@@ -54,12 +53,19 @@ fn is_preloaded(library: &Path) -> bool {
     entries.any(|entry| Path::new(OsStr::from_bytes(entry)).file_name() == library.file_name())
 }
 
+/// The constructor asks first, while a relative name still means what it did to the loader.
 pub fn own_path() -> Option<PathBuf> {
+    static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+    PATH.get_or_init(|| loaded_name().map(|name| std::path::absolute(&name).unwrap_or(name)))
+        .clone()
+}
+
+fn loaded_name() -> Option<PathBuf> {
     // SAFETY: `dladdr` fills the struct, whose name then lives as long as this library.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         let is_found =
-            libc::dladdr(own_path as *const _, &mut info) != 0 && !info.dli_fname.is_null();
+            libc::dladdr(loaded_name as *const _, &mut info) != 0 && !info.dli_fname.is_null();
         is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
     }
 }

@@ -74,7 +74,7 @@ pub fn get_or_start() -> &'static Recorder {
         return recorder;
     }
     let (mut settings, mut problems) = Settings::from_variables(|name| std::env::var_os(name));
-    settings.output = control::chosen_output().or(settings.output);
+    control::apply_choices(&mut settings);
     // SAFETY: the pointer is null or a leaked box.
     if let Some(parent) = unsafe { PARENT.load(Relaxed).as_ref() } {
         settings.start_paused = parent.pause.wish().is_paused();

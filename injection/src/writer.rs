@@ -1,8 +1,8 @@
 //! Saves the profile: now and then on a thread of its own, so that a slow disk costs no event, and
 //! a last time with the CSV files.
 
-use crate::guard;
 use crate::recorder::{Recorder, Stage, wait_until};
+use crate::{control, guard};
 use crossbeam::channel::{Sender, bounded};
 use kerntally_collector::output::{Run, Staged, write_results};
 use kerntally_collector::profile::{Profile, file};
@@ -41,7 +41,7 @@ pub struct Writer {
     request: u64,
     last_save: Option<Instant>,
     pause: Duration,
-    /// When an `exec` was last about to happen, while the profile on disk is the one for that.
+    /// When an `exec` or a deactivation last began, while the profile on disk is the one for that.
     checkpoint: Option<Instant>,
 }
 
@@ -83,7 +83,8 @@ impl Writer {
             return true;
         }
         if let Some(checkpoint) = self.checkpoint {
-            return checkpoint.elapsed() > EXEC_TIME && !folder.is_saving.load(SeqCst);
+            let is_final = control::is_deactivated() && !folder.last_save_failed.load(SeqCst);
+            return !is_final && checkpoint.elapsed() > EXEC_TIME && !folder.is_saving.load(SeqCst);
         }
         let encoding = Duration::from_nanos(folder.encode_ns.load(SeqCst));
         let pause = self.pause.max(encoding * COST_SHARE);

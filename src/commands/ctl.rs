@@ -1,4 +1,4 @@
-use crate::launch::has_running_launcher;
+use crate::launch::{has_running_launcher, take_lock};
 use crate::{FAILURE, results, say};
 use anyhow::{Context, Result, ensure};
 use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
@@ -105,6 +105,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let nothing_runs = format!("no profiled process is running in {}", folder.display());
     ensure!(is_starting || !running.is_empty(), "{nothing_runs}");
 
+    // There is one request file, so a request must be answered before the next replaces it.
+    let _turn = take_lock(&folder, "ctl-lock", timeout)
+        .with_context(|| format!("cannot write in {}", folder.display()))?
+        .context("another `kerntally ctl` is still waiting for this job")?;
     let path = folder.join(REQUEST_NAME);
     let (action, paused) = match verb {
         Verb::Pause => (Action::Pause, Some(true)),
@@ -127,6 +131,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let processes = counted(done, "process");
     match verb {
+        Verb::Pause | Verb::Resume if !problems.is_empty() => say(format!(
+            "done in only {done} of {}",
+            counted(done + problems.len() as u64, "process")
+        )),
         Verb::Pause => say(format!("paused {processes}, and any that start later")),
         Verb::Resume => say(format!("resumed {processes}, and any that start later")),
         Verb::Snapshot => merge(&request.snapshot_folder(&folder), &problems)?,

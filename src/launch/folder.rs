@@ -5,6 +5,7 @@ use crate::results;
 use anyhow::{Context, Result, ensure};
 use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::output::remove_results;
+use kerntally_collector::profile::file;
 use kerntally_collector::settings::Settings;
 use kerntally_collector::text::file_name_part;
 use std::io::{self, ErrorKind};
@@ -65,19 +66,25 @@ fn check_samples_path(settings: &Settings) -> Result<()> {
 
 /// Removes the files that kerntally writes, and the process folders that are then empty.
 fn clear(folder: &Path, settings: &Settings) -> io::Result<()> {
-    if let Some(asked) = &settings.hardware_path {
-        remove_samples(asked.parent().unwrap_or(asked), Some(asked))?;
-    }
     let profiles = results::files_in(folder)?;
+    if let Some(asked) = &settings.hardware_path {
+        // Other runs may have put theirs beside these.
+        let processes = profiles.iter().flat_map(|it| file::read(it)).flat_map(|it| it.processes);
+        let named = processes.filter_map(|process| process.hardware?.samples_file);
+        remove_samples(named.map(PathBuf::from), Some(asked))?;
+    }
     let own_folders =
         profiles.iter().filter_map(|profile| profile.parent()).filter(|path| !path.is_symlink());
-    own_folders.clone().try_for_each(|folder| remove_samples(folder, None))?;
+    let entries = own_folders.clone().flat_map(Path::read_dir).flatten().flatten();
+    remove_samples(entries.map(|entry| entry.path()), None)?;
     own_folders.chain([folder]).try_for_each(remove_results)
 }
 
-fn remove_samples(folder: &Path, asked: Option<&Path>) -> io::Result<()> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    files.filter(|file| is_samples_file(file, asked)).try_for_each(std::fs::remove_file)
+fn remove_samples(files: impl Iterator<Item = PathBuf>, asked: Option<&Path>) -> io::Result<()> {
+    let is_there = |file: &PathBuf| asked.is_none_or(|asked| asked.parent() == file.parent());
+    files
+        .filter(|file| is_there(file) && is_samples_file(file, asked))
+        .try_for_each(std::fs::remove_file)
 }
 
 /// `kerntally-20250131-235959` in UTC, with a number after it if that is taken.

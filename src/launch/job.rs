@@ -56,6 +56,21 @@ struct Launcher {
     is_done: bool,
 }
 
+/// The lock lasts as long as the file is open. `None` if another kept it until the timeout.
+pub fn take_lock(folder: &Path, name: &str, timeout: Duration) -> io::Result<Option<File>> {
+    let state = folder.join(STATE);
+    fs::create_dir_all(&state)?;
+    let (lock, began) = (File::create(state.join(name))?, Instant::now());
+    // A file system without locks gives another error, and there we do without.
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+        if began.elapsed() > timeout {
+            return Ok(None);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(Some(lock))
+}
+
 /// The roster, while the lock is held.
 struct Locked {
     roster: Roster,
@@ -65,18 +80,10 @@ struct Locked {
 
 impl Locked {
     fn open(folder: &Path) -> io::Result<Self> {
-        let state = folder.join(STATE);
-        fs::create_dir_all(&state)?;
-        let lock = File::create(state.join("lock"))?;
-        let began = Instant::now();
-        // A file system without locks gives another error, and there we do without.
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            if began.elapsed() > LOCK_TIMEOUT {
-                return Err(io::Error::other("another launcher has held its lock for two minutes"));
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let path = state.join("roster.json");
+        let lock = take_lock(folder, "lock", LOCK_TIMEOUT)?.ok_or_else(|| {
+            io::Error::other("another launcher has held its lock for two minutes")
+        })?;
+        let path = folder.join(STATE).join("roster.json");
         let roster = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
         Ok(Self { roster: roster.unwrap_or_default(), path, _lock: lock })
     }

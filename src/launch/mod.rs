@@ -7,7 +7,7 @@ mod supervise;
 mod under_nsys;
 
 pub use folder::Folder;
-pub use job::has_running_launcher;
+pub use job::{has_running_launcher, take_lock};
 pub use supervise::{StartError, with_signals_blocked};
 
 use crate::flags::Flags;

@@ -13,8 +13,11 @@ const MOST_WARNINGS: usize = 5;
 pub fn heading(profile: &Profile) -> Vec<String> {
     let roughly = |figure| units::roughly(figure, profile.has_estimates());
     let mut first = format!("Wall time {}", units::time(profile.wall_ns()));
-    if profile.processes.len() > 1 {
-        first += &format!(" in {}", counted(profile.processes.len() as u64, "process"));
+    let parts = profile.processes.iter().filter(|process| process.part.is_some());
+    let repeats =
+        parts.clone().count() - parts.map(Process::whole_id).collect::<BTreeSet<_>>().len();
+    if let processes @ 2.. = profile.processes.len() - repeats {
+        first += &format!(" in {}", counted(processes as u64, "process"));
     }
     if profile.gpu_is_known() {
         let kernels = counted(profile.counts().all_kernels(), "kernel");
@@ -56,7 +59,11 @@ pub fn verdict(results: &Results) -> String {
         let affected = results.profile.processes.iter().filter(is_affected).count() as u64;
         losses.extend((affected > 0).then(|| format!("{} {what}", counted(affected, "process"))));
     };
-    add_processes(|process| !process.finished, "killed or still running");
+    add_processes(|process| !process.finished && process.part.is_none(), "killed or still running");
+    add_processes(
+        |process| !process.finished && process.part.is_some(),
+        "with kernels still running at the snapshot",
+    );
     add_processes(
         |process| process.tracing == Tracing::Unavailable,
         "without CUPTI, so without GPU times",

@@ -1,5 +1,8 @@
 """The C API."""
 
+import shlex
+import shutil
+
 import pytest
 from harness import build
 from harness.control import (
@@ -41,6 +44,46 @@ def test_activating_before_or_after_cuda_starts(rig, each_cupti, start):
     results = only_process(rig)
     assert (statuses(process), results.kernel_counts()) == ([OK], {"work": 2})
     assert results.run["complete"]
+
+
+def test_a_relative_library_path_survives_a_change_of_folder(rig):
+    shutil.copy(rig.kerntally("env", "--library").stdout.strip(), rig.folder)
+    (rig.folder / "deeper").mkdir()
+    script = "cd:deeper activate:../out cuda push:work spin:1 pop"
+    unlaunched(rig, script, env={"KERNTALLY_LIBRARY": "./libkerntally.so"})
+
+    assert only_process(rig).kernel_counts() == {"work": 1}
+
+
+def test_a_pause_starts_nothing_and_outlasts_activation(rig):
+    script = """pause activate:out push:early pop deactivate activate push:later pop
+        resume push:seen pop deactivate activate push:again pop"""
+
+    assert statuses(unlaunched(rig, script)) == [OK] * 7
+    assert [path.name for path in rig.folder.iterdir()] == ["out"]
+    assert list(only_process(rig).ranges) == ["seen", "again"]
+    assert not rig.run(*words(rig, "activate push:a pop"), flags=["--start-paused"], out="b").ranges
+
+
+@pytest.mark.parametrize(("rest", "is_complete"), [("sleep:1500", True), ("activate", False)])
+def test_a_deactivated_profile_stays_final(rig, rest, is_complete):
+    unlaunched(rig, f"activate:out cuda push:a spin:1 pop deactivate {rest} exec:true")
+
+    assert ("Complete: nothing was lost" in rig.report("out", status=None)) == is_complete
+
+
+def test_sampling_and_its_totals_go_on_after_a_deactivation(rig):
+    script = """activate:out cuda enable push:a spin:300 pop deactivate sleep:1000
+        activate push:b spin:300 pop"""
+    unlaunched(rig, script)
+
+    results = only_process(rig)
+    for name in "ab":
+        assert hardware(results)[name]["sampled_ns"] == pytest.approx(
+            results.ranges[name]["gpu_ns"], rel=0.02
+        )
+    times = [row["elapsed_s"] for row in samples(*results.folder.glob("hardware_metrics_*"))]
+    assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) > 1
 
 
 def test_an_activation_reaches_forks_and_not_other_programs(rig):
@@ -95,6 +138,39 @@ def test_two_snapshots_with_reset_add_up_to_the_run(rig):
     assert len(parts) > 6 and parts == samples(*sample_files(results))[: len(parts)]
 
 
+def test_a_report_counts_work_once_however_many_snapshots_hold_it(rig):
+    rig.run(*words(rig, "push:a pop snapshot:s1 push:a pop reset:s2 push:a pop snapshot:s3"))
+
+    for folders, calls in {"s1 s2": 2, "s2 s1": 2, "s1 s2 s3": 3, "s1 out s3": 3}.items():
+        assert parse_csv(rig.report(*folders.split(), "--format", "csv"))[0]["calls"] == calls
+    assert "processes" not in rig.report("s2", "s3")
+
+
+def test_ranks_that_name_one_folder_each_keep_their_snapshot(rig):
+    program = shlex.join(map(str, words(rig, "push:a pop reset:all/s")))
+    rig.run("sh", "-c", f"for r in 0 1 2; do WORLD_SIZE=3 RANK=$r {program} & done; wait")
+
+    assert parse_csv(rig.report("all/s", "--format", "csv"))[0]["calls"] == 3
+    assert results_in(rig, "all/s/rank-2").run["processes"][0]["rank"] == 2
+    assert "holds folders of snapshots" in rig.kerntally("report", "all", status=2).stderr
+
+
+def test_a_snapshot_replaces_only_a_snapshot(rig):
+    (rig.folder / "mine").mkdir()
+    (rig.folder / "mine" / "run.json").write_text("the user's own")
+    first = rig.run(*words(rig, "gauge:g=1 snapshot:mine snapshot:s"), flags=["--hardware"])
+
+    assert statuses(first.process) == [OK, FAILED, OK]
+    assert (rig.folder / "mine" / "run.json").read_text() == "the user's own"
+    second = rig.run(*words(rig, "push:b pop reset:s reset:s"), out="second")
+    assert statuses(second.process) == [OK, OK] and second.run["warnings"] == []
+    assert not [*rig.folder.glob("s/hardware*"), *rig.folder.glob("s/gauges*")]
+
+    other = f"system:{rig.program('controlled')} snapshot:s"
+    third = rig.run(*words(rig, "flush sleep:50"), other, "snapshot:s", out="third")
+    assert "replaced another running process's" in third.process.stderr
+
+
 def test_a_snapshot_that_fails_loses_nothing(rig):
     (rig.folder / "file").touch()
     (rig.folder / "blocked" / "kernels.csv").mkdir(parents=True)
@@ -120,6 +196,7 @@ def test_a_flush_waits_for_queued_kernels_and_saves(rig):
     assert parse_csv(rig.report("saved", "--format", "csv"))[0]["kernels"] == 1
     early, late = results_in(rig, "early"), results_in(rig, "late")
     assert (early.run["complete"], early.kernel_counts()) == (False, {})
+    assert "kernels still running at the snapshot" in rig.report("early", status=None)
     assert (late.run["complete"], late.kernel_counts()) == (True, {"long": 1})
 
 
@@ -133,7 +210,7 @@ def test_enabling_hardware_again_starts_fresh(rig):
     assert set(hardware(results)) == {"(whole run)", "second"}
     for rows in map(samples, sample_files(results)):
         assert rows[0]["elapsed_s"] < rows[-1]["elapsed_s"] and rows[0]["energy_j"] == 0
-    assert len(sample_files(results)) == 2
+    assert len(sample_files(results)) == 2 and "enabled again" in results.run["warnings"][0]
 
 
 def test_gauges_go_to_their_range_and_stay_text(rig):

@@ -47,6 +47,29 @@ def test_snapshots_of_a_running_job(rig):
     assert parse_csv(rig.report(reset.folder, later.folder, "--format", "csv"))[0]["kernels"] == 3
 
 
+def test_commands_that_overlap_are_all_carried_out(rig):
+    with rig.turn():
+        program = started(rig)
+        verbs = ["snapshot", "pause", "snapshot", "snapshot"]
+        commands = [rig.start(rig.command, "ctl", "out", verb) for verb in verbs]
+        outcomes = [(command.wait(), command.communicate()) for command in commands]
+        program.step()
+        results, _ = program.end()
+
+    assert [status for status, _ in outcomes] == [0] * 4, outcomes
+    assert len(list(rig.folder.glob("out/snapshots/*/run.json"))) == 3
+    assert results.ranges["step"]["calls"] == 1
+
+
+def test_a_fork_does_not_repeat_a_request_that_its_parent_has_followed(rig):
+    pause, rest = (
+        f"system:{rig.command} ctl out pause",
+        "resume fork flush sleep:600 push:child pop",
+    )
+
+    assert list(rig.run(*words(rig, "flush"), pause, *rest.split()).ranges) == ["child"]
+
+
 def test_a_process_that_starts_later_follows_and_the_next_run_does_not(rig):
     program = " ".join(map(str, words(rig, "flush sleep:300 push:late pop")))
     script = f"{rig.command} ctl out resume && {program}"
@@ -71,6 +94,7 @@ def test_killed_processes_are_passed_over_and_stopped_ones_are_named(rig):
         launcher.communicate("\n")
 
     assert stopped.stderr.count("no answer within --timeout") == 1
+    assert "done in only 0 of 1 process" in stopped.stderr
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 //   cuda                  starts CUDA            device:N       makes that device current
 //   push:NAME  pop        a range                spin:MS        launches a kernel
 //   sleep:MS   wait       the host; for the GPU  fork           a child does the rest; the parent waits
-//   system:COMMAND        runs it                exec:PROGRAM   becomes it
+//   system:COMMAND        runs it                exec:PROGRAM   becomes it   cd:DIR
 //   activate[:DIR]  deactivate  pause  resume  flush:MS  snapshot[:DIR]  reset:DIR  enable  disable
 //   gauge[:NAME=VALUE]    nvml-forks:N  forks N children that each start NVML
 #include "gpu.h"
@@ -33,6 +33,7 @@ static int is_work(const char *verb, const char *value) {
   else if (IS(verb, "sleep")) usleep(1000 * number);
   else if (IS(verb, "wait")) wait_for_gpu();
   else if (IS(verb, "system")) REQUIRE(value && system(value) == 0);
+  else if (IS(verb, "cd")) REQUIRE(value && chdir(value) == 0);
   else if (IS(verb, "exec")) REQUIRE(value && execlp(value, value, NULL) == 0);
   else if (IS(verb, "nvml-forks")) REPEAT(number) fork_and_use_nvml();
   else if (!IS(verb, "fork")) return 0;

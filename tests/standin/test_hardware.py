@@ -34,7 +34,8 @@ def test_readings_follow_the_kernels_and_an_idle_range_gets_idle_power(rig):
     assert queued["tensor_activity_mean_percent"] == pytest.approx(60, rel=0.15)
     assert (queued["device_wide"], queued["few_samples"], queued["mixed"]) == (True, False, False)
     assert idle["basis"] == "host" and idle["power_mean_w"] == pytest.approx(100, rel=0.1)
-    assert idle["throttled_percent"] < 10 and idle["resident_peak_bytes"] > 1e6
+    # A reading can be 100 ms old, and covers whole slots.
+    assert idle["throttled_percent"] < 12 and idle["resident_peak_bytes"] > 1e6
     assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(
         queued["energy_j"] + idle["energy_j"], rel=0.1
     )
@@ -118,6 +119,13 @@ def test_energy_at_other_intervals_and_without_the_drivers_history(rig, interval
     assert hardware(results)["a"]["energy_j"] == pytest.approx(2400, rel=0.2)
 
 
+def test_at_a_long_interval_a_gpu_is_first_read_when_it_is_first_used(rig):
+    script = "flush sleep:100 cuda sleep:2000 push:a spin:1000 pop wait"
+    rows = hardware(sampled(rig, script, "--hardware-interval", "5s"))
+
+    assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(800, rel=0.2)
+
+
 @pytest.mark.parametrize(
     ("lacks", "reason"),
     [(None, "cannot be loaded"), ("init", "driver is not loaded"), ("uuid", "does not find it")],
@@ -162,7 +170,8 @@ def test_a_file_of_samples_is_replaced_only_by_force(rig):
     errors, names = run("--append")
     assert "exists, so samples go to" in errors and names == ["hw.2.csv", "hw.csv"]
     (rig.folder / "hw.3.csv").write_text("the user's own")
-    assert run("--force")[1] == ["hw.3.csv", "hw.csv"]
+    sampled(rig, "push:a pop", "--hardware-path", "hw.csv", out="another")
+    assert run("--force")[1] == ["hw.3.csv", "hw.4.csv", "hw.csv"]
 
     sampled(rig, "push:a pop", "--force")
     assert len(list(sampled(rig, "push:a pop", "--force").folder.glob("*-*-*"))) == 1
@@ -191,10 +200,12 @@ def test_samples_that_cannot_be_written_are_counted(rig):
 
 
 def test_a_stuck_nvml_holds_up_neither_kernels_nor_the_exit(rig):
-    results = sampled(rig, "cuda push:a spin:1 sleep:500 pop fork", env={"SIM_NVML_HANGS": 1})
+    results = sampled(rig, "cuda push:a spin:1 sleep:6500 pop fork", env={"SIM_NVML_HANGS": 1})
 
     assert results.kernel_counts() == {"a": 1}
-    assert "last hardware sample" in results.run["warnings"][0]
+    stuck, last = results.run["warnings"]
+    assert "NVML did not answer" in stuck and "last hardware sample" in last
+    assert results.counts["missed_samples"] > 50
 
 
 def test_a_forked_child_can_use_nvml(rig):

@@ -3,13 +3,13 @@
 //! Each process reads the whole GPU, and the kernels of processes that take turns on it overlap by
 //! the clock. Added as they are, their ranges would have the same joules twice.
 
+use super::presence::{LEAST_SHIFT, Presence};
 use crate::event::Interval;
 use crate::stats::Merge;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// A bucket is at least 2²⁷ ns, about one sample, and a process keeps so many.
-const LEAST_SHIFT: u32 = 27;
+/// In one process.
 const MOST_BUCKETS: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,13 +97,17 @@ impl Merge for Board {
 pub(super) struct Sharing(Vec<(Interval, [f64; 4])>);
 
 impl Sharing {
-    /// How many times over that interval was sampled, and how many times over it was claimed.
-    pub fn multiples(&self, within: Interval) -> [f64; 2] {
+    /// How many times over that time was sampled, and how many times over it was claimed.
+    pub fn multiples(&self, when: Presence) -> [f64; 2] {
         let before = |index: usize| index.checked_sub(1).map_or([0.0; 4], |last| self.0[last].1);
-        let first = before(self.0.partition_point(|(time, _)| time.end <= within.start));
-        let last = before(self.0.partition_point(|(time, _)| time.start < within.end));
+        let mut sums = [0.0; 4];
+        for within in when.stretches() {
+            let first = before(self.0.partition_point(|(time, _)| time.end <= within.start));
+            let last = before(self.0.partition_point(|(time, _)| time.start < within.end));
+            sums = std::array::from_fn(|index| sums[index] + last[index] - first[index]);
+        }
         [0, 2].map(|index| {
-            let [added, once] = [index, index + 1].map(|index| last[index] - first[index]);
+            let [added, once] = [sums[index], sums[index + 1]];
             if once > 0.0 { (added / once).max(1.0) } else { 1.0 }
         })
     }

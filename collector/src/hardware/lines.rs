@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use std::collections::BTreeMap;
 
 const FEW_SAMPLES: u64 = 5;
+/// A range whose energy is divided by more has only a share that is worked out, not measured.
+const NEGLIGIBLE_MULTIPLE: f64 = 1.01;
 
 #[derive(Clone, Default)]
 pub struct Line<'a> {
@@ -71,7 +73,7 @@ impl<'a> Gpus<'a> {
     fn line(&self, uuid: Uuid, basis: Basis, usage: &Usage, scale: f64) -> Option<Line<'a>> {
         let &(host, gpu, board) = self.known.get(&uuid)?;
         let (sharing, instances) = self.boards.get(&board)?;
-        let [sampled, claimed] = usage.hull.map_or([1.0; 2], |hull| sharing.multiples(hull));
+        let [sampled, claimed] = usage.when.map_or([1.0; 2], |when| sharing.multiples(when));
         let (multiple, scale) = match basis {
             Basis::Kernels => (claimed, scale),
             // Ranks that have the same range are taken to be in it together.
@@ -84,7 +86,7 @@ impl<'a> Gpus<'a> {
             ns: usage.ns as f64 * scale / multiple,
             joules: usage.joules().map(|joules| joules * scale / multiple),
             is_shared: sampled > 1.0,
-            is_estimate: scale > 1.0,
+            is_estimate: scale > 1.0 || (basis == Basis::Kernels && multiple > NEGLIGIBLE_MULTIPLE),
             ..Line::default()
         })
     }

@@ -2,6 +2,7 @@
 
 mod board;
 mod lines;
+mod presence;
 mod usage;
 
 pub use board::Board;

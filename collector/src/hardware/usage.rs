@@ -1,5 +1,6 @@
 //! Readings added up over time. They are integers, so they merge exactly in any order.
 
+use super::presence::Presence;
 use super::{Board, Metric, Uuid};
 use crate::event::Interval;
 use crate::stats::Merge;
@@ -29,7 +30,7 @@ pub struct Usage {
     pub samples_ns: u64,
     pub processes: u64,
     pub ns: u64,
-    pub hull: Option<Interval>,
+    pub when: Option<Presence>,
     pub means: BTreeMap<Metric, Mean>,
 }
 
@@ -44,21 +45,21 @@ pub struct Mean {
 impl Usage {
     /// Adds `ns` from somewhere `within` that interval.
     pub fn add(&mut self, within: Interval, ns: u64, values: &[(Metric, u64)]) {
-        self.add_time(ns, Some(within));
+        self.add_time(ns, Some(Presence::of(within)));
         for &(metric, value) in values {
             let mean = Mean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
             self.means.entry(metric).or_default().merge(&mean);
         }
     }
 
-    fn add_time(&mut self, ns: u64, hull: Option<Interval>) {
+    fn add_time(&mut self, ns: u64, when: Option<Presence>) {
         self.ns.merge(&ns);
-        self.hull = self.hull.into_iter().chain(hull).reduce(Interval::hull);
+        self.when = self.when.into_iter().chain(when).reduce(Presence::join);
     }
 
     /// All but the samples, which a parent counts for itself.
     pub fn add_child(&mut self, child: &Self) {
-        self.add_time(child.ns, child.hull);
+        self.add_time(child.ns, child.when);
         for (metric, mean) in &child.means {
             self.means.entry(*metric).or_default().merge(mean);
         }

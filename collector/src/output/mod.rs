@@ -5,6 +5,7 @@ pub mod hardware;
 pub mod kernels;
 pub mod ranges;
 mod run_json;
+pub mod snapshot;
 mod table;
 
 pub use run_json::{ExitStatus, Run};
@@ -32,6 +33,11 @@ pub const SAMPLES_STEM: &str = "hardware_metrics";
 
 /// Writes the CSV files and `run.json` of a merged profile into `folder`.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
+    write_files(folder, profile, run).map(drop)
+}
+
+/// Returns their names.
+fn write_files(folder: &Path, profile: &Profile, run: &Run) -> io::Result<Vec<&'static str>> {
     let names = kernel_names::readable(&profile.names);
     let has = |is_collected: fn(&Process) -> bool| profile.processes.iter().any(is_collected);
     let mut tables = vec![
@@ -48,10 +54,12 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
         let lines = crate::hardware::lines(profile).into_iter();
         tables.push(("hardware.csv", hardware::table(profile, lines)));
     }
+    let written = tables.iter().map(|table| table.0).chain(["run.json"]).collect();
     for (name, table) in tables {
         Staged::write(folder.join(name), |file| table.write_csv(file))?.commit()?;
     }
-    Staged::write(folder.join("run.json"), |file| run.write_json(profile, file))?.commit()
+    Staged::write(folder.join("run.json"), |file| run.write_json(profile, file))?.commit()?;
+    Ok(written)
 }
 
 /// Removes what a process or a run wrote in `folder`, and the folder too if that empties it.

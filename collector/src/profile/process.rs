@@ -53,6 +53,9 @@ pub struct Process {
     /// Unknown where another tool did the timing.
     pub overhead: Option<Overhead>,
     pub hardware: Option<Collection>,
+    /// In a snapshot, one more than the resets before it. `id` then ends in `-part-N`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<u32>,
 }
 
 /// The Nsight Systems report that shows a process.
@@ -182,6 +185,8 @@ counts! {
     switches,
     /// Times that the hardware was read while recording was on.
     hardware_samples,
+    /// Samples that were due while the sampler was held up for a second or more.
+    missed_samples,
     /// Samples that are missing from the raw file.
     unwritten_samples,
     /// Kernels and stretches of ranges that lack some of the readings of their time.
@@ -222,6 +227,7 @@ impl Counts {
             (self.never_sampled, "kernel", "of those without an estimate"),
             (self.unsampled_transfers, "memory transfer", "left out by --budget"),
             (self.unwritten_slices, "slice", "missing from the timeline"),
+            (self.missed_samples, "hardware sample", "not taken"),
             (self.unwritten_samples, "hardware sample", "missing from the raw file"),
             (self.without_readings, "interval", "left out of the hardware figures"),
         ])
@@ -240,6 +246,11 @@ impl Process {
         // The estimate could exceed the run, on a faster host or with many launching threads.
         let without_ns = wall_ns.saturating_sub(overhead.total_ns).max(wall_ns / 4).max(1);
         Some(ns(overhead) as f64 / without_ns as f64)
+    }
+
+    /// The same for a process and all its snapshots.
+    pub fn whole_id(&self) -> &str {
+        self.part.and(self.id.rsplit_once("-part-")).map_or(&self.id, |(whole, _)| whole)
     }
 
     pub fn key(&self) -> ProcessKey {

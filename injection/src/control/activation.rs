@@ -2,21 +2,30 @@
 //! all of this.
 
 use super::{Status, wait_for_kernels};
+use crate::hardware::Sampler;
 use crate::recorder::{self, Recorder};
 use crate::{cupti, is_enabled, preload};
 use cupti_sys::driver::Driver;
 use kerntally_collector::other_tools::*;
-use kerntally_collector::settings::{self, variable};
+use kerntally_collector::settings::{self, Settings, variable};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 static WAS_ACTIVATED: AtomicBool = AtomicBool::new(false);
 static IS_DEACTIVATED: AtomicBool = AtomicBool::new(false);
+static WAS_PAUSED: AtomicBool = AtomicBool::new(false);
+/// Whether the program called pause or resume before anything had started, and which.
+static HAS_EARLY_WISH: AtomicBool = AtomicBool::new(false);
+static STARTS_PAUSED: AtomicBool = AtomicBool::new(false);
 static OUTPUT: OnceLock<PathBuf> = OnceLock::new();
 
-pub fn chosen_output() -> Option<PathBuf> {
-    OUTPUT.get().cloned()
+/// Puts what the program has chosen so far in place of the environment's settings.
+pub fn apply_choices(settings: &mut Settings) {
+    settings.output = OUTPUT.get().cloned().or(settings.output.take());
+    if HAS_EARLY_WISH.load(SeqCst) {
+        settings.start_paused = STARTS_PAUSED.load(SeqCst);
+    }
 }
 
 pub fn is_deactivated() -> bool {
@@ -37,6 +46,16 @@ fn is_injected() -> bool {
 pub fn active() -> Option<&'static Recorder> {
     let starts = || (is_enabled() && is_injected()).then(recorder::get_or_start);
     recorder::current().or_else(starts).filter(|_| !is_deactivated())
+}
+
+/// Before activation it starts nothing, and says how recording is to begin.
+pub fn set_paused(is_paused: bool) -> Status {
+    if !is_enabled() || is_deactivated() {
+        return Status::Off;
+    }
+    STARTS_PAUSED.store(is_paused, SeqCst);
+    HAS_EARLY_WISH.store(true, SeqCst);
+    active().map_or(Status::Ok, |recorder| recorder.set_paused(is_paused))
 }
 
 /// # Safety
@@ -72,22 +91,25 @@ pub unsafe fn activate(output: Option<PathBuf>) -> Status {
         cupti::attach(recorder);
         recorder.tracer().into_iter().for_each(|tracer| tracer.flusher.cuda_is_up());
     }
-    if IS_DEACTIVATED.swap(false, SeqCst) {
-        recorder.snapshot(None, true);
-        if recorder.settings.hardware {
-            recorder.sampler.start(recorder).wait();
-        }
-    }
-    let resumed = recorder.set_paused(false);
-    if matches!(recorder.tracer.get(), Some(None)) { Status::Failed } else { resumed }
+    let status = if IS_DEACTIVATED.swap(false, SeqCst) { reactivate(recorder) } else { Status::Ok };
+    if matches!(recorder.tracer.get(), Some(None)) { Status::Failed } else { status }
+}
+
+fn reactivate(recorder: &'static Recorder) -> Status {
+    recorder.snapshot(None, true);
+    // The profile on disk says that it is final.
+    recorder.save_now();
+    recorder.sampler.go_on().wait();
+    recorder.set_paused(WAS_PAUSED.load(SeqCst))
 }
 
 pub fn deactivate(recorder: &'static Recorder) -> Status {
     // First, since a replay that is running at a pause is not timed.
     let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
+    WAS_PAUSED.store(recorder.pause.wish().is_paused(), SeqCst);
     IS_DEACTIVATED.store(true, SeqCst);
     let is_paused = recorder.set_paused(true) == Status::Ok;
-    let has_stopped = recorder.stop_sampling();
+    let has_stopped = recorder.stop_sampling(Sampler::suspend);
     recorder.checkpoint();
     Status::in_time(has_all && is_paused && has_stopped)
 }

@@ -2,11 +2,14 @@
 
 use super::activation::{self, active};
 use super::{Status, wait_for_kernels};
+use crate::hardware::Sampler;
 use crate::outlet::IfFull;
 use crate::record::{CUT, Header, Kind};
-use crate::recorder::{self, Recorder};
-use crate::{guard, is_enabled, lane};
+use crate::recorder::Recorder;
+use crate::{guard, lane};
 use kerntally_collector::limits::NAME_BYTES;
+use kerntally_collector::output::snapshot::folder_of_rank;
+use kerntally_collector::ranks;
 use kerntally_collector::text::cut_at_character;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
@@ -65,21 +68,14 @@ pub extern "C" fn kerntally_deactivate() -> Status {
     while_on(None, activation::deactivate)
 }
 
-fn set_paused(is_paused: bool) -> Status {
-    guard::entry(Status::Off, || {
-        let recorder = (is_enabled() && !activation::is_deactivated()).then(recorder::get_or_start);
-        recorder.map_or(Status::Off, |recorder| recorder.set_paused(is_paused))
-    })
-}
-
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_pause() -> Status {
-    set_paused(true)
+    guard::entry(Status::Off, || activation::set_paused(true))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_resume() -> Status {
-    set_paused(false)
+    guard::entry(Status::Off, || activation::set_paused(false))
 }
 
 #[unsafe(no_mangle)]
@@ -101,7 +97,7 @@ pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int)
     // SAFETY: the caller's promise.
     let folder = unsafe { bytes(folder) };
     while_on(Some("kerntally_snapshot"), |recorder| match absolute(folder) {
-        Some(folder) => recorder.snapshot(Some(folder), reset != 0),
+        Some(folder) => recorder.snapshot(Some(folder_of_rank(&folder, ranks::rank())), reset != 0),
         None => invalid(recorder, "kerntally_snapshot needs the path of a folder"),
     })
 }
@@ -109,6 +105,10 @@ pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int)
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_enable_hardware() -> Status {
     while_on(Some("kerntally_enable_hardware"), |recorder| {
+        if recorder.sampler.collection().is_some() {
+            let warning = "hardware metrics were enabled again, so their figures start from then";
+            recorder.warn(warning.into());
+        }
         Status::in_time(recorder.sampler.start(recorder).wait())
     })
 }
@@ -120,7 +120,7 @@ pub extern "C" fn kerntally_disable_hardware() -> Status {
             return Status::Ok;
         }
         let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
-        Status::in_time(recorder.stop_sampling() && has_all)
+        Status::in_time(recorder.stop_sampling(Sampler::stop) && has_all)
     })
 }
 

@@ -6,7 +6,7 @@ mod pause;
 mod remote;
 mod service;
 
-pub use activation::{chosen_output, is_left_to_parent};
+pub use activation::{apply_choices, is_deactivated, is_left_to_parent};
 pub use pause::Pause;
 pub use service::{Control, start};
 

@@ -4,33 +4,42 @@ use super::service::Service;
 use super::{Status, activation};
 use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
 use kerntally_collector::ranks;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+/// A hash of the last request's id, or 0 before the first look. A forked child inherits it, along with
+/// what came of that request.
+static SEEN: AtomicU64 = AtomicU64::new(0);
 
 pub struct Remote {
     job: PathBuf,
     process: String,
-    /// The id of the last request, once the file has been looked for.
-    seen: Option<String>,
+    has_looked: bool,
     has_launcher: bool,
 }
 
 impl Remote {
     pub fn new(job: &Path, process: &str) -> Self {
         let has_launcher = ranks::attempt().is_some();
-        Self { job: job.into(), process: process.into(), seen: None, has_launcher }
+        Self { job: job.into(), process: process.into(), has_looked: false, has_launcher }
     }
 
     pub fn follow(&mut self, service: &mut Service) {
-        let is_first_look = self.seen.is_none();
-        let seen = self.seen.get_or_insert_default();
-        let request = control::read::<Request>(&self.job.join(REQUEST_NAME));
-        let Some(request) = request.filter(|request| request.id != *seen) else { return };
-        seen.clone_from(&request.id);
+        let (is_first_look, seen) =
+            (!std::mem::replace(&mut self.has_looked, true), SEEN.load(SeqCst));
+        let Some(request) = control::read::<Request>(&self.job.join(REQUEST_NAME)) else {
+            return SEEN.store(seen.max(1), SeqCst);
+        };
+        let id = BuildHasherDefault::<DefaultHasher>::new().hash_one(&request.id);
         // Only a launcher removes an earlier run's request.
-        if is_first_look && !self.has_launcher {
-            return;
+        if id != seen && (seen != 0 || self.has_launcher) {
+            self.carry_out(request, is_first_look, service);
         }
+        SEEN.store(id, SeqCst);
+    }
 
+    fn carry_out(&self, request: Request, is_first_look: bool, service: &mut Service) {
         let recorder = service.recorder;
         let set_paused = |is_paused| {
             let problem = "a long launch or copy call is holding up the switch, which will follow";

@@ -4,11 +4,12 @@
 use super::remote::Remote;
 use super::{Status, wait_for_kernels};
 use crate::guard;
+use crate::hardware::{Sampler, Ticket};
 use crate::recorder::{Recorder, Stage, wait_until};
 use crossbeam::channel::{Receiver, Sender, bounded};
-use kerntally_collector::output::{Run, SAMPLES_STEM, Staged, write_results};
-use kerntally_collector::profile::{Parts, Profile, file};
-use std::io::{self, Write};
+use kerntally_collector::output::{remove_if_there, snapshot};
+use kerntally_collector::profile::{Parts, Profile};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -83,10 +84,11 @@ impl Recorder {
         asked.and_then(|()| status.recv_timeout(timeout).ok()).unwrap_or(Status::TimedOut)
     }
 
-    /// Returns whether the last sample reached the totals and the disk in time.
-    pub(super) fn stop_sampling(&self) -> bool {
+    /// `how` stops or suspends it. Returns whether the last sample reached the totals and the disk
+    /// in time.
+    pub(super) fn stop_sampling(&self, how: fn(&Sampler) -> Ticket<'_>) -> bool {
         !self.sampler.is_on() || {
-            let has_stopped = self.sampler.stop().wait();
+            let has_stopped = how(&self.sampler).wait();
             wait_for_kernels(self, SAMPLE_TIMEOUT);
             self.sampler.file.sync() && has_stopped
         }
@@ -96,13 +98,15 @@ impl Recorder {
 pub struct Service {
     pub recorder: &'static Recorder,
     parts: Parts,
+    /// Where the last snapshot was begun, since one that failed can leave some of its files.
+    last_folder: Option<PathBuf>,
 }
 
 /// `id` is the process's.
 pub fn start(recorder: &'static Recorder, id: &str) {
     let mut remote = Remote::new(&recorder.output, id);
     let work = move || {
-        let mut service = Service { recorder, parts: Parts::default() };
+        let mut service = Service { recorder, parts: Parts::default(), last_folder: None };
         while !recorder.has_reached(Stage::Ending) && !guard::has_panicked() {
             remote.follow(&mut service);
             if let Ok(asked) = recorder.control.snapshots.1.recv_timeout(POLL) {
@@ -127,7 +131,7 @@ impl Service {
                 format!("cannot write a snapshot in {folder}: {error}; the next one has it all");
             (Status::Failed, message)
         };
-        if let Some(Err(error)) = folder.map(std::fs::create_dir_all) {
+        if let Some(Err(error)) = folder.map(|folder| self.prepare(folder)) {
             return Some(failed(error));
         }
         let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
@@ -142,10 +146,18 @@ impl Service {
             ));
         };
         part.processes.iter_mut().for_each(|process| process.finished = has_all);
+        let rival = folder.zip(part.processes.first()).and_then(|(at, us)| snapshot::rival(at, us));
+        if rival.is_some() {
+            recorder.warn(
+                "a snapshot replaced another running process's; give each process its own folder"
+                    .into(),
+            );
+        }
         let saved = self.parts.save(part, should_reset, |profile| {
-            let samples = folder.map(|folder| folder.join(format!("{SAMPLES_STEM}.csv")));
-            let samples_end = recorder.sampler.file.copy(samples)?;
-            folder.map_or(Ok(()), |folder| write(folder, profile))?;
+            let samples = folder.map(snapshot::samples_path);
+            let samples_end = recorder.sampler.file.copy(samples.clone())?;
+            samples.filter(|_| samples_end == 0).map_or(Ok(()), |it| remove_if_there(&it))?;
+            folder.map_or(Ok(()), |folder| snapshot::write(folder, profile))?;
             if should_reset {
                 recorder.sampler.file.reset_to(samples_end);
             }
@@ -153,6 +165,15 @@ impl Service {
         });
         let late = "kernels were still running after --exit-timeout, so this snapshot lacks them";
         saved.err().map(failed).or((!has_all).then(|| (Status::TimedOut, late.into())))
+    }
+
+    fn prepare(&mut self, folder: &Path) -> io::Result<()> {
+        let is_ours = self.last_folder.as_deref() == Some(folder);
+        if let Some(file) = snapshot::foreign_file(folder).filter(|_| !is_ours) {
+            return Err(io::Error::other(format!("{} is not from a snapshot", file.display())));
+        }
+        self.last_folder = Some(folder.into());
+        std::fs::create_dir_all(folder)
     }
 
     /// It waits for as long as the drain thread runs, since a part that is not taken would be lost.
@@ -163,12 +184,4 @@ impl Service {
         let is_running = || !recorder.has_reached(Stage::Writing) && !guard::has_panicked();
         std::iter::from_fn(|| is_running().then(|| part.recv_timeout(POLL).ok())).flatten().next()
     }
-}
-
-fn write(folder: &Path, profile: &Profile) -> io::Result<()> {
-    let bytes = file::encode(profile)?;
-    let staged = Staged::write(folder.join(file::SNAPSHOT_NAME), |file| file.write_all(&bytes))?;
-    let profile = Profile::from_iter([profile.clone()]);
-    write_results(folder, &profile, &Run::of(&profile))?;
-    staged.commit()
 }

@@ -46,6 +46,7 @@ impl Drain {
                 dropped_records: tracer
                     .map_or(0, |tracer| tracer.buffers.dropped_records.load(Relaxed)),
                 cut_names: self.cut_names + strings::CUT_NAMES.load(Relaxed),
+                missed_samples: recorder.sampler.lateness.missed(recorder),
                 unwritten_samples: recorder.sampler.file.unwritten(false),
                 ..Counts::default()
             },

@@ -9,6 +9,7 @@ use kerntally_collector::output::hardware::{sample_rows, samples_path};
 impl Drain {
     pub(super) fn handle_samples(&mut self) {
         let sampler = &self.recorder.sampler;
+        sampler.lateness.warn_if_stuck(self.recorder);
         let messages = (0..sampler.messages.len()).map_while(|_| sampler.messages.pop());
         for Message { reading, signals, sample } in messages {
             if reading.ticks > self.reached.ticks {

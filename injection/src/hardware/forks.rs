@@ -9,11 +9,14 @@ const TIMEOUT: Duration = Duration::from_millis(250);
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_SAMPLING: AtomicBool = AtomicBool::new(false);
+/// A fork has waited in vain for the sample in progress, so later ones do not.
+static IS_STUCK: AtomicBool = AtomicBool::new(false);
 
 pub fn keep_out() {
     extern "C" fn before() {
         FORKS.fetch_add(1, SeqCst);
-        crate::guard::entry(false, || wait_until(TIMEOUT, || !IS_SAMPLING.load(SeqCst)));
+        let may_go = || !IS_SAMPLING.load(SeqCst) || IS_STUCK.load(SeqCst);
+        IS_STUCK.fetch_or(!crate::guard::entry(true, || wait_until(TIMEOUT, may_go)), SeqCst);
     }
     extern "C" fn in_parent() {
         let _ = FORKS.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
@@ -34,6 +37,7 @@ pub fn after_fork() {
 /// Returns `None` if the program did nothing but fork for a while.
 pub fn between<R>(sample: impl FnOnce() -> R) -> Option<R> {
     let enter = || {
+        IS_STUCK.store(false, SeqCst);
         IS_SAMPLING.store(true, SeqCst);
         let is_clear = FORKS.load(SeqCst) == 0;
         IS_SAMPLING.store(is_clear, SeqCst);

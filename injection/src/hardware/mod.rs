@@ -9,6 +9,7 @@ mod file;
 mod forks;
 mod gpu;
 mod host;
+mod lateness;
 mod session;
 
 pub use forks::after_fork;
@@ -19,13 +20,16 @@ use crate::recorder::{Recorder, Stage, wait_until};
 use crossbeam::queue::SegQueue;
 use file::SampleFile;
 use kerntally_collector::hardware::{Collection, Sample, Signal};
+use lateness::Lateness;
 use session::{Gpus, Session};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// At a long interval, a GPU's first reading would otherwise stand for seconds that it never saw.
+const LOOK_FOR_GPUS: Duration = Duration::from_millis(100);
 /// While the drain thread is this far behind, nothing is sampled.
 const MOST_WAITING: usize = 4096;
 
@@ -40,6 +44,8 @@ pub struct Message {
 pub struct Sampler {
     /// Each start makes it a higher odd number, and a stop the next even one.
     wish: AtomicU64,
+    /// The collection stays open, and samples are taken only when asked for.
+    is_suspended: AtomicBool,
     asked: AtomicU64,
     served: AtomicU64,
     thread: OnceLock<Option<Thread>>,
@@ -47,6 +53,7 @@ pub struct Sampler {
     pub used_devices: AtomicU64,
     pub messages: SegQueue<Message>,
     pub file: SampleFile,
+    pub lateness: Lateness,
     collection: Mutex<Option<Collection>>,
 }
 
@@ -86,6 +93,16 @@ impl Sampler {
         self.sample()
     }
 
+    pub fn suspend(&self) -> Ticket<'_> {
+        self.is_suspended.store(true, SeqCst);
+        self.sample()
+    }
+
+    pub fn go_on(&self) -> Ticket<'_> {
+        self.is_suspended.store(false, SeqCst);
+        self.sample()
+    }
+
     pub fn sample(&self) -> Ticket<'_> {
         let ticket = Ticket(self, self.asked.fetch_add(1, SeqCst) + 1);
         self.thread.get().into_iter().flatten().for_each(Thread::unpark);
@@ -104,28 +121,36 @@ fn run(recorder: &'static Recorder) {
     let mut due = Instant::now();
     while !recorder.has_reached(Stage::Writing) && !guard::has_panicked() {
         let (asked, wish) = (sampler.asked.load(SeqCst), sampler.wish.load(SeqCst));
+        let is_awake = !sampler.is_suspended.load(SeqCst);
         let (is_asked, is_due) = (asked > sampler.served.load(SeqCst), Instant::now() >= due);
         if is_due {
             due = Some(due + interval)
                 .filter(|&due| due > Instant::now())
                 .unwrap_or(Instant::now() + interval);
         }
-        if (is_asked || is_due) && sampler.messages.len() < MOST_WAITING {
-            session.iter_mut().for_each(|session| session.sample(&mut gpus));
+        if let Some(session) = &mut session {
+            let is_wanted = is_asked || (is_awake && (is_due || session.has_new_gpu(&mut gpus)));
+            if is_wanted && sampler.messages.len() < MOST_WAITING {
+                sampler.lateness.of(recorder, || session.sample(&mut gpus));
+            } else if is_wanted {
+                sampler.lateness.skip();
+            }
         }
         // A short program can have started and stopped since the last look.
         if wish.div_ceil(2) != std::mem::replace(&mut starts, wish.div_ceil(2)) {
             session.take().into_iter().for_each(Session::stop);
             due = Instant::now() + interval;
-            session.insert(Session::start(recorder)).sample(&mut gpus);
+            let session = session.insert(Session::start(recorder));
+            sampler.lateness.of(recorder, || session.sample(&mut gpus));
         }
         session.take_if(|_| wish % 2 == 0).into_iter().for_each(Session::stop);
         if is_asked {
             sampler.served.store(asked, SeqCst);
         }
+        let rest = due.saturating_duration_since(Instant::now());
         match session {
-            Some(_) => std::thread::park_timeout(due.saturating_duration_since(Instant::now())),
-            None => std::thread::park(),
+            Some(_) if is_awake => std::thread::park_timeout(rest.min(LOOK_FOR_GPUS)),
+            _ => std::thread::park(),
         }
     }
 }

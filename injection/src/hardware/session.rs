@@ -78,6 +78,11 @@ impl Session {
         forks::between(|| drop(self));
     }
 
+    pub fn has_new_gpu(&self, gpus: &mut Gpus) -> bool {
+        let look = || gpus.newly_used(self.recorder, |id| self.probes.contains_key(&id));
+        forks::between(look).is_some_and(|found| !found.is_empty())
+    }
+
     fn add_gpus(&mut self, gpus: &mut Gpus) -> Vec<Signal> {
         let (recorder, mut signals) = (self.recorder, Vec::new());
         for cuda in gpus.newly_used(recorder, |id| self.probes.contains_key(&id)) {

@@ -1,0 +1,41 @@
+//! A snapshot's folder, which the program chooses. It replaces an earlier snapshot, and nothing else.
+
+use super::{RESULT_FILES, Run, SAMPLES_STEM, Staged, remove_if_there, write_files};
+use crate::profile::{Process, Profile, file};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// A job's ranks all name the same folder, so each gets one inside it.
+pub fn folder_of_rank(asked: &Path, rank: Option<(u32, Option<u32>)>) -> PathBuf {
+    match rank {
+        Some((rank, None | Some(2..))) => asked.join(format!("rank-{rank}")),
+        _ => asked.into(),
+    }
+}
+
+pub fn samples_path(folder: &Path) -> PathBuf {
+    folder.join(format!("{SAMPLES_STEM}.csv"))
+}
+
+/// A file that a snapshot would replace, in a folder that holds no snapshot.
+pub fn foreign_file(folder: &Path) -> Option<PathBuf> {
+    let files = RESULT_FILES.iter().map(|name| folder.join(name));
+    let mut files = files.chain([samples_path(folder)]);
+    files.find(|path| path.is_file()).filter(|_| !folder.join(file::SNAPSHOT_NAME).exists())
+}
+
+/// Another process that took the snapshot in `folder` while `ours` was running.
+pub fn rival(folder: &Path, ours: &Process) -> Option<Process> {
+    let theirs = file::read(&folder.join(file::SNAPSHOT_NAME)).ok()?.processes.pop()?;
+    (theirs.whole_id() != ours.whole_id() && theirs.end > ours.start).then_some(theirs)
+}
+
+pub fn write(folder: &Path, profile: &Profile) -> io::Result<()> {
+    let bytes = file::encode(profile)?;
+    let staged = Staged::write(folder.join(file::SNAPSHOT_NAME), |file| file.write_all(&bytes))?;
+    let profile = Profile::from_iter([profile.clone()]);
+    let written = write_files(folder, &profile, &Run::of(&profile))?;
+    let mut outdated = RESULT_FILES.iter().filter(|name| !written.contains(name));
+    outdated.try_for_each(|name| remove_if_there(&folder.join(name)))?;
+    staged.commit()
+}
