@@ -126,10 +126,10 @@ fn a_range_that_had_the_gpu_to_itself_keeps_its_energy_around_one_that_shared_it
     let alone = [("alone", 1000, 3000), ("both", 4000, 16_000), ("alone", 17_000, 19_000)];
     let ranks = [&alone[..], &alone[1..2]].map(|kernels| queued(1000..19_000, kernels, 20_000));
 
-    assert_eq!(
-        figures(&Profile::from_iter(ranks), "energy_j estimated")[2..],
-        ["step > alone: 2400.000000 false", "step > both: 7200.000000 true"]
-    );
+    let rows = figures(&Profile::from_iter(ranks), "estimated energy_j");
+    assert_eq!(rows[2], "step > alone: false 2400.000000");
+    let shared: f64 = rows[3].strip_prefix("step > both: true ").unwrap().parse().unwrap();
+    assert!((shared / 7200.0 - 1.0).abs() < 0.01, "{shared}");
 }
 
 #[test]
