@@ -29,9 +29,11 @@ def check_durations(rig, results, has_memsets=True):
 @pytest.mark.timed
 def test_switching_beside_eight_launching_threads(rig, each_cupti):
     switches = 10_000 if rig.is_real else 300
-    skip_if_refused(
-        rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
-    )
+    trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
+    skip_if_refused(trial)
+    if stamps_late(rig, trial):
+        options = {"env": each_cupti | {"NO_MEMSETS": 1}, "out": "strict", "complete": None}
+        check_durations(rig, rig.run(rig.program("switching"), 8, switches, **options), False)
     results = rig.run(rig.program("switching"), 8, switches, env=each_cupti, complete=None)
 
     counts = results.counts
@@ -43,9 +45,6 @@ def test_switching_beside_eight_launching_threads(rig, each_cupti):
         results.ranges["plain"]["kernels"]
         + 4 * (counts["launches"] - results.ranges["plain"]["kernels"])
     )
-    if stamps_late(rig, results):
-        options = {"env": each_cupti | {"NO_MEMSETS": 1}, "out": "strict", "complete": None}
-        check_durations(rig, rig.run(rig.program("switching"), 8, switches, **options), False)
 
 
 @pytest.mark.timed
