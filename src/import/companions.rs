@@ -77,6 +77,7 @@ impl Companion {
             imported.warnings.retain(|warning| !is_cut_off(warning));
             imported.warnings.push(ONLY_PART.into());
         }
+        imported.counts.missed_samples = ours.counts.missed_samples;
         imported.counts.unwritten_samples = ours.counts.unwritten_samples;
         Process {
             hardware: ours.hardware,

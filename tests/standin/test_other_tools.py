@@ -112,6 +112,13 @@ def test_samples_and_gauges_join_the_reports_kernels(rig, nsys):
     assert [(row["gauge"], row["max"]) for row in results.table("gauges.csv")] == [("late", 7)]
 
 
+def test_an_import_keeps_the_count_of_samples_that_were_not_taken(rig, nsys):
+    program = words(rig, "push:a pop cuda sleep:1500")
+    results = rig.run(*program, flags=["--nsys", "--hardware"], env={"SIM_NVML_HANGS": 1})
+
+    assert results.counts["missed_samples"] > 10
+
+
 def test_a_process_that_is_not_in_the_report_keeps_its_host_times(rig, nsys):
     script = f"{rig.program('named_ranges')} worker; exec {rig.program('details')}"
     results = rig.run("sh", "-c", script, flags=["--nsys"])
