@@ -2,6 +2,11 @@
 
 use std::borrow::Cow;
 
+/// A time for a file's name, such as `20250131-235959`, with `separator` between its parts.
+pub fn time_stamp(time: humantime::Rfc3339Timestamp, separator: &str) -> String {
+    time.to_string().replace(['-', ':', 'Z'], "").replace(['T', '.'], separator)
+}
+
 /// Spells out control characters, so that a name cannot move a terminal's cursor, recolour it or
 /// reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {

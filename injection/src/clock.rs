@@ -69,7 +69,7 @@ impl Clock {
     }
 }
 
-fn wall_ns() -> u64 {
+pub fn wall_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
 use kerntally_collector::output::{unique_suffix, write_results};
 use kerntally_collector::profile::{Process, file};
-use kerntally_collector::text::counted;
+use kerntally_collector::text::{counted, time_stamp};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -117,8 +117,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             (Action::Snapshot { reset }, control::read::<Request>(&path).and_then(|it| it.paused))
         }
     };
-    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let time = time.replace(['-', ':', 'Z'], "").replace(['T', '.'], "-");
+    let time = time_stamp(humantime::format_rfc3339_millis(SystemTime::now()), "-");
     let request = Request { id: format!("{time}-{:.4}", unique_suffix()), action, paused };
     control::write(path.clone(), &request)
         .with_context(|| format!("cannot write {}", path.display()))?;

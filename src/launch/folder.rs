@@ -7,7 +7,7 @@ use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::output::remove_results;
 use kerntally_collector::profile::file;
 use kerntally_collector::settings::Settings;
-use kerntally_collector::text::file_name_part;
+use kerntally_collector::text::{file_name_part, time_stamp};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -89,8 +89,8 @@ fn remove_samples(files: impl Iterator<Item = PathBuf>, asked: Option<&Path>) ->
 
 /// `kerntally-20250131-235959` in UTC, with a number after it if that is taken.
 fn new_time_stamped() -> Result<PathBuf> {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let name = format!("kerntally-{}", time.replace(['-', ':', 'Z'], "").replace('T', "-"));
+    let time = time_stamp(humantime::format_rfc3339_seconds(SystemTime::now()), "-");
+    let name = format!("kerntally-{time}");
     let mut path = PathBuf::from(&name);
     for number in 2.. {
         match std::fs::create_dir(&path) {

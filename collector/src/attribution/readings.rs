@@ -239,9 +239,9 @@ impl Readings {
                 let sensor = source.sensor(basis);
                 path.totals().hardware.entry(sensor).or_default().add(time, *ns, &values);
                 claimed_ns += if basis == Basis::Kernels { *ns } else { 0 };
-                for node in
-                    path.ancestry().take(if basis == Basis::Kernels { usize::MAX } else { 1 })
-                {
+                let around = path.ancestry().skip(1);
+                let around = around.take_while(|node| basis == Basis::Kernels && !node.is_root());
+                for node in [path.live()].into_iter().chain(around) {
                     if !count(
                         Rc::as_ptr(node),
                         sensor,

@@ -5,6 +5,7 @@ use crate::event::Nanos;
 use crate::hardware::Metric::{self, *};
 use crate::hardware::{GpuSample, Line, Sample, Values};
 use crate::profile::{Process, Profile};
+use crate::text::time_stamp;
 use regex_lite::{Regex, escape};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -93,7 +94,7 @@ pub fn samples_path(
 ) -> PathBuf {
     let Some(asked) = asked else {
         let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(began.0));
-        let time = time.to_string().replace(['-', ':', 'Z'], "").replace('T', "_");
+        let time = time_stamp(time, "_");
         return output.join(&process.id).join(format!("{SAMPLES_STEM}_{time}.csv"));
     };
     let rank = match (process.rank, process.ranks) {

@@ -24,10 +24,11 @@ pub fn foreign_file(folder: &Path) -> Option<PathBuf> {
     files.find(|path| path.is_file()).filter(|_| !folder.join(file::SNAPSHOT_NAME).exists())
 }
 
-/// Another process that took the snapshot in `folder` while `ours` was running.
-pub fn rival(folder: &Path, ours: &Process) -> Option<Process> {
-    let theirs = file::read(&folder.join(file::SNAPSHOT_NAME)).ok()?.processes.pop()?;
-    (theirs.whole_id() != ours.whole_id() && theirs.end > ours.start).then_some(theirs)
+/// Whether another process took the snapshot in `folder` while `ours` was running.
+pub fn has_rival(folder: &Path, ours: &Process) -> bool {
+    let is_rival =
+        |theirs: &Process| theirs.whole_id() != ours.whole_id() && theirs.end > ours.start;
+    file::read(&folder.join(file::SNAPSHOT_NAME)).is_ok_and(|it| it.processes.iter().any(is_rival))
 }
 
 pub fn write(folder: &Path, profile: &Profile) -> io::Result<()> {

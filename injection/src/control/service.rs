@@ -146,8 +146,7 @@ impl Service {
             ));
         };
         part.processes.iter_mut().for_each(|process| process.finished = has_all);
-        let rival = folder.zip(part.processes.first()).and_then(|(at, us)| snapshot::rival(at, us));
-        if rival.is_some() {
+        if folder.zip(part.processes.first()).is_some_and(|(at, us)| snapshot::has_rival(at, us)) {
             recorder.warn(
                 "a snapshot replaced another running process's; give each process its own folder"
                     .into(),

@@ -1,5 +1,6 @@
 //! Reads one GPU through NVML.
 
+use crate::clock::wall_ns;
 use cupti_sys::DeviceInfo;
 use kerntally_collector::event::Nanos;
 use kerntally_collector::hardware::Metric::{self, *};
@@ -12,7 +13,7 @@ use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use nvml_wrapper::{Device, Nvml};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 const PERCENT: u64 = WHOLE / 100;
 /// GPM gives zeros for two samples that are under 100 ms apart.
@@ -62,10 +63,6 @@ pub struct Probe {
     activity: Vec<(Metric, u64)>,
 }
 
-fn wall_us() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
-}
-
 fn number(value: &SampleValue) -> u64 {
     match *value {
         SampleValue::F64(value) => value as u64,
@@ -100,7 +97,7 @@ impl Probe {
                 (instance, device, board)
             }
         };
-        let seen_us = wall_us() - interval.as_micros() as u64;
+        let seen_us = wall_ns() / 1000 - interval.as_micros() as u64;
         let history =
             |(metric, kind, scale)| History { metric, kind, scale, seen_us, newest: None };
         let kinds = [(Power, Sampling::Power, 1), (Utilization, Sampling::GpuUtilization, PERCENT)];
@@ -215,7 +212,7 @@ impl Probe {
         let (mut steps, is_instance) = (Vec::new(), self.is_instance());
         for history in self.histories.iter_mut().filter(|it| it.metric == Power || !is_instance) {
             let mut samples = self.board.samples(history.kind, history.seen_us).unwrap_or_default();
-            let (now, now_us) = (now(), wall_us());
+            let (now, now_us) = (now(), wall_ns() / 1000);
             samples.retain(|sample| (history.seen_us + 1..=now_us).contains(&sample.timestamp));
             samples.sort_by_key(|sample| sample.timestamp);
             for sample in samples {

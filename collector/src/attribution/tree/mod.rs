@@ -95,20 +95,15 @@ impl Node {
         self.parent.is_none()
     }
 
-    /// Itself, and then the ranges around it.
+    /// Itself, the ranges around it, and the root.
     pub fn ancestry(self: &Rc<Self>) -> impl Iterator<Item = &Path> {
-        std::iter::successors(Some(self.live()), |node| {
-            node.parent.as_ref().filter(|it| !it.is_root())
-        })
+        std::iter::successors(Some(self.live()), |node| node.parent.as_ref())
     }
 
     /// The longest path that both start with.
     pub fn shared_with(self: &Rc<Self>, other: &Path) -> Path {
-        fn ancestry(node: &Path) -> impl Iterator<Item = &Path> {
-            std::iter::successors(Some(node.live()), |node| node.parent.as_ref())
-        }
-        let is_shared = |ours: &&Path| ancestry(other).any(|theirs| Rc::ptr_eq(ours, theirs));
-        ancestry(self).find(is_shared).unwrap_or(self).clone()
+        let is_shared = |ours: &&Path| other.ancestry().any(|theirs| Rc::ptr_eq(ours, theirs));
+        self.ancestry().find(is_shared).unwrap_or(self).clone()
     }
 
     /// 0 at the top level.
