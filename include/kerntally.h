@@ -51,6 +51,10 @@ int kerntally_pause(void);
 /* Records again. Whatever is launched after it returns KERNTALLY_OK is recorded. */
 int kerntally_resume(void);
 
+/* With 1, every kernel is timed in spite of --budget, until the next call with 0. The budget's windows
+ * then go on where they were. */
+int kerntally_suspend_budget(int suspend);
+
 /* Waits until the kernels that have been launched are in the totals, and saves the profile. */
 int kerntally_flush(unsigned timeout_ms);
 
@@ -80,12 +84,14 @@ struct kerntally {
   int (*enable_hardware)(void);
   int (*disable_hardware)(void);
   int (*gauge)(const char *name, double value);
+  int (*suspend_budget)(int suspend);
 };
 
 static inline int kerntally_absent(void) { return KERNTALLY_OFF; }
 static inline int kerntally_absent_activate(const char *output) { return (void)output, KERNTALLY_OFF; }
 static inline int kerntally_absent_flush(unsigned timeout_ms) { return (void)timeout_ms, KERNTALLY_OFF; }
 static inline int kerntally_absent_snapshot(const char *folder, int reset) { return (void)folder, (void)reset, KERNTALLY_OFF; }
+static inline int kerntally_absent_suspend(int suspend) { return (void)suspend, KERNTALLY_OFF; }
 static inline int kerntally_absent_gauge(const char *name, double value) { return (void)name, (void)value, KERNTALLY_OFF; }
 
 /* Leaves `function` as it is if the library lacks that one. */
@@ -100,7 +106,7 @@ static inline int kerntally_find(void *library, const char *name, void *function
 static inline struct kerntally kerntally_load(const char *path) {
   struct kerntally found = {0, kerntally_absent_activate, kerntally_absent, kerntally_absent, kerntally_absent,
                             kerntally_absent_flush, kerntally_absent_snapshot, kerntally_absent, kerntally_absent,
-                            kerntally_absent_gauge};
+                            kerntally_absent_gauge, kerntally_absent_suspend};
   const char *injected = getenv("NVTX_INJECTION64_PATH");
   const char *places[] = {injected && strstr(injected, "libkerntally") ? injected : NULL,
                           getenv("KERNTALLY_LIBRARY"), path, "libkerntally.so"};
@@ -119,6 +125,7 @@ static inline struct kerntally kerntally_load(const char *path) {
   kerntally_find(library, "kerntally_enable_hardware", &found.enable_hardware);
   kerntally_find(library, "kerntally_disable_hardware", &found.disable_hardware);
   kerntally_find(library, "kerntally_gauge", &found.gauge);
+  kerntally_find(library, "kerntally_suspend_budget", &found.suspend_budget);
   return found;
 }
 

@@ -1,5 +1,6 @@
 // The least that any CUPTI tool must do to time kernels: it asks for kernel records and counts them.
 // Load it with CUDA_INJECTION64_PATH. At exit it writes the count to the file FLOOR_OUTPUT.
+// With FLOOR_HAS_CALLBACKS=1 it also has CUPTI call it at each launch, as a tool must that places kernels.
 
 #include <cupti.h>
 
@@ -31,7 +32,15 @@ static void finish() {
   }
 }
 
+static void ignore(void *, CUpti_CallbackDomain, CUpti_CallbackId, const void *) {}
+
 extern "C" int InitializeInjection() {
+  if (const char *has_callbacks = getenv("FLOOR_HAS_CALLBACKS"); has_callbacks && atoi(has_callbacks)) {
+    CUpti_SubscriberHandle subscriber;
+    if (cuptiSubscribe(&subscriber, ignore, nullptr) ||
+        cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel))
+      abort();
+  }
   cuptiActivityRegisterCallbacks(lend, count);
   cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
   atexit(finish);

@@ -8,7 +8,6 @@ several sets of processes.
 import argparse
 import os
 import random
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -107,42 +106,32 @@ def one_set(workload: Workload, options: argparse.Namespace, is_first: bool) -> 
         return found
 
 
-def for_each_step(worker: Worker) -> dict[str, float]:
-    return {path: int(row["gpu_ns"]) / worker.steps() for path, row in worker.ranges().items()}
-
-
 def accuracy(options: argparse.Namespace) -> dict[str, Any]:
-    """Compares a budget's GPU time for each step with the mean of three processes in exact mode.
-    Those differ from one another too, since each has its own places in the GPU's memory."""
-    tools = [TOOLS["budget"], *[TOOLS["exact"]] * 3]
-    with workers_for(WORKLOADS["launch-bound"], tools, options) as workers:
-        budget, *exacts = sorted(workers, key=lambda worker: worker.tool.key)
+    """Compares a budget's GPU time for each step with that of steps for which the same process
+    suspends its budget. Another process would have other places in the GPU's memory, and so
+    other times."""
+    with workers_for(WORKLOADS["launch-bound"], [TOOLS["budget"]], options) as (worker,):
         worked_ns = 0.0
         while worked_ns < 1e9 * options.accuracy:
-            worked_ns += budget.workload.burst * sum(budget.burst() for _ in range(5 * 5))
-            for exact in exacts:
-                exact.burst()
-        for worker in workers:
-            worker.end()
-        for worker in workers:
-            worker.wait()
+            worked_ns += worker.workload.burst * sum(worker.burst() for _ in range(25))
+            worker.exact_burst()
+        worker.end()
+        worker.wait()
 
-        estimates, truths = budget.ranges(), [for_each_step(exact) for exact in exacts]
-        rows, spread = [], 0.0
-        for path, time_ns in truths[0].items():
-            if path.startswith("step") and 100 * time_ns >= truths[0]["step"]:
-                mean = statistics.fmean(truth[path] for truth in truths)
-                spread = max(spread, *(abs(truth[path] / mean - 1) for truth in truths))
-                expected = mean * budget.steps()
-                columns = (
-                    estimates[path][name] for name in ["gpu_ns", "gpu_low_ns", "gpu_high_ns"]
-                )
+        ranges, rows = worker.ranges(), []
+        step, exact_step = ranges["step"], ranges["exact > step"]
+        if exact_step["timed_kernels"] != exact_step["kernels"]:
+            worker.fail("left kernels untimed while suspended")
+        for path, estimate in ranges.items():
+            time_ns = int(ranges.get(f"exact > {path}", {}).get("gpu_ns") or 0)
+            if 100 * time_ns >= int(exact_step["gpu_ns"]):
+                expected = time_ns / int(exact_step["calls"]) * int(step["calls"])
+                columns = (estimate[name] for name in ["gpu_ns", "gpu_low_ns", "gpu_high_ns"])
                 rows.append([path, *(float(cell or "nan") / expected for cell in columns)])
-        step = estimates["step"]
         return {
             "seconds": worked_ns / 1e9,
             "timed": int(step["timed_kernels"]) / int(step["kernels"]),
-            "kernels_in_step": int(step["kernels"]) / budget.steps(),
+            "kernels_in_step": int(step["kernels"]) / int(step["calls"]),
+            "exact_steps": int(exact_step["calls"]),
             "rows": rows,
-            "spread": spread,
         }

@@ -37,6 +37,7 @@ class Tool:
         return {
             "clock": workload.key == "range",
             "floor": workload.key != "range",
+            "callbacks": workload.key == "launch",
             "whole": workload.has_graphs,
             "torch": workload.is_pytorch,
             "proton": workload.is_pytorch,
@@ -68,6 +69,7 @@ TOOLS = {
         Tool("none", "No tool", turns=2),
         Tool("clock", "NVTX floor"),
         Tool("floor", "CUPTI floor"),
+        Tool("callbacks", "Both floors, with empty launch callbacks"),
         mode("exact"),
         mode("budget", "--budget", "1%", turns=4, settles_in_s=0.6),
         mode("whole", "--graphs", "whole"),
@@ -77,4 +79,5 @@ TOOLS = {
         Tool("proton", "Proton", report="proton.hatchet", outputs="proton.hatchet"),
     ]
 }
+FLOORS = ["floor", "callbacks"]
 PEERS = ["nsys", "torch", "proton"]

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import models
@@ -35,6 +35,15 @@ def kerntally() -> Iterator[models.Range]:
     """It also asks for a report before the program ends, as the two below must."""
     yield NvtxRange
     assert ctypes.CDLL(None).kerntally_snapshot(b"snapshot", 0) == 0
+
+
+@contextmanager
+def exactly() -> Iterator[None]:
+    suspend_budget = ctypes.CDLL(None).kerntally_suspend_budget
+    assert suspend_budget(1) == 0
+    with NvtxRange("exact"):
+        yield
+    assert suspend_budget(0) == 0
 
 
 @contextmanager
@@ -72,13 +81,16 @@ def main() -> None:
             torch.cuda.synchronize()
             pin(int(cpu))
             print(0, file=replies)
-            for steps in map(int, requests):
+            for request in requests:
+                count, *is_exact = request.split()
+                steps = int(count)
                 # It takes the GPU over from the last process, outside the timed part.
                 flag.zero_()
                 torch.cuda.synchronize()
                 start = time.perf_counter_ns()
-                burst(steps)
-                torch.cuda.synchronize()
+                with exactly() if is_exact else nullcontext():
+                    burst(steps)
+                    torch.cuda.synchronize()
                 print((time.perf_counter_ns() - start) / steps, file=replies)
 
 

@@ -67,6 +67,8 @@ def comparisons(results: Results) -> Iterator[list[str]]:
 
     for key in ["launch", "threads", "node"]:
         yield row("exact mode's added time over the floor's", key, figures.added, "exact", "floor")
+    yield row("the same with empty callbacks", "launch", figures.added, "callbacks", "floor")
+    yield row("exact mode's added time over that", "launch", figures.added, "exact", "callbacks")
     for tool, title in {"exact": "kerntally", "clock": "the NVTX floor"}.items():
         yield row(f"{title} over Nsight Systems", "range", figures.ratio, tool, "nsys")
     yield row(
@@ -91,8 +93,7 @@ def accuracy(found: dict[str, Any]) -> str:
         f"{found['kernels_in_step']:.0f} kernels in a step, a budget had timed "
         f"{found['timed']:.1%} of them. Of {len(rows)} ranges with 1% or more of the GPU time, the "
         f"furthest from exact mode was `{path}`, at {worst - 1:+.2%}. "
-        f"The intervals of {held} held exact mode's figure. Exact mode's own processes were up to "
-        f"{found['spread']:.2%} from their mean."
+        f"The intervals of {held} held the figure of {found['exact_steps']} exact steps."
     )
 
 

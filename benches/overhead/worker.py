@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import family
 from build import HERE
-from plan import Tool, Workload
+from plan import FLOORS, Tool, Workload
 
 TIMEOUT_S = 300
 
@@ -39,10 +39,11 @@ class Worker:
             "TMPDIR": str(options.built),
         }
         launcher = []
-        if tool.key == "floor":
+        if tool.key in FLOORS:
+            env["FLOOR_HAS_CALLBACKS"] = str(int(tool.key == "callbacks"))
             env["CUDA_INJECTION64_PATH"] = str(options.built / "floor.so")
             env["FLOOR_OUTPUT"] = "count"
-        elif tool.key == "clock":
+        if tool.key in ["clock", "callbacks"]:
             env["NVTX_INJECTION64_PATH"] = str(options.built / "nvtx_floor.so")
         elif tool.key == "nsys":
             launcher = [options.nsys, "profile", "--trace=cuda,nvtx", "--cuda-graph-trace=node"]
@@ -89,6 +90,11 @@ class Worker:
         nanoseconds = self.reply()
         time.sleep(self.workload.pause_s)
         return nanoseconds
+
+    def exact_burst(self) -> None:
+        """Of a PyTorch workload, in the range `exact` and with the budget suspended."""
+        os.write(self.requests, b"%d exact\n" % (2 * self.workload.burst))
+        self.reply()
 
     def end(self) -> None:
         if not self.ended:
@@ -138,7 +144,7 @@ class Worker:
 
     def check(self) -> None:
         """A tool that drops records would look cheaper than it is."""
-        if self.tool.key == "floor":
+        if self.tool.key in FLOORS:
             least = self.units + self.bursts
             if int((self.folder / "count").read_text()) < least:
                 self.fail("lost kernels")

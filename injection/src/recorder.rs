@@ -1,7 +1,7 @@
 //! What one process's hooks and threads share, from the first event to the exit.
 
 use crate::clock::{Clock, Reading};
-use crate::control::{self, Control, Pause};
+use crate::control::{self, Control, Toggle};
 use crate::cupti::Tracer;
 use crate::hardware::{self, Sampler};
 use crate::outlet::Inbox;
@@ -41,7 +41,9 @@ pub struct Recorder {
     pub clock: Clock,
     pub start: Reading,
     pub inbox: Inbox,
-    pub pause: Pause,
+    pub pause: Toggle,
+    /// While it is on, every kernel is timed in spite of a budget.
+    pub suspension: Toggle,
     pub control: Control,
     pub sampler: Sampler,
     /// The ticks of the last [`Self::note`].
@@ -77,7 +79,7 @@ pub fn get_or_start() -> &'static Recorder {
     control::apply_choices(&mut settings);
     // SAFETY: the pointer is null or a leaked box.
     if let Some(parent) = unsafe { PARENT.load(Relaxed).as_ref() } {
-        settings.start_paused = parent.pause.wish().is_paused();
+        settings.start_paused = parent.pause.wish().is_on();
     }
     problems.extend(settings::is_enabled().err());
     let ours = Box::into_raw(Box::new(Recorder::new(settings)));
@@ -143,7 +145,8 @@ impl Recorder {
         Self {
             // The program may change its working folder later.
             output: std::path::absolute(&output).unwrap_or(output),
-            pause: Pause::new(settings.start_paused),
+            pause: Toggle::new(settings.start_paused),
+            suspension: Toggle::new(false),
             control: Control::new(),
             sampler: Sampler::default(),
             noted: 0.into(),

@@ -70,6 +70,15 @@ def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti):
 
 
 @pytest.mark.timed
+def test_a_suspended_budget_times_every_kernel_and_then_goes_on(rig):
+    results = rig.run(rig.program("suspended"), flags=["--budget", "0.3%"])
+
+    exact, sampled = results.ranges["exact"], results.ranges["sampled"]
+    assert (exact["kernels"], exact["timed_kernels"], exact["estimated"]) == (2000, 2000, "false")
+    assert sampled["kernels"] == 40_000 and sampled["timed_kernels"] < 30_000
+
+
+@pytest.mark.timed
 def test_a_run_that_starts_paused_holds_only_what_was_resumed(rig, each_cupti):
     results = rig.run(rig.program("pauses"), flags=["--start-paused"], env=each_cupti)
 

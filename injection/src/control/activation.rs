@@ -106,7 +106,7 @@ fn reactivate(recorder: &'static Recorder) -> Status {
 pub fn deactivate(recorder: &'static Recorder) -> Status {
     // First, since a replay that is running at a pause is not timed.
     let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
-    WAS_PAUSED.store(recorder.pause.wish().is_paused(), SeqCst);
+    WAS_PAUSED.store(recorder.pause.wish().is_on(), SeqCst);
     IS_DEACTIVATED.store(true, SeqCst);
     let is_paused = recorder.set_paused(true) == Status::Ok;
     let has_stopped = recorder.stop_sampling(Sampler::suspend);

@@ -79,6 +79,11 @@ pub extern "C" fn kerntally_resume() -> Status {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn kerntally_suspend_budget(suspend: c_int) -> Status {
+    while_on(None, |recorder| recorder.suspend_budget(suspend != 0))
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn kerntally_flush(timeout_ms: c_uint) -> Status {
     while_on(None, |recorder| {
         let has_all = wait_for_kernels(recorder, Duration::from_millis(timeout_ms.into()));

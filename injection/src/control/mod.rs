@@ -2,13 +2,13 @@
 
 mod activation;
 mod api;
-mod pause;
 mod remote;
 mod service;
+mod toggle;
 
 pub use activation::{apply_choices, is_deactivated, is_left_to_parent};
-pub use pause::Pause;
 pub use service::{Control, start};
+pub use toggle::Toggle;
 
 use crate::recorder::{Recorder, Stage, wait_until};
 use std::sync::atomic::Ordering::Acquire;

@@ -190,7 +190,7 @@ impl Tracer {
             cupti.check(unsafe { cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE) })?;
             recorder.note(Timing::WholeGraphs);
         }
-        if can_switch && recorder.pause.wish().is_paused() {
+        if can_switch && recorder.pause.wish().is_on() {
             self.announce_off();
             return Ok(());
         }

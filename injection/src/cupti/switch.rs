@@ -59,8 +59,10 @@ pub struct Switcher {
     plan: Plan,
     /// The launches and the active time when the plan came into force, or `None` until it does.
     began: Option<(u64, u64)>,
-    /// The same when the pause began, which is no part of any plan.
-    paused: Option<(u64, u64)>,
+    /// The same when a pause or a suspension began, which is no part of any plan.
+    set_aside: Option<(u64, u64)>,
+    /// Of the window that is next announced.
+    weight: f32,
     waited_ns: u64,
     patience: Duration,
     /// When the last try failed, and how long a launcher had waited.
@@ -78,7 +80,8 @@ impl Switcher {
             planner,
             plan: Planner::FIRST_PLAN,
             began: None,
-            paused: None,
+            set_aside: None,
+            weight: 0.0,
             waited_ns: 0,
             patience: LEAST_PATIENCE,
             failure: None,
@@ -88,35 +91,42 @@ impl Switcher {
     /// Does whatever is due, and returns whether to be called again at once.
     pub fn step(&mut self) -> bool {
         let (recorder, switch) = (self.tracer.recorder, &self.tracer.switch);
-        let wish = recorder.pause.wish();
+        let (pause, suspension) = (recorder.pause.wish(), recorder.suspension.wish());
         let progress = || (switch.launches.load(Relaxed), switch.feedback().active_ns);
-        if wish.is_paused() {
+        if pause.is_on() {
             // Nothing is recorded from here on, whether or not timing can be turned off yet.
-            recorder.pause.grant(wish, recorder);
-            self.paused.get_or_insert_with(progress);
+            recorder.grant_pause(pause);
+        }
+        if pause.is_on() || suspension.is_on() {
+            self.set_aside.get_or_insert_with(progress);
         } else {
-            if let (Some(paused), Some(began)) = (self.paused.take(), self.began) {
+            if let (Some(since), Some(began)) = (self.set_aside.take(), self.began) {
                 let now = progress();
-                self.begin((began.0 + now.0 - paused.0, began.1 + now.1 - paused.1));
+                self.begin((began.0 + now.0 - since.0, began.1 + now.1 - since.1));
             }
             self.follow_plan();
         }
 
         let is_timing = switch.is_timing.load(SeqCst);
-        let should_time = !wish.is_paused() && self.plan.is_timing;
+        let should_time = !pause.is_on() && (self.plan.is_timing || suspension.is_on());
+        let is_new_plan = self.began.is_none() && self.set_aside.is_none();
+        let is_new_window = recorder.suspension.grant(suspension) || is_new_plan;
+        self.weight = if suspension.is_on() { 0.0 } else { self.plan.weight };
         if should_time != is_timing && switch.is_possible.load(SeqCst) {
-            let back_off = if wish.is_pending() { 1 } else { BACK_OFF };
+            let is_awaited = pause.is_pending() || suspension.is_pending();
+            let back_off = if is_awaited { 1 } else { BACK_OFF };
             let may_try = self.failure.is_none_or(|(at, wait)| at.elapsed() >= wait * back_off);
-            if !may_try || !self.flip(should_time, wish.is_paused()) {
-                return wish.is_pending();
+            if !may_try || !self.flip(should_time, pause.is_on()) {
+                return is_awaited;
             }
-        } else if self.began.is_none() && should_time && is_timing && self.planner.is_some() {
+        } else if is_new_window && should_time && is_timing && self.planner.is_some() {
             self.announce(true);
         }
-        recorder.pause.grant(wish, recorder);
-        recorder.pause.confirm(wish);
+        recorder.grant_pause(pause);
+        recorder.pause.confirm(pause);
+        recorder.suspension.confirm(suspension);
 
-        if self.began.is_none() && !wish.is_paused() {
+        if is_new_plan {
             self.begin(progress());
         }
         false
@@ -145,7 +155,7 @@ impl Switcher {
     /// Tells the collector.
     fn announce(&self, is_on: bool) {
         if is_on {
-            self.tracer.recorder.note(Timing::On { weight: self.plan.weight });
+            self.tracer.recorder.note(Timing::On { weight: self.weight });
         } else {
             self.tracer.announce_off();
         }
