@@ -39,7 +39,8 @@ class Soak:
         return done.stdout.splitlines()
 
     def floor(self, source: Path, replays: int) -> list[str]:
-        sys.path.append(str(ROOT / "benches" / "overhead"))
+        # First, since PyPI has a package called `build`.
+        sys.path.insert(0, str(ROOT / "benches" / "overhead"))
         import build
 
         library = build.library("floor", self.cuda, self.folder)
