@@ -45,6 +45,7 @@ impl Flags {
             };
             variables.extend(value.map(|value| (setting.variable(), value)));
         }
+        variables.extend(crate::annotate::variables(settings)?);
         Ok(variables)
     }
 }

@@ -1,5 +1,6 @@
 //! The `kerntally` command: one file in `commands/` per subcommand, one in `views/` per view.
 
+mod annotate;
 mod commands;
 mod flags;
 mod import;
@@ -8,6 +9,7 @@ mod library;
 mod nsys;
 mod perfetto;
 mod results;
+mod unpack;
 mod views;
 
 use clap::error::ErrorKind;

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import build
+from harness.python import Python, environment
 from harness.rig import Rig
 
 
@@ -34,3 +35,19 @@ def rig(installed, stand_in, tmp_path):
 @pytest.fixture(params=[18, 26, 130001, 130501])
 def each_cupti(request):
     return {"SIM_CUPTI_VERSION": request.param}
+
+
+@pytest.fixture(scope="session")
+def interpreters(tmp_path_factory):
+    """With the package installed, and without."""
+    return [environment(tmp_path_factory.mktemp("python"), has) for has in [True, False]]
+
+
+@pytest.fixture
+def python(rig, interpreters):
+    return Python(rig, interpreters[0])
+
+
+@pytest.fixture
+def bare_python(rig, interpreters):
+    return Python(rig, interpreters[1])

@@ -1,4 +1,5 @@
-"""The PyTorch workloads: one transformer at three sizes, with a range around each module."""
+"""The PyTorch workloads: one transformer at three sizes, with a range around each module, and a
+BERT that leaves its ranges to `--annotate torch`."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -85,7 +86,28 @@ def decoding(queued: int, in_range: Range) -> Burst:
     return burst
 
 
+def bert(sequences: int, in_range: Range) -> Burst:
+    from transformers import BertConfig, BertForMaskedLM
+
+    torch.manual_seed(0)
+    config = BertConfig()
+    with torch.device("cuda"):
+        model, tokens = BertForMaskedLM(config), torch.randint(config.vocab_size, (sequences, 128))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+
+    def burst(steps: int) -> None:
+        for _ in range(steps):
+            with in_range("step"):
+                model(input_ids=tokens, labels=tokens).loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+    return burst
+
+
 def make(kind: str, in_range: Range) -> Burst:
+    if kind.startswith("bert-"):
+        return bert(int(kind.removeprefix("bert-")), in_range)
     if kind == "launch-bound":
         return training(128, 16, 16, in_range)
     if kind == "gpu-bound":

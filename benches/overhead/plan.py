@@ -18,6 +18,8 @@ class Workload:
     units_in_step: int = 1
     # Lets a tool's background work end before the next turn.
     pause_s: float = 0.002
+    # It has no ranges but `step`, and is run only when it is named.
+    is_bare: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,10 @@ class Tool:
     outputs: str = ""
 
     def suits(self, workload: Workload) -> bool:
+        if workload.is_bare:
+            return self.key in ["none", "exact", "annotated"]
         return {
+            "annotated": False,
             "clock": workload.key == "range",
             "floor": workload.key != "range",
             "callbacks": workload.key == "launch",
@@ -60,6 +65,8 @@ WORKLOADS = {
         Workload("gpu-bound", "GPU-bound training", "step", 3, 3, 3, is_pytorch=True),
         Workload("waiting", "Decode, waiting", "replay", 40, 3, 8, True, has_graphs=True),
         Workload("queued", "Decode, queued", "replay", 40, 3, 4, True, has_graphs=True),
+        Workload("bert-1", "BERT, 1 sequence", "step", 2, 3, 12, True, is_bare=True),
+        Workload("bert-32", "BERT, 32 sequences", "step", 2, 3, 3, True, is_bare=True),
     ]
 }
 
@@ -71,6 +78,7 @@ TOOLS = {
         Tool("floor", "CUPTI floor"),
         Tool("callbacks", "Both floors, with empty launch callbacks"),
         mode("exact"),
+        mode("annotated", "--annotate", "torch"),
         mode("budget", "--budget", "1%", turns=4, settles_in_s=0.6),
         mode("whole", "--graphs", "whole"),
         mode("paused", "--start-paused", turns=2),

@@ -32,7 +32,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--nsys", default=shutil.which("nsys"), help="left out if there is none")
     parser.add_argument("--cuda", type=Path, default=os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     parser.add_argument("--cupti", type=os.path.abspath, help="another libcupti for kerntally")
-    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
+    usual = [key for key, workload in WORKLOADS.items() if not workload.is_bare]
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=usual)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--sets", type=int, help="sets of processes [default: by workload]")
     parser.add_argument("--rounds", type=int, help="rounds in each set [default: by workload]")

@@ -78,6 +78,9 @@ impl Writer {
     /// `request` is the last request for a save that came before the latest events were handled.
     pub fn wants_snapshot(&mut self, has_changed: bool, request: u64) -> bool {
         let folder = &self.folder;
+        if control::is_unsaved() {
+            return false;
+        }
         if request > self.request && !folder.is_saving.load(SeqCst) {
             self.request = request;
             return true;
@@ -110,7 +113,7 @@ impl Writer {
     pub fn checkpoint(&mut self, profile: Profile) {
         let folder = self.folder.clone();
         let is_idle = || !folder.is_saving.load(SeqCst);
-        if wait_until(CHECKPOINT_TIMEOUT, is_idle) {
+        if !control::is_unsaved() && wait_until(CHECKPOINT_TIMEOUT, is_idle) {
             self.save(|| profile);
             wait_until(CHECKPOINT_TIMEOUT, is_idle);
             self.checkpoint = Some(Instant::now());
@@ -126,6 +129,10 @@ impl Writer {
     pub fn finish(self, profile: Profile) {
         let folder = &self.folder;
         folder.recorder.advance(Stage::Writing);
+        if control::is_unsaved() {
+            let _ = std::fs::remove_dir_all(&folder.recorder.output);
+            return;
+        }
         // An older snapshot that is being renamed just now must not land on top of this one.
         wait_until(Duration::from_secs(1), || !folder.is_renaming.load(SeqCst));
         let result = folder

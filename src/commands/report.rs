@@ -1,9 +1,11 @@
+use crate::results::Results;
 use crate::views::{self, By, Options, PerRank, Screen, nsight};
 use crate::{FAILURE, is_closed_pipe, results, say};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use kerntally_collector::output::{RESULT_FILES, write_results};
 use kerntally_collector::profile::Process;
 use std::io::{BufWriter, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -13,6 +15,9 @@ pub struct Arguments {
     /// Only this attempt of a job that was run with --append [default: all; by rank, the last]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
+    /// Also write the merged CSV files and run.json in this folder, which must not have any
+    #[arg(short, long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    output: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -41,6 +46,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     results.unreadable.iter().for_each(say);
     if !results.profile.processes.is_empty() {
+        if let Some(folder) = &arguments.output {
+            write_merged(folder, &results)?;
+        }
         let out = BufWriter::new(stdout().lock());
         options.check_collected(&results.profile)?;
         let screen = Screen::of(stdout());
@@ -54,4 +62,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
     }
     Ok(if results.unreadable.is_empty() { 0 } else { FAILURE })
+}
+
+fn write_merged(folder: &Path, results: &Results) -> Result<()> {
+    if let Some(file) = RESULT_FILES.iter().map(|name| folder.join(name)).find(|it| it.exists()) {
+        bail!("{} exists; name another folder with -o", file.display());
+    }
+    std::fs::create_dir_all(folder)
+        .and_then(|()| write_results(folder, &results.profile, &results.run))
+        .with_context(|| format!("cannot write the merged files in {}", folder.display()))
 }

@@ -2,6 +2,7 @@ use crate::flags::Flags;
 use crate::views::{self, Options, Screen};
 use crate::{launch, say};
 use anyhow::{Result, anyhow};
+use kerntally_collector::profile::{Profile, RowKind};
 use kerntally_collector::{other_tools, settings};
 use std::ffi::OsString;
 use std::io::{BufWriter, stderr};
@@ -17,9 +18,18 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+/// Whether a Python program ran kernels, and opened no range.
+fn lacks_ranges(profile: &Profile) -> bool {
+    let is_python =
+        |word: &String| word.rsplit('/').next().is_some_and(|it| it.starts_with("python"));
+    matches!(&profile.rows[..], [row] if row.label.kind == RowKind::NoRange)
+        && profile.processes.iter().any(|process| process.command.first().is_some_and(is_python))
+}
+
 pub fn run(arguments: Arguments) -> Result<u8> {
     let settings = arguments.flags.resolve()?;
     let is_enabled = settings::is_enabled().map_err(|problem| anyhow!(problem))?;
+    let is_annotated = settings.annotates_torch;
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
 
@@ -44,6 +54,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             Screen::of(stderr()),
             BufWriter::new(stderr()),
         );
+    }
+    if lacks_ranges(&results.profile) && !is_annotated {
+        say("there were no NVTX ranges; for a PyTorch script, --annotate torch adds them");
     }
     if other_tools::nsys_session().is_some() {
         let gain = match other_tools::nsys_has_cuda() {

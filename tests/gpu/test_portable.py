@@ -1,6 +1,7 @@
 """The portable tests again, with this folder's `rig`."""
 
 from portable.test_abuse import *  # noqa: F403
+from portable.test_annotate_torch import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
 from portable.test_budget import *  # noqa: F403
 from portable.test_control import *  # noqa: F403
@@ -8,5 +9,7 @@ from portable.test_ctl import *  # noqa: F403
 from portable.test_endings import *  # noqa: F403
 from portable.test_failures import *  # noqa: F403
 from portable.test_hosts import *  # noqa: F403
+from portable.test_monitoring import *  # noqa: F403
 from portable.test_profiling import *  # noqa: F403
+from portable.test_python import *  # noqa: F403
 from portable.test_timeline import *  # noqa: F403

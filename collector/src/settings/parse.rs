@@ -59,6 +59,14 @@ pub fn whole_graphs(value: &OsStr) -> Result<bool, String> {
     }
 }
 
+pub fn annotates_torch(value: &OsStr) -> Result<bool, String> {
+    match text(value)? {
+        "torch" => Ok(true),
+        "none" => Ok(false),
+        _ => Err("expected torch or none".into()),
+    }
+}
+
 pub fn words(value: &OsStr) -> Result<Vec<String>, String> {
     shlex::split(text(value)?).ok_or_else(|| "a quote is not closed".into())
 }

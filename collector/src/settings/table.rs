@@ -35,6 +35,12 @@ pub const ALL: &[Setting] = &[
         apply: |settings, value| set(&mut settings.no_preload, boolean(value)),
     },
     Setting {
+        name: "annotate",
+        form: Form::One("WHAT"),
+        help: "torch adds ranges for modules, backward, the optimizer and data loading [default: none]",
+        apply: |settings, value| set(&mut settings.annotates_torch, annotates_torch(value)),
+    },
+    Setting {
         name: "cupti",
         form: Form::One("FILE"),
         help: "The libcupti to use [default: the program's own, else the toolkit's]",

@@ -7,6 +7,7 @@ use crate::recorder::{self, Recorder};
 use crate::{cupti, is_enabled, preload};
 use cupti_sys::driver::Driver;
 use kerntally_collector::other_tools::*;
+use kerntally_collector::output::unique_suffix;
 use kerntally_collector::settings::{self, Settings, variable};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -18,6 +19,9 @@ static WAS_PAUSED: AtomicBool = AtomicBool::new(false);
 /// Whether the program called pause or resume before anything had started, and which.
 static HAS_EARLY_WISH: AtomicBool = AtomicBool::new(false);
 static STARTS_PAUSED: AtomicBool = AtomicBool::new(false);
+/// Whether the Python package started profiling, and whether that was with no output folder.
+static IS_PYTHONS: AtomicBool = AtomicBool::new(false);
+static IS_UNSAVED: AtomicBool = AtomicBool::new(false);
 static OUTPUT: OnceLock<PathBuf> = OnceLock::new();
 
 /// Puts what the program has chosen so far in place of the environment's settings.
@@ -26,6 +30,20 @@ pub fn apply_choices(settings: &mut Settings) {
     if HAS_EARLY_WISH.load(SeqCst) {
         settings.start_paused = STARTS_PAUSED.load(SeqCst);
     }
+    // The package follows these two itself.
+    if IS_PYTHONS.load(SeqCst) {
+        (settings.hardware, settings.hardware_path) = (false, None);
+        IS_UNSAVED.store(settings.output.is_none(), SeqCst);
+    }
+    if is_unsaved() {
+        settings.output = Some(std::env::temp_dir().join(format!("kerntally-{}", unique_suffix())));
+    }
+}
+
+/// Whether results leave the process only as snapshots. The output folder is then this process's own,
+/// is made only for raw samples or a timeline, and is removed at the end.
+pub fn is_unsaved() -> bool {
+    IS_UNSAVED.load(SeqCst)
 }
 
 pub fn is_deactivated() -> bool {
@@ -65,8 +83,7 @@ pub unsafe fn activate(output: Option<PathBuf>) -> Status {
     let Some(library) = preload::own_path().filter(|_| settings::is_enabled() != Ok(false)) else {
         return Status::Off;
     };
-    let is_first = recorder::current().is_none() && (!is_injected() || is_left_to_parent());
-    if let Some(output) = output.filter(|_| is_first) {
+    if let Some(output) = output.filter(|_| is_first()) {
         if let Err(error) = std::fs::create_dir_all(&output) {
             crate::guard::say(&format!(
                 "cannot use the output folder {}: {error}",
@@ -93,6 +110,21 @@ pub unsafe fn activate(output: Option<PathBuf>) -> Status {
     }
     let status = if IS_DEACTIVATED.swap(false, SeqCst) { reactivate(recorder) } else { Status::Ok };
     if matches!(recorder.tracer.get(), Some(None)) { Status::Failed } else { status }
+}
+
+/// # Safety
+///
+/// As for [`activate`].
+pub unsafe fn activate_for_python() -> Status {
+    if is_first() {
+        [&IS_PYTHONS, &STARTS_PAUSED, &HAS_EARLY_WISH].map(|flag| flag.store(true, SeqCst));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { activate(None) }
+}
+
+fn is_first() -> bool {
+    recorder::current().is_none() && (!is_injected() || is_left_to_parent())
 }
 
 fn reactivate(recorder: &'static Recorder) -> Status {

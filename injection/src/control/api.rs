@@ -110,7 +110,7 @@ pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int)
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_enable_hardware() -> Status {
     while_on(Some("kerntally_enable_hardware"), |recorder| {
-        if recorder.sampler.collection().is_some() {
+        if recorder.sampler.collection().is_some() && !activation::is_unsaved() {
             let warning = "hardware metrics were enabled again, so their figures start from then";
             recorder.warn(warning.into());
         }

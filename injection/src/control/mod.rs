@@ -2,11 +2,12 @@
 
 mod activation;
 mod api;
+mod python;
 mod remote;
 mod service;
 mod toggle;
 
-pub use activation::{apply_choices, is_deactivated, is_left_to_parent};
+pub use activation::{apply_choices, is_deactivated, is_left_to_parent, is_unsaved};
 pub use service::{Control, start};
 pub use toggle::Toggle;
 

@@ -62,6 +62,9 @@ impl Control {
 
 impl Recorder {
     pub(super) fn save_now(&self) -> Status {
+        if super::is_unsaved() {
+            return Status::Ok;
+        }
         let number = self.control.saves_asked.fetch_add(1, SeqCst) + 1;
         let was_tried = || self.control.save_tried.load(SeqCst) >= number;
         wait_until(DISK_TIMEOUT, || {
@@ -108,7 +111,9 @@ pub fn start(recorder: &'static Recorder, id: &str) {
     let work = move || {
         let mut service = Service { recorder, parts: Parts::default(), last_folder: None };
         while !recorder.has_reached(Stage::Ending) && !guard::has_panicked() {
-            remote.follow(&mut service);
+            if !super::is_unsaved() {
+                remote.follow(&mut service);
+            }
             if let Ok(asked) = recorder.control.snapshots.1.recv_timeout(POLL) {
                 let outcome = service.snapshot(asked.folder.as_deref(), asked.should_reset);
                 outcome.iter().for_each(|(_, message)| guard::say(message));

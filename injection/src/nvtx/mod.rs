@@ -1,6 +1,7 @@
 //! Our side of NVTX: fills its function tables with hooks that write to the thread's lane.
 
 pub mod chain;
+pub mod client;
 mod hooks;
 mod names;
 pub mod strings;

@@ -1,0 +1,118 @@
+"""`annotate`: a start/end range, as a context manager or a decorator."""
+
+from __future__ import annotations
+
+import sys
+from _thread import get_ident
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, overload
+
+from . import _colors, _nvtx
+from ._decorate import F, decorate, name_of
+
+# A call that is open: its thread, and the function that ends it with that function's arguments.
+Call = tuple[int, Callable[[int | None, int], None], int | None, int]
+
+_MOST_KNOWN = 4096
+_modules = sys.modules
+
+
+class Annotation:
+    """It may be open many times at once, in any threads and tasks."""
+
+    __slots__ = ("_argb", "_attributes", "_name", "_open", "color", "domain")
+
+    def __init__(self, name: str | None, color: str | int | None, domain: str | None) -> None:
+        self._name, self.color, self.domain = name, color, domain
+        self._argb = _colors.argb(color)
+        self._attributes: object = None
+        # By the frame that entered, which for a `with` statement is also the one that leaves.
+        self._open: dict[int, list[Call]] = {}
+
+    def __call__(self, function: F) -> F:
+        name = name_of(function) if self._name is None else self._name
+        return decorate(function, Annotation(name, self.color, self.domain))
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> object: ...
+        def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
+    else:
+        # Until there is a tool. It takes any arguments and gives a false value, in half the time
+        # of an empty Python function.
+        __enter__ = __exit__ = "".format
+
+    def _start(self) -> None:
+        tool: _nvtx.Tool = _nvtx.tool  # type: ignore[assignment]
+        if self._attributes is None:
+            self._attributes = _nvtx.attributes(self._name or "(unnamed)", self._argb)
+        domain = tool.domain(self.domain) if self.domain else None
+        call = get_ident(), tool.domain_end, domain, tool.domain_start(domain, self._attributes)
+        self._open.setdefault(id(sys._getframe(1)), []).append(call)
+
+    def _end(self, kind: object, error: object, traceback: object) -> None:
+        frame = id(sys._getframe(1))
+        if frame not in self._open:
+            frame = self._newest_frame()
+        if calls := self._open.pop(frame, None):
+            _, end, domain, range_id = calls.pop()
+            if calls:
+                self._open.setdefault(frame, [])[:0] = calls
+            end(domain, range_id)
+
+    def _newest_frame(self) -> int:
+        """For callers such as `ExitStack`. This thread's calls come first."""
+        frames = self._open.copy()
+        ours = [it for it, calls in frames.items() if any(get_ident() == call[0] for call in calls)]
+        return (ours or [0, *frames])[-1]
+
+
+@_nvtx.once_connected
+def _make_ranges() -> None:
+    for name, method in {"__enter__": Annotation._start, "__exit__": Annotation._end}.items():
+        setattr(Annotation, name, method)
+
+
+# Making an annotation would take longer than using it.
+_known: dict[object, Annotation] = {}
+
+if TYPE_CHECKING:
+
+    @overload
+    def annotate(
+        name: str | None = None, color: str | int | None = None, domain: str | None = None
+    ) -> Annotation: ...
+    @overload
+    def annotate(name: F) -> F: ...
+
+
+def annotate(name: Any = None, color: str | int | None = None, domain: str | None = None) -> Any:
+    """An NVTX start/end range around a `with` block, or around each call of a function.
+
+    A decorator's `name` defaults to the function's. `color` is a name, "#rrggbb" or 0xRRGGBB.
+    """
+    try:
+        # Calling `is_being_compiled` would make this a third slower.
+        if "torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling():
+            return name if callable(name) else nullcontext()
+        known = _known[name]
+        if known.color == color and known.domain == domain:
+            return known
+    except (AttributeError, KeyError, TypeError):
+        pass
+    return _make(name, color, domain)
+
+
+def _make(name: object, color: str | int | None, domain: str | None) -> object:
+    if not isinstance(domain, str | None):
+        raise TypeError(f"domain must be text, not {domain!r}")
+    if callable(name):
+        return Annotation(None, color, domain)(name)
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"name must be text, not {name!r}")
+    if len(_known) >= _MOST_KNOWN:
+        _known.clear()
+    annotation = _known[name] = Annotation(name, color, domain)
+    return annotation

@@ -1,0 +1,63 @@
+"""Finds and loads `libkerntally.so`. Loading it starts nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+
+NAME = "libkerntally.so"
+NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+# As `include/kerntally.h` numbers them.
+OK, OFF, TIMED_OUT, INVALID, FAILED = range(5)
+
+
+class KerntallyError(RuntimeError):
+    """kerntally cannot do what was asked."""
+
+
+class KerntallyWarning(RuntimeWarning):
+    """The results will lack something."""
+
+
+def switch(variable: str, default: bool) -> bool:
+    value = os.environ.get(variable, "").lower()
+    if value in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        return value in ("1", "true", "yes", "on")
+    if value:
+        import warnings
+
+        message = f"invalid value {os.environ[variable]!r} for {variable}; using the default"
+        warnings.warn(message, KerntallyWarning, stacklevel=2)
+    return default
+
+
+def injected() -> str | None:
+    """The copy that the driver and NVTX have been told to load."""
+    tool = os.environ.get(NVTX_VARIABLE, "")
+    return tool if os.path.basename(tool) == NAME else None
+
+
+def is_launched() -> bool:
+    """A parent that activated profiling for itself leaves the variables behind too."""
+    return injected() is not None and not os.environ.get("KERNTALLY_ACTIVATED")
+
+
+@functools.cache
+def path() -> str:
+    packaged = os.path.join(os.path.dirname(__file__), NAME)
+    return os.path.abspath(injected() or os.environ.get("KERNTALLY_LIBRARY") or packaged)
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(path())
+    except OSError as error:
+        remedy = "install the package again, or set KERNTALLY_LIBRARY"
+        raise KerntallyError(f"cannot load the library ({error}); {remedy}") from None
+    if not hasattr(library, "kerntally_python_connect"):
+        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
+    library.kerntally_python_connect.restype = ctypes.c_bool
+    library.kerntally_gauge.argtypes = [ctypes.c_char_p, ctypes.c_double]
+    return library

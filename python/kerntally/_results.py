@@ -1,0 +1,174 @@
+"""The results of a block or a saved run, as pandas frames."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _csv, _tables
+from ._library import KerntallyError
+
+if TYPE_CHECKING:
+    import pandas
+
+# The content of a folder, by name.
+Files = dict[str, bytes]
+
+_TABLES = ["ranges.csv", "kernels.csv", "marks.csv", "memory.csv", "api.csv", "gauges.csv"]
+_NAMES = [*_TABLES, "hardware.csv", "run.json", "snapshot.tally"]
+_TEXT = {"path", "name", "domain", "kernel", "full_name", "grid", "block", "operation"}
+_FRACTIONAL = ("mean_ns", "stddev_ns", "payload_min", "payload_mean", "payload_max", "per_second")
+_LOSSES = [
+    "untimed",
+    "dropped",
+    "untimed_transfers",
+    "untimed_replays",
+    "dropped_records",
+    "unplaced",
+]
+
+
+def _read(folder: Path) -> Files:
+    return {name: (folder / name).read_bytes() for name in _NAMES if (folder / name).is_file()}
+
+
+def _write(folder: Path, files: Files) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def _merge(folders: list[Path]) -> Files:
+    import subprocess
+    import tempfile
+
+    from . import _command
+
+    with tempfile.TemporaryDirectory(prefix="kerntally-") as merged:
+        words = [_command.path(), "report", "--top=1", "--output", merged, "--", *map(str, folders)]
+        done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+        files = _read(Path(merged))
+    # With one unreadable profile it fails too, but merges the others and says so in `run.json`.
+    if "run.json" not in files:
+        raise KerntallyError(done.stderr.strip().removeprefix("kerntally: "))
+    return files
+
+
+def _column(name: str, cells: list[str]) -> Any:
+    import pandas
+
+    if name in _TEXT:
+        return pandas.Series(cells, dtype=str)
+    if name == "estimated":
+        return pandas.Series([cell == "true" for cell in cells], dtype=bool)
+    if name.endswith(_FRACTIONAL):
+        return pandas.Series([float(cell or "nan") for cell in cells], dtype=float)
+    try:
+        return pandas.Series([int(cell) if cell else None for cell in cells], dtype="Int64")
+    except ValueError:
+        # It is from a later release.
+        return pandas.Series(cells, dtype=str)
+
+
+class Results:
+    """Printing it gives a table, and so does a notebook."""
+
+    def __init__(self) -> None:
+        self._parts: list[Files] = []
+        self._is_open = False
+
+    def ranges(self) -> pandas.DataFrame:
+        """A row for each path, with the columns of `ranges.csv`."""
+        return self._frame("ranges.csv")
+
+    def kernels(self) -> pandas.DataFrame:
+        """A row for each path, kernel and device, with the columns of `kernels.csv`."""
+        return self._frame("kernels.csv")
+
+    def memory(self) -> pandas.DataFrame:
+        """A row for each path and kind of copy or memset, with the columns of `memory.csv`."""
+        return self._frame("memory.csv")
+
+    @property
+    def run(self) -> dict[str, Any]:
+        """The content of `run.json`."""
+        nothing = b'{"complete": false, "warnings": [], "processes": []}'
+        run: dict[str, Any] = json.loads(self._files().get("run.json", nothing))
+        return run
+
+    @property
+    def complete(self) -> bool:
+        """Whether nothing was lost."""
+        return bool(self.run["complete"])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the files in a new or empty folder, for `load` and the command."""
+        if os.path.isdir(folder) and os.listdir(folder):
+            raise FileExistsError(f"{os.fspath(folder)} is not empty")
+        _write(Path(folder), self._files())
+
+    def __repr__(self) -> str:
+        return "<open profile block>" if self._is_open else _tables.text(*self._view())
+
+    def _repr_html_(self) -> str | None:
+        return None if self._is_open else _tables.html(*self._view())
+
+    def _view(self) -> tuple[list[_tables.Line], str]:
+        ranges, kernels = (self._table(name)[1] for name in ["ranges.csv", "kernels.csv"])
+        return _tables.lines(ranges, kernels), self._verdict()
+
+    def _add(self, folder: Path) -> None:
+        self._parts.append(_read(folder))
+
+    def _files(self) -> Files:
+        if self._is_open:
+            raise KerntallyError("the results are ready once the profile block has ended")
+        if len(self._parts) > 1:
+            import tempfile
+
+            with tempfile.TemporaryDirectory(prefix="kerntally-") as root:
+                for number, part in enumerate(self._parts):
+                    _write(Path(root, str(number)), part)
+                merged = _merge([Path(root)])
+            self._parts = [merged]
+        return self._parts[0] if self._parts else {}
+
+    def _table(self, name: str) -> tuple[list[str], list[_csv.Row]]:
+        return _csv.parse(self._files().get(name, b""))
+
+    def _frame(self, name: str) -> pandas.DataFrame:
+        import pandas
+
+        columns, rows = self._table(name)
+        return pandas.DataFrame({it: _column(it, [row[it] for row in rows]) for it in columns})
+
+    def _verdict(self) -> str:
+        run = self.run
+        if not run["processes"]:
+            return "Nothing was recorded."
+        if run["complete"]:
+            return "Complete: nothing was lost."
+        processes = run["processes"]
+        totals = {name: sum(it["counts"].get(name, 0) for it in processes) for name in _LOSSES}
+        reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in totals.items() if count]
+        if not all(process["finished"] for process in processes):
+            reasons.append("kernels or processes were still running, or were killed")
+        return f"INCOMPLETE: {'; '.join([*reasons, *run['warnings']]) or 'no GPU times'}."
+
+
+def load(folder: str | os.PathLike[str]) -> Results:
+    """Opens the folder of a run, a process or a snapshot. The run may still be going."""
+    path, results = Path(folder), Results()
+    if not path.exists():
+        raise FileNotFoundError(f"there is no {path}")
+    files = _read(path)
+    if not {"ranges.csv", "kernels.csv", "run.json"} <= files.keys():
+        files = _merge([path])
+    results._parts = [files]
+    try:
+        results._verdict()
+    except (ValueError, KeyError, TypeError) as error:
+        raise KerntallyError(f"{path / 'run.json'} is damaged, or not kerntally's") from error
+    return results

@@ -1,0 +1,164 @@
+from collections import Counter
+
+import pytest
+from harness.python import SCRIPTS, needs
+
+FLAGS = ["--annotate", "torch"]
+LAYER = {"": 2, " > query": 1, " > key": 1, " > mlp > 0 (Leaf)": 1, " > mlp > 2 (Leaf)": 1}
+LAYERS = {f"Model > encoder > layer.{n}{it}": LAYER[it] for n in [0, 1] for it in LAYER}
+MARKS = {"Model > shared": 2, **LAYERS}
+
+
+def spins(results, way):
+    """The marks' kernels by path, below the range `way`."""
+    counts = Counter()
+    for row in results.table("kernels.csv"):
+        first, _, rest = row["path"].partition(" > ")
+        if row["kernel"] == "spin" and first == way:
+            counts[rest] += row["count"]
+    return dict(counts)
+
+
+def passes(forward=1, backward=1, under=""):
+    """Each also has a mark in the loss, which is in no module."""
+    return {
+        under.removesuffix(" > "): forward,
+        f"{under}backward": backward,
+        **{f"{under}forward > {path}": count * forward for path, count in MARKS.items()},
+        **{f"{under}backward > {path}": count * backward for path, count in MARKS.items()},
+    }
+
+
+def test_an_unedited_script_gets_ranges_forward_and_backward(bare_python):
+    needs("torch")
+    results = bare_python.launched("training.py", flags=FLAGS)
+
+    assert results.process.stdout == bare_python.alone("training.py").stdout != ""
+    assert "kerntally: back" not in results.process.stderr
+    # The loader's worker calls a module, and stays out of the results.
+    assert results.counts["unbalanced_pops"] == 0
+    assert spins(results, "train") == passes(2, 2) | {"optimizer": 2}
+    calls = results.column("calls")
+    assert [calls[f"train > {it}"] for it in ["data loading", "clip gradients"]] == [3, 2]
+    assert calls["train > backward > Model > encoder > layer.1"] == 2
+    assert spins(results, "closure") == passes(under="optimizer > ") | {"optimizer": 2}
+    assert spins(results, "twice") == passes(backward=2)
+    assert spins(results, "queued") == passes(2, 2)
+    assert spins(results, "after") == passes()
+
+    reached = {"backward": 1, "backward > Model > shared": 1} | {
+        f"backward > Model > encoder > layer.1{it}": 1 for it in LAYER if it != " > key"
+    }
+    assert {it: n for it, n in spins(results, "partial").items() if "backward" in it} == reached
+
+    recomputed = passes() | {f"backward > {path}": 2 * count for path, count in LAYERS.items()}
+    assert spins(results, "reentrant") == spins(results, "checkpoint") == recomputed
+
+    # Nodes of another thread's making are in the right module or in none.
+    for way, count in {"penalty": 3, "foreign": 1}.items():
+        found = {it: n for it, n in spins(results, way).items() if "backward" in it}
+        assert found.keys() <= {"backward", "backward > Leaf"} and sum(found.values()) == count
+    assert spins(results, "failures")["forward > Leaf"] == 1
+
+
+def test_no_graph_is_broken_or_compiled_again(python):
+    needs("torch")
+    expected = python.alone("compiling.py").stdout
+    automatic = python.launched("compiling.py", flags=FLAGS)
+    by_hand = python.launched("compiling.py", "by-hand", out="by-hand")
+
+    assert expected.startswith("whole 1 0\n")
+    assert automatic.process.stdout == by_hand.process.stdout == expected
+    for results in [automatic, by_hand]:
+        assert {"forward > Sequential > 9 (Block)", "backward > Sequential"} <= set(results.ranges)
+
+
+def test_our_own_annotations_break_no_graph(python):
+    needs("torch")
+    program = """
+        import kerntally, torch
+        from kerntally import monitoring
+
+        @kerntally.annotate("decorated")
+        def inner(x):
+            with kerntally.annotate("new", color="red"), monitoring.annotate("scope", module="m"):
+                return x + 1
+
+        compiled = torch.compile(lambda x: inner(x) * 2, backend="eager", fullgraph=True)
+        with kerntally.annotate("outside"):
+            print(compiled(torch.ones(1)).item())
+    """
+    results = python.launched(program)
+
+    assert results.process.stdout == python.alone(program).stdout == "4.0\n"
+    assert list(results.ranges) == ["outside"]
+
+
+def test_one_model_is_annotated_by_hand_and_that_is_undone(python):
+    needs("torch")
+    program = """
+        import copy, kerntally, layers, torch
+        from torch.cuda.nvtx import range as in_range
+
+        (model, x), (other, _) = layers.make(), layers.make()
+        patched = lambda: [torch.nn.Module.__call__, torch.autograd._engine_run_backward]
+        before = patched()
+        def step(name, model):
+            with in_range(name):
+                layers.mark(model(x)).sum().backward()
+
+        with kerntally.annotate_modules(model):
+            kerntally.annotate_modules(model).remove()
+            step("chosen", model)
+            step("other", copy.deepcopy(model))
+            step("part", model.encoder.layer[0].key)
+        step("undone", model)
+        assert patched() == before
+    """
+    results = python.launched(program)
+
+    assert spins(results, "chosen") == passes()
+    assert spins(results, "other") == {"": 15, "backward": 15}
+    assert spins(results, "part")["backward > encoder.layer.0.key"] == 1
+    assert spins(results, "undone") == {"": 30}
+    assert spins(python.launched(program, flags=FLAGS, out="both"), "chosen") == passes()
+
+
+def test_children_are_annotated_and_an_existing_sitecustomize_still_runs(rig, bare_python):
+    needs("torch")
+    (rig.folder / "site").mkdir()
+    (rig.folder / "site" / "sitecustomize.py").write_text("greeting = 'hello'")
+    program = """
+        import importlib.util, subprocess, sys, sitecustomize
+
+        assert sitecustomize.greeting == "hello" and importlib.util.find_spec("torch")
+        assert not any(name.startswith(("torch", "_kerntally")) for name in sys.modules)
+        child = "import layers; model, x = layers.make(); model(x)"
+        subprocess.run([sys.executable, "-c", child], check=True)
+    """
+    env = {"PYTHONPATH": f"{SCRIPTS}:site"}
+    results = bare_python.launched(program, flags=FLAGS, env=env)
+
+    assert spins(results, "forward") == MARKS
+
+
+@pytest.mark.parametrize("way", ["run", "env"])
+def test_a_python_without_torch_imports_nothing_more(rig, bare_python, way):
+    words = [bare_python.path, "-c", "import sys; print(sorted(sys.modules), sys.path)"]
+    script = {"run": '"$0" run -o out "$@"', "env": 'eval "$("$0" env)"; "$@"'}[way]
+    plain = rig.execute(*words).stdout
+    annotated = rig.execute(
+        "sh", "-c", script, rig.command, *words, env={"KERNTALLY_ANNOTATE": "torch"}
+    )
+
+    assert annotated.stdout.replace("'sitecustomize', ", "") == plain.replace(
+        "'sitecustomize', ", ""
+    )
+    assert "'sitecustomize'" in annotated.stdout
+
+
+def test_a_torch_that_cannot_be_annotated_still_imports(rig, bare_python):
+    (rig.folder / "torch.py").write_text("answer = 42")
+    done = rig.kerntally("run", *FLAGS, *bare_python.words("import torch; print(torch.answer)"))
+
+    assert done.stdout == "42\n" and "--annotate torch adds no ranges here" in done.stderr
