@@ -122,6 +122,7 @@ impl Outlet {
         self.last_ticks
     }
 
+    #[inline(always)]
     pub fn set_in_launch(&self, ticks: u64) {
         self.status.in_launch.store(ticks, Release);
     }
@@ -141,6 +142,15 @@ impl Outlet {
             None => self.writer.write_in_window([ticks, fields, 0, 0], false, &[]),
         };
         is_written.then(|| self.last_ticks = ticks)
+    }
+
+    /// Stamps and writes a launch that has no body, or declines and leaves it to be stamped again.
+    #[inline(always)]
+    pub fn write_launch_briefly(&mut self, mut header: Header) -> Option<()> {
+        header.ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        // Before the record, so that the drain thread never sees the launch without the flag.
+        self.set_in_launch(header.ticks);
+        self.try_write(header.encode(&[])).then(|| self.last_ticks = header.ticks)
     }
 
     /// The hot path. If it declines, call [`Self::write_slowly`].

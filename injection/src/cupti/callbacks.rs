@@ -13,7 +13,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Kept with a call that went through the gate. One that began before we attached did not.
-const IS_INSIDE: u64 = u64::from_ne_bytes(*b"kerntaly");
+pub const IS_INSIDE: u64 = u64::from_ne_bytes(*b"kerntaly");
 
 pub const RESOURCES: [CUpti_CallbackId; 6] = [
     CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
@@ -39,6 +39,30 @@ pub struct CallState {
 ///
 /// `tracer` must be a [`Tracer`], and `data` what CUPTI documents for `domain`.
 pub unsafe extern "C" fn on_callback(
+    tracer: *mut c_void,
+    domain: CUpti_CallbackDomain,
+    id: CUpti_CallbackId,
+    data: *const c_void,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let briefly = || {
+            tracer
+                .cast::<Tracer>()
+                .as_ref()?
+                .on_call_briefly(id, data.cast::<CUpti_CallbackData>().as_ref()?)
+        };
+        if domain != CUPTI_CB_DOMAIN_DRIVER_API || briefly().is_none() {
+            in_full(tracer, domain, id, data);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`on_callback`].
+#[inline(never)]
+unsafe extern "C" fn in_full(
     tracer: *mut c_void,
     domain: CUpti_CallbackDomain,
     id: CUpti_CallbackId,

@@ -5,6 +5,7 @@
 
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{InstanceHandle, LaunchKind};
+use kerntally_collector::settings::Settings;
 use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
 
@@ -43,28 +44,43 @@ enum Stream {
     Unknown,
 }
 
-pub struct Calls(Vec<Option<Role>>);
+pub struct Calls {
+    roles: Vec<Option<Role>>,
+    /// The two launch calls that nearly all programs use, unless the settings need the full path.
+    brief: [Option<(CUpti_CallbackId, Launcher)>; 2],
+}
 
 impl Calls {
-    pub fn classify(cupti: &Cupti, with_transfers: bool) -> Self {
-        let role_of = |id| {
+    pub fn classify(cupti: &Cupti, settings: &Settings) -> Self {
+        let name_of = |id| {
             let mut name = std::ptr::null();
             // SAFETY: CUPTI stores a static string for an id that it knows.
             let name = unsafe {
                 let status = cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name);
                 (status == CUPTI_SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))
             };
-            role(name?.to_str().ok()?, with_transfers)
+            name?.to_str().ok()
         };
-        Self((0..MOST_IDS).map(role_of).collect())
+        let role_of = |id| role(name_of(id)?, !settings.no_memory);
+        let brief = ["cuLaunchKernel", "cuLaunchKernelEx"].map(|name| {
+            let id = (0..MOST_IDS).find(|&id| name_of(id) == Some(name))?;
+            let Role::Launch(launcher) = role_of(id)? else { return None };
+            (!settings.api && settings.budget.is_none()).then_some((id, launcher))
+        });
+        Self { roles: (0..MOST_IDS).map(role_of).collect(), brief }
+    }
+
+    #[inline(always)]
+    pub fn brief(&self, id: CUpti_CallbackId) -> Option<&Launcher> {
+        self.brief.iter().flatten().find(|entry| entry.0 == id).map(|entry| &entry.1)
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = CUpti_CallbackId> {
-        (0..).zip(&self.0).filter_map(|(id, role)| role.map(|_| id))
+        (0..).zip(&self.roles).filter_map(|(id, role)| role.map(|_| id))
     }
 
     pub fn role(&self, id: CUpti_CallbackId) -> Option<Role> {
-        *self.0.get(id as usize)?
+        *self.roles.get(id as usize)?
     }
 }
 
@@ -121,32 +137,42 @@ impl Launcher {
     ///
     /// `parameters` must be those of the call that this was classified from.
     pub unsafe fn read(self, parameters: *const c_void) -> (LaunchKind, Option<u64>) {
-        // SAFETY: the caller's promise. The program's own pointer may be null.
-        let (stream, kind) = unsafe {
-            let stream = match self.stream {
-                Stream::Default => Some(0),
-                Stream::At(offset) => Some(parameters.byte_add(offset).cast::<usize>().read()),
-                Stream::InLaunchConfig => {
-                    let config = (*parameters.cast::<cuLaunchKernelEx_params>()).config;
-                    config.as_ref().map(|config| config.hStream.addr())
+        // SAFETY: the caller's promise.
+        unsafe {
+            let kind = match self.kind {
+                LaunchKind::Graph(_) => {
+                    LaunchKind::Graph(handle((*parameters.cast::<cuGraphLaunch_params>()).hGraph))
                 }
-                Stream::Unknown => None,
+                kind => kind,
             };
-            match self.kind {
-                LaunchKind::Graph(_) => (
-                    stream,
-                    LaunchKind::Graph(handle((*parameters.cast::<cuGraphLaunch_params>()).hGraph)),
-                ),
-                kind => (stream, kind),
+            (kind, self.stream(parameters))
+        }
+    }
+
+    /// `None` if it is not known, or not shared between threads.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::read`].
+    #[inline(always)]
+    pub unsafe fn stream(&self, parameters: *const c_void) -> Option<u64> {
+        // SAFETY: the caller's promise. The program's own pointer may be null.
+        let stream = unsafe {
+            match self.stream {
+                Stream::Default => 0,
+                Stream::At(offset) => parameters.byte_add(offset).cast::<usize>().read(),
+                Stream::InLaunchConfig => {
+                    (*parameters.cast::<cuLaunchKernelEx_params>()).config.as_ref()?.hStream.addr()
+                }
+                Stream::Unknown => return None,
             }
         };
-        let shared = stream.and_then(|stream| match stream {
+        match stream {
             0 if self.is_per_thread => None,
             PER_THREAD_STREAM => None,
             LEGACY_STREAM => Some(0),
             stream => Some(stream as u64),
-        });
-        (kind, shared)
+        }
     }
 }
 

@@ -40,8 +40,8 @@ impl Gate {
         }
     }
 
-    #[inline]
-    fn try_enter(&self) -> bool {
+    #[inline(always)]
+    pub fn try_enter(&self) -> bool {
         self.state
             .fetch_update(AcqRel, Acquire, |state| (state <= CALLS).then_some(state + 1))
             .is_ok()

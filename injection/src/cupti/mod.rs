@@ -1,5 +1,6 @@
 //! Finds CUPTI and subscribes to launches and to their records.
 
+mod brief;
 mod buffers;
 mod callbacks;
 mod calls;
@@ -104,7 +105,7 @@ impl Tracer {
         // Even a copy that refuses stays loaded, since it may have started threads.
         let tracer: &Self = Box::leak(Box::new(Self {
             recorder,
-            calls: Calls::classify(&cupti, !recorder.settings.no_memory),
+            calls: Calls::classify(&cupti, &recorder.settings),
             library: profile::Cupti {
                 library: path.display().to_string(),
                 version: cupti.release(),

@@ -103,6 +103,11 @@ pub fn with_shortcut<R>(is_first: bool, body: impl FnOnce(&mut Lane) -> Option<R
     unsafe { shortcut.lane.load(Relaxed).as_ref() }?.enter(body)?
 }
 
+#[inline(always)]
+pub fn with_either_shortcut<R>(body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> {
+    with_shortcut(FIRST.thread.load(Relaxed) == thread_pointer(), body)
+}
+
 /// For a signal handler, where thread-local storage may allocate and a key does not.
 pub fn is_launching() -> bool {
     // SAFETY: the key holds null or this thread's lane, and the thread is stopped in the handler.

@@ -2,7 +2,9 @@
 
 mod local;
 
-pub use local::{after_fork, exclude_this_thread, is_launching, with, with_shortcut};
+pub use local::{
+    after_fork, exclude_this_thread, is_launching, with, with_either_shortcut, with_shortcut,
+};
 
 use crate::cupti::CallState;
 use crate::outlet::{IfFull, Outlet};
@@ -194,6 +196,22 @@ impl Lane {
         // Before the record, so that the drain thread never sees the launch without the flag.
         outlet.set_in_launch(header.ticks);
         self.write_stamped(header, handle.as_ref().map_or(&[], |handle| handle), IfFull::Drop);
+    }
+
+    /// [`Self::enter_launch`] as [`Self::push_briefly`] is, for a launch with no function or graph.
+    #[inline(always)]
+    pub fn enter_launch_briefly(&mut self, launch: Launch) -> Option<()> {
+        self.outlet.as_mut()?.write_launch_briefly(Header::launch(launch).0)?;
+        self.launch = Some(launch);
+        Some(())
+    }
+
+    /// For a launch that has not failed.
+    #[inline(always)]
+    pub fn leave_launch_briefly(&mut self) -> Option<()> {
+        self.outlet.as_mut()?.set_in_launch(0);
+        self.launch = None;
+        Some(())
     }
 
     #[inline]

@@ -1,0 +1,71 @@
+//! The commonest callback, that of a plain kernel launch, as a short straight path.
+//!
+//! Between two callbacks the driver runs enough code to push ours out of the nearest caches, so what
+//! a hook costs there is mostly the number of lines that it touches. This cannot panic, and
+//! leaves whatever is unusual to the full path.
+
+use super::Tracer;
+use super::callbacks::IS_INSIDE;
+use crate::{guard, lane, signals};
+use cupti_sys::cupti::*;
+use kerntally_collector::event::{Correlation, Launch, LaunchKind};
+
+impl Tracer {
+    /// # Safety
+    ///
+    /// `call` must be what CUPTI passes for the driver's callback `id`.
+    #[inline(always)]
+    pub(super) unsafe fn on_call_briefly(
+        &self,
+        id: CUpti_CallbackId,
+        call: &CUpti_CallbackData,
+    ) -> Option<()> {
+        let launcher = self.calls.brief(id).filter(|_| !guard::has_panicked())?;
+        // SAFETY: the caller's promise. Every driver call returns a `CUresult`.
+        unsafe {
+            let kept = call.correlationData.as_mut()?;
+            if call.callbackSite == CUPTI_API_ENTER {
+                let launch = Launch {
+                    correlation: Correlation(call.correlationId),
+                    kind: LaunchKind::Kernel,
+                    context: call.contextUid,
+                    stream: launcher.stream(call.functionParams),
+                    function: 0,
+                };
+                self.gate.try_enter().then_some(())?;
+                if lane::with_either_shortcut(
+                    #[inline(always)]
+                    |lane| lane.enter_launch_briefly(launch),
+                )
+                .is_none()
+                {
+                    self.leave_open_gate();
+                    return None;
+                }
+                *kept = IS_INSIDE;
+            } else {
+                let status = *call.functionReturnValue.cast::<u32>().as_ref()?;
+                (status == 0 && *kept == IS_INSIDE).then_some(())?;
+                lane::with_either_shortcut(lane::Lane::leave_launch_briefly)?;
+                *kept = 0;
+                self.leave_open_gate();
+                // The full path finds no launch left to end, and carries out the signal.
+                (!signals::is_dying()).then_some(())?;
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn leave_open_gate(&self) {
+        if self.gate.leave() {
+            self.wake_switcher();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_switcher(&self) {
+        self.flusher.wake();
+    }
+}
