@@ -6,6 +6,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 const GAP: usize = 2;
 /// Columns are dropped before names get narrower than this.
 const LEAST_NAME_WIDTH: usize = 28;
+/// The same for what is left of a name behind the branches of a deep tree.
+const LEAST_LEAF_WIDTH: usize = 16;
 
 /// A heading, and how soon its column is dropped on a narrow screen: the highest first, 0 never.
 pub type Column = (&'static str, u8);
@@ -95,7 +97,8 @@ impl Grid {
         let room = |columns: &[(usize, usize)]| {
             width.saturating_sub(columns.iter().map(|column| column.1 + GAP).sum())
         };
-        while room(&columns) < wanted.min(LEAST_NAME_WIDTH) {
+        let least = LEAST_NAME_WIDTH.max(widest(&|line| line.prefix.width()) + LEAST_LEAF_WIDTH);
+        while room(&columns) < wanted.min(least) {
             let rank = |&at: &usize| self.columns[columns[at].0].1;
             let Some(at) = (0..columns.len()).filter(|at| rank(at) > 0).max_by_key(rank) else {
                 break;
@@ -106,7 +109,10 @@ impl Grid {
         let name_width = wanted.min(room(&columns).max(8));
         let render = |line: &Line| {
             let name = printable(&line.name);
-            let prefix = keep_end(&line.prefix, name_width - name.width().min(name_width / 3));
+            let prefix = keep_end(
+                &line.prefix,
+                name_width - name.width().min(name_width / 3).min(LEAST_LEAF_WIDTH),
+            );
             let name = shorten(&name, name_width - prefix.width());
             let mut text = format!("{prefix}{name}");
             let mut edge = name_width;
@@ -163,6 +169,13 @@ mod tests {
             grid("日本語").fit(80),
             ["name    kept  first  second", "日本語     1     22     333"]
         );
+    }
+
+    #[test]
+    fn a_deep_tree_loses_columns_before_its_branches() {
+        let mut grid = grid("abcdefghijklmnopqrstuvwxyz");
+        grid.lines[0].prefix = "│  ".repeat(8);
+        assert_eq!(grid.fit(52)[1], "│  ".repeat(8) + "abcdefghij…pqrstuvwxyz     1");
     }
 
     #[test]
