@@ -3,10 +3,9 @@
 
 use crate::unpack;
 use anyhow::{Context, Result};
-use kerntally_collector::settings::{Settings, variable};
+use kerntally_collector::python::{SEARCH_PATH, SITE_VARIABLE, search_path};
+use kerntally_collector::settings::Settings;
 use std::ffi::OsString;
-
-const SEARCH_PATH: &str = "PYTHONPATH";
 
 macro_rules! sources {
     ($($path:literal)*) => {
@@ -22,19 +21,19 @@ const SOURCES: &[(&str, &[u8])] = &sources!(
     "_torch/backward.py"
     "_torch/dynamo.py"
     "_torch/ledger.py"
+    "_torch/names.py"
     "_torch/patches.py"
     "_torch/places.py"
+    "_torch/ranges.py"
 );
 
-/// The variable that loads them, if they were asked for.
-pub fn variables(settings: &Settings) -> Result<Option<(String, OsString)>> {
+/// The variables that load them, if they were asked for.
+pub fn variables(settings: &Settings) -> Result<Vec<(String, OsString)>> {
     if !settings.annotates_torch {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let folder = unpack::files("the annotations", SOURCES, settings.output.as_deref())?;
-    let (ours, others) = (folder.join("_site"), variable(SEARCH_PATH));
-    let others = others.iter().flat_map(std::env::split_paths).filter(|path| *path != ours);
-    let joined = std::env::join_paths([ours.clone()].into_iter().chain(others))
-        .with_context(|| format!("{SEARCH_PATH} cannot hold {}", ours.display()))?;
-    Ok(Some((SEARCH_PATH.into(), joined)))
+    let site = unpack::files("the annotations", SOURCES, settings.output.as_deref())?.join("_site");
+    let paths = search_path(&site)
+        .with_context(|| format!("{SEARCH_PATH} cannot hold {}", site.display()))?;
+    Ok(vec![(SEARCH_PATH.into(), paths), (SITE_VARIABLE.into(), site.into())])
 }

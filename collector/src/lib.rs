@@ -15,6 +15,7 @@ pub mod limits;
 pub mod other_tools;
 pub mod output;
 pub mod profile;
+pub mod python;
 pub mod ranks;
 mod section;
 pub mod settings;

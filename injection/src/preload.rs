@@ -2,6 +2,7 @@
 
 use crate::guard;
 use kerntally_collector::other_tools::*;
+use kerntally_collector::python::{SEARCH_PATH, SITE_VARIABLE, search_path};
 use kerntally_collector::settings::variable;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,22 @@ ctor::declarative::ctor! {
         guard::entry((), crate::interpose::find_originals);
         let library = || own_path().filter(|library| crate::is_enabled() && is_preloaded(library));
         // SAFETY: a preloaded library's constructor runs before `main`, with one thread.
-        guard::entry((), || library().iter().for_each(|library| unsafe { point_at(library) }));
+        guard::entry((), || library().iter().for_each(|library| unsafe {
+            point_at(library);
+            keep_annotations();
+        }));
+    }
+}
+
+/// A script that starts Python often sets its search path anew.
+///
+/// # Safety
+///
+/// No other thread may be using the environment.
+unsafe fn keep_annotations() {
+    if let Some(paths) = variable(SITE_VARIABLE).and_then(|site| search_path(site.as_ref())) {
+        // SAFETY: the caller's promise.
+        unsafe { std::env::set_var(SEARCH_PATH, paths) };
     }
 }
 

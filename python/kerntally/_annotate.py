@@ -30,6 +30,9 @@ class Annotation:
         # By the frame that entered, which for a `with` statement is also the one that leaves.
         self._open: dict[int, list[Call]] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Annotation, (self._name, self.color, self.domain)
+
     def __call__(self, function: F) -> F:
         name = name_of(function) if self._name is None else self._name
         return decorate(function, Annotation(name, self.color, self.domain))

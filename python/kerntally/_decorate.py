@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from . import _nvtx
@@ -26,12 +27,15 @@ def decorate(function: F, scope: AbstractContextManager[object]) -> F:
     """`scope` covers a coroutine or a generator from its first step to its last."""
     import inspect
 
+    # `around_call` may use no global.
+    nvtx, is_compiled = _nvtx, is_being_compiled
+
     async def around_coroutine(*args: Any, **kwargs: Any) -> Any:
         with scope:
             return await function(*args, **kwargs)
 
     def around_generator(*args: Any, **kwargs: Any) -> Any:
-        with scope:
+        with nullcontext() if is_being_compiled() else scope:
             return (yield from function(*args, **kwargs))
 
     async def around_async_generator(*args: Any, **kwargs: Any) -> Any:
@@ -52,7 +56,7 @@ def decorate(function: F, scope: AbstractContextManager[object]) -> F:
                     step = generator.athrow(error)
 
     def around_call(*args: Any, **kwargs: Any) -> Any:
-        if _nvtx.tool is None or is_being_compiled():
+        if nvtx.tool is None or is_compiled():
             return function(*args, **kwargs)
         with scope:
             return function(*args, **kwargs)
@@ -68,8 +72,10 @@ def decorate(function: F, scope: AbstractContextManager[object]) -> F:
         wrapper = around_generator
     elif inspect.isasyncgenfunction(function):
         wrapper = around_async_generator
-    # torch.compile counts recompilations by code object, so each function gets its own.
-    wrapper.__code__ = wrapper.__code__.replace()
+    # torch.compile counts recompilations by code object, so each function gets its own. TorchScript
+    # reads the source of the function, but takes the globals of the wrapper.
+    names = getattr(function if wrapper is around_call else None, "__globals__", globals())
+    wrapper = FunctionType(wrapper.__code__.replace(), names, closure=wrapper.__closure__)
     return cast(F, functools.wraps(function)(wrapper))
 
 

@@ -70,9 +70,9 @@ _waiting: list[Callable[[], None]] = []
 
 
 def once_connected(function: Callable[[], None]) -> None:
-    if tool is None:
-        _waiting.append(function)
-    else:
+    """It is called again for a later tool."""
+    _waiting.append(function)
+    if tool is not None:
         function()
 
 
@@ -84,8 +84,8 @@ def connect(library: str) -> None:
         os.fsencode(library), functions
     ):
         tool = Tool([address or 0 for address in functions])
-        while _waiting:
-            _waiting.pop()()
+        for function in _waiting:
+            function()
 
 
 def _connect_to_launcher() -> None:

@@ -26,23 +26,32 @@ class Profile(Results):
                     "divide it with kerntally.annotate"
                 )
             self._parts = []
-            if _session.hold(self._add):
-                Profile._current = self
-                _library.load().kerntally_suspend_budget(1)
+            try:
+                if _session.hold(self._add):
+                    Profile._current = self
+                    _library.load().kerntally_suspend_budget(1)
+            except BaseException:
+                self._release()
+                raise
             self._is_open = True
         return self
 
+    def _release(self) -> None:
+        Profile._current, self._is_open = None, False
+        if _session.is_held_by(self._add):
+            try:
+                _session.release(self._add)
+            finally:
+                _library.load().kerntally_suspend_budget(0)
+
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
-        self._is_open = False
-        if not _session.is_held_by(self._add):
-            return
         try:
+            if not _session.is_held_by(self._add):
+                return
             if kind is None or issubclass(kind, Exception):
                 _session.wait_for_kernels(self._timeout)
         finally:
-            Profile._current = None
-            _session.release(self._add)
-            _library.load().kerntally_suspend_budget(0)
+            self._release()
         if not self.complete:
             warnings.warn(self._verdict(), KerntallyWarning, stacklevel=2)
 

@@ -25,7 +25,7 @@ _LONGEST_CALL_MS = 200
 
 lock = threading.RLock()
 _holders: list[Holder] = []
-_was_recording = False
+_owes_pause = False
 _is_connected = False
 
 
@@ -35,7 +35,7 @@ def is_sampling() -> bool:
 
 def hold(holder: Holder) -> bool:
     """Returns false if kerntally is turned off."""
-    global _was_recording, _is_connected
+    global _owes_pause, _is_connected
     library = _library.load()
     with lock:
         if library.kerntally_python_activate() == _library.OFF:
@@ -45,19 +45,21 @@ def hold(holder: Holder) -> bool:
             _nvtx.connect(_library.path())
             _missed.warn()
         cut()
-        if not _holders:
-            _was_recording = bool(library.kerntally_python_state() & _IS_RECORDING)
-            _check_switch(library.kerntally_resume())
         _holders.append(holder)
+        if not library.kerntally_python_state() & _IS_RECORDING:
+            _owes_pause = True
+            _check_switch(library.kerntally_resume())
     return True
 
 
 def release(holder: Holder) -> None:
     """Gives it a last part."""
+    global _owes_pause
     with lock:
         try:
-            if len(_holders) == 1 and not _was_recording:
+            if len(_holders) == 1 and _owes_pause:
                 _check_switch(_library.load().kerntally_pause())
+                _owes_pause = False
             cut()
         finally:
             _holders.remove(holder)

@@ -55,8 +55,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             BufWriter::new(stderr()),
         );
     }
-    if lacks_ranges(&results.profile) && !is_annotated {
-        say("there were no NVTX ranges; for a PyTorch script, --annotate torch adds them");
+    if lacks_ranges(&results.profile) {
+        say(match is_annotated {
+            false => "there were no NVTX ranges; for a PyTorch script, --annotate torch adds them",
+            true => "--annotate torch added no range: no module ran, or Python had -I, -E or -S",
+        });
     }
     if other_tools::nsys_session().is_some() {
         let gain = match other_tools::nsys_has_cuda() {

@@ -29,6 +29,15 @@ def test_a_transformers_script_is_in_named_ranges_and_gets_the_same_loss(rig, ba
     assert 1.5 < gpu_ns[f"backward > {dense}"] / gpu_ns[f"forward > {dense}"] < 3
 
 
+def test_annotations_reach_nsight_systems_and_its_import(rig, bare_python, nsys):
+    needs("torch")
+    program = "import layers; model, x = layers.make(); model(x).sum().backward()"
+    flags = ["--annotate", "torch", "--nsys", "--nsys-path", nsys]
+    results = bare_python.launched(program, flags=flags)
+
+    assert results.ranges["backward > Model > encoder > layer.1 > key"]["kernels"] >= 2
+
+
 def test_the_block_example(rig, python):
     needs("torch", "pandas")
     done = rig.execute(python.path, EXAMPLES / "profile_block.py", env=python.env())

@@ -46,6 +46,8 @@ class Python:
 
     def env(self, more=None):
         env = {"SPIN_LIBRARY": self.rig.program("libspin"), "PYTHONPATH": SCRIPTS}
+        # From Python 3.12 on, a process with threads is warned when it forks.
+        env["PYTHONWARNINGS"] = "ignore:This process"
         if not WHEEL:
             env["KERNTALLY_LIBRARY"] = self.rig.kerntally("env", "--library").stdout.strip()
             env["PATH"] = f"{self.rig.command.parent}:{self.rig.env['PATH']}"

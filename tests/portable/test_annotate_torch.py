@@ -44,7 +44,10 @@ def test_an_unedited_script_gets_ranges_forward_and_backward(bare_python):
     assert spins(results, "closure") == passes(under="optimizer > ") | {"optimizer": 2}
     assert spins(results, "twice") == passes(backward=2)
     assert spins(results, "queued") == passes(2, 2)
-    assert spins(results, "after") == passes()
+    assert spins(results, "after") == spins(results, "tagged") == passes()
+    hooked = spins(results, "hooked")
+    assert {path.replace(" > own", ""): count for path, count in hooked.items()} == passes()
+    assert sum(count for path, count in hooked.items() if "own" in path) == 6
 
     reached = {"backward": 1, "backward > Model > shared": 1} | {
         f"backward > Model > encoder > layer.1{it}": 1 for it in LAYER if it != " > key"
@@ -54,10 +57,11 @@ def test_an_unedited_script_gets_ranges_forward_and_backward(bare_python):
     recomputed = passes() | {f"backward > {path}": 2 * count for path, count in LAYERS.items()}
     assert spins(results, "reentrant") == spins(results, "checkpoint") == recomputed
 
-    # Nodes of another thread's making are in the right module or in none.
-    for way, count in {"penalty": 3, "foreign": 1}.items():
-        found = {it: n for it, n in spins(results, way).items() if "backward" in it}
-        assert found.keys() <= {"backward", "backward > Leaf"} and sum(found.values()) == count
+    assert spins(results, "foreign") == {"backward > Leaf": 2}
+    # On a GPU the graph of gradients is another thread's, and one of its nodes is in no module.
+    penalty = spins(results, "penalty")
+    assert penalty.pop("backward", 0) <= 1 and penalty.pop("backward > Leaf") in [2, 3]
+    assert penalty == {"forward > Leaf": 1}
     assert spins(results, "failures")["forward > Leaf"] == 1
 
 
@@ -124,17 +128,68 @@ def test_one_model_is_annotated_by_hand_and_that_is_undone(python):
     assert spins(python.launched(program, flags=FLAGS, out="both"), "chosen") == passes()
 
 
+def test_unusual_modules_and_interrupts_do_no_harm(python):
+    needs("torch")
+    program = """
+        import copy, dataclasses, gc, pickle, signal
+        import kerntally, layers, torch
+        from torch import nn
+
+        @dataclasses.dataclass
+        class Unhashable(nn.Module):
+            def __post_init__(self):
+                super().__init__()
+                self.scripted, self.range = torch.jit.script(Decorated()), kerntally.annotate("own")
+
+            def forward(self, x):
+                with self.range:
+                    return nn.Softmax(-1)(self.scripted(x))
+
+        class Decorated(nn.Module):
+            @kerntally.annotate("decorated")
+            def forward(self, x):
+                return torch.relu(x)
+
+        first, second, weight = Unhashable(), Unhashable(), torch.ones(2, requires_grad=True).t()
+        for model in [first, second] * 20:
+            model(weight).sum().backward()
+        assert sum(type(it).__name__ == "Pass" for it in gc.get_objects()) <= 1
+        pickle.dumps([copy.deepcopy(first.range), torch.nn.utils.get_total_norm])
+        with torch.cuda.nvtx.range("forward"):
+            layers.gpu.spin()
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        deep = nn.Sequential(*(nn.Sequential(nn.Identity()) for _ in range(50)))
+        for number in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + number * 1e-6)
+                while True:
+                    deep(weight)
+            except KeyboardInterrupt:
+                pass
+        layers.gpu.spin()
+    """
+    results = python.launched(program, flags=FLAGS)
+
+    calls = results.column("calls")
+    for model in ["Unhashable", "Unhashable (2)"]:
+        assert calls[f"forward > {model} > own > scripted"] == 20
+        assert calls[f"backward > {model} > Softmax"] == 20
+    assert results.kernel_counts() == {"forward": 1, "(no range)": 1}
+
+
 def test_children_are_annotated_and_an_existing_sitecustomize_still_runs(rig, bare_python):
     needs("torch")
     (rig.folder / "site").mkdir()
     (rig.folder / "site" / "sitecustomize.py").write_text("greeting = 'hello'")
     program = """
-        import importlib.util, subprocess, sys, sitecustomize
+        import importlib.util, os, subprocess, sys, sitecustomize
 
         assert sitecustomize.greeting == "hello" and importlib.util.find_spec("torch")
         assert not any(name.startswith(("torch", "_kerntally")) for name in sys.modules)
+        own_path = {"PYTHONPATH": os.environ["PYTHONPATH"].split(":")[1]}
         child = "import layers; model, x = layers.make(); model(x)"
-        subprocess.run([sys.executable, "-c", child], check=True)
+        subprocess.run([sys.executable, "-c", child], check=True, env=os.environ | own_path)
     """
     env = {"PYTHONPATH": f"{SCRIPTS}:site"}
     results = bare_python.launched(program, flags=FLAGS, env=env)

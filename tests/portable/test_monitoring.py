@@ -104,6 +104,24 @@ def test_variables_turn_it_on_and_torch_adds_its_allocator(rig, python):
     assert [path.name for path in rig.folder.glob("*.csv")] == ["hw.csv"]
 
 
+def test_forked_workers_each_write_a_file(rig, python):
+    program = """
+    import multiprocessing
+
+    def work():
+        monitoring.enable_hardware_metrics()
+        decode()
+
+    workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(2)]
+    for step in ["start", "join"]:
+        [getattr(worker, step)() for worker in workers]
+    """
+    done = python.alone(WORK.replace("gpu.start()", "") + program)
+
+    assert [scopes(path) for path in rig.folder.glob("hardware_metrics_*")] == [{DECODE}] * 2
+    assert done.stderr.count("vae") == 2
+
+
 def test_a_launcher_that_samples_keeps_its_own_figures(rig, python):
     program = """
     decode()

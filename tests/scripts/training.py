@@ -29,6 +29,14 @@ class Data(torch.utils.data.Dataset):
         return self.transform(torch.full((2, 2), index / 16))
 
 
+def open_own_range(*_):
+    torch.cuda.nvtx.range_push("own")
+
+
+def close_own_range(*_):
+    torch.cuda.nvtx.range_pop()
+
+
 def loss_of(batch):
     loss = mark(model(batch)).square().mean()
     print(loss.item())
@@ -82,9 +90,19 @@ with in_range("failures"):
 with in_range("after"):
     loss_of(x).backward()
 
+with in_range("hooked"):
+    layer = model.encoder.layer[0]
+    before = layer.register_full_backward_pre_hook(open_own_range)
+    with before, layer.register_full_backward_hook(close_own_range):
+        loss_of(x).backward()
+
 losses = []
-worker = threading.Thread(target=lambda: losses.append(model.shared(x).sum()))
+worker = threading.Thread(target=lambda: losses.extend(model.shared(x).sum() for _ in range(2)))
 worker.start()
 worker.join()
 with in_range("foreign"):
-    losses[0].backward()
+    for loss in losses:
+        loss.backward()
+
+with in_range("tagged"):
+    loss_of(x).backward()

@@ -89,7 +89,8 @@ impl Collector {
         match event {
             Event::Domain { id, name } => {
                 self.naming.add_domain(id, name);
-                self.tree.name_domain(id, name);
+                self.tree
+                    .name_domain(id, if name == crate::python::TORCH_DOMAIN { "" } else { name });
             }
             Event::Host { at, thread, action } => self.host(at, thread, action),
             Event::Operation(operation) => self.operation(&operation),

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from .. import _library, _nvtx
-from . import backward, dynamo, ledger, patches, places
+from . import backward, dynamo, ledger, names, patches, places
 
 OLDEST = (2, 3)
 # On `torch`, since the command's copy of this package and the script's must both see it.
@@ -21,7 +21,7 @@ _HAS_ALL = "_kerntally_annotates_all"
 def _apply() -> None:
     if torch.__version__ < OLDEST:
         raise _library.KerntallyError(f"it needs PyTorch 2.3 or later, not {torch.__version__}")
-    dynamo.leave_alone(backward, ledger, patches, places)
+    dynamo.leave_alone(backward, ledger, names, patches, places)
     patches.apply()
 
 

@@ -1,89 +1,95 @@
 """Remembers which module made each node of an autograd graph.
 
 Each thread numbers its nodes as it makes them, so it is enough to note the next number whenever a
-module begins or ends. A node does not say which thread made it. If the numbers of two threads both
-fit, it is given to no module.
+module begins or ends. But a node does not say which thread made it. So a model's outputs are tagged
+with their ledger. Once a second thread has made nodes, only those that a tag leads to are placed.
 """
 
 from __future__ import annotations
 
-import contextlib
 from bisect import bisect_right
-from collections import deque
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from .places import TOP, Place
 
 _MOST_ENTRIES = 1 << 17
+_TAG = "kerntally"
+# How deep in a model's result its tensors are looked for.
+_DEPTH = 3
 
 next_number = torch._C._autograd._get_sequence_nr
+
+# The first two that made nodes for a later backward pass.
+_makers: list[Ledger] = []
+
+
+def _tensors(value: object, depth: int) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth:
+        members = (
+            value if isinstance(value, tuple | list | dict) else getattr(value, "__dict__", ())
+        )
+        for member in members.values() if isinstance(members, dict) else members:
+            yield from _tensors(member, depth - 1)
 
 
 class Ledger:
     """One thread's. From each number up to the next, its nodes were made in the place beside it."""
 
-    __slots__ = ("entries", "has_run_backward")
+    __slots__ = ("numbers", "places")
 
     def __init__(self) -> None:
-        # One value, since another thread may replace it.
-        self.entries: tuple[list[int], list[Place]] = [], []
-        self.has_run_backward = False
+        self.numbers: list[int] = []
+        self.places: list[Place] = []
 
     def note(self, place: Place) -> None:
-        number, (numbers, places) = next_number(), self.entries
+        number, numbers = next_number(), self.numbers
         if numbers and numbers[-1] == number:
-            places[-1] = place
+            self.places[-1] = place
             return
-        if not numbers and not self.has_run_backward and self not in _helpers:
-            _helpers.append(self)
         if len(numbers) >= _MOST_ENTRIES:
-            del numbers[: _MOST_ENTRIES // 2], places[: _MOST_ENTRIES // 2]
-        places.append(place)
-        numbers.append(number)
+            del numbers[: _MOST_ENTRIES // 2], self.places[: _MOST_ENTRIES // 2]
+        # No interrupt comes between these two, as one could after a call.
+        self.numbers += (number,)
+        self.places += (place,)
 
     def place_of(self, number: int) -> Place:
-        numbers, places = self.entries
-        index = bisect_right(numbers, number)
-        return places[index - 1] if index else TOP
+        index = bisect_right(self.numbers, number)
+        return self.places[index - 1] if index else TOP
 
-    def span(self) -> range:
-        numbers = self.entries[0]
-        return range(numbers[0], numbers[-1]) if numbers else range(0)
+    def makes_nodes(self) -> None:
+        if self not in _makers and len(_makers) < 2:
+            _makers.append(self)
 
-    def begin_backward(self) -> None:
-        self.has_run_backward = True
-        with contextlib.suppress(ValueError):
-            _helpers.remove(self)
+    def is_only_maker(self) -> bool:
+        return _makers in ([], [self])
 
-
-# Those of threads that make nodes for another to run: the replicas of `DataParallel`, and the
-# autograd threads when they make a graph of gradients.
-_helpers: deque[Ledger] = deque(maxlen=64)
-
-
-def places_of(numbers: list[int], own: Ledger) -> tuple[list[Place], bool]:
-    """For a graph's nodes, in rising order. Also returns whether this thread made them all."""
-    spans = ((ledger, ledger.span()) for ledger in list(_helpers))
-    others = [
-        (ledger, it)
-        for ledger, it in spans
-        if it and numbers[0] < it.stop and it.start <= numbers[-1]
-    ]
-    own_end = next_number()
-    if not others and numbers[-1] < own_end:
-        return [own.place_of(number) for number in numbers], True
-
-    def place_of(number: int) -> Place:
-        makers = [ledger for ledger, span in others if number in span]
-        makers += [own] * (number < own_end)
-        return makers[0].place_of(number) if len(makers) == 1 else TOP
-
-    return list(map(place_of, numbers)), False
+    def tag(self, result: object, first_number: int) -> None:
+        """After a model's forward pass."""
+        made = range(first_number, next_number())
+        if made:
+            self.makes_nodes()
+            with torch._C.DisableTorchFunction():
+                for node in (tensor.grad_fn for tensor in _tensors(result, _DEPTH)):
+                    if node is not None and node._sequence_nr() in made:
+                        node.metadata.setdefault(_TAG, (self, made))
 
 
-def forget_helpers() -> None:
-    """Once their graphs are spent."""
-    with contextlib.suppress(IndexError):
-        while True:
-            _helpers.pop().entries = [], []
+def places_by_tags(nodes: list[Any]) -> list[Place]:
+    tags = {node: tag for node in nodes if (tag := node.metadata.get(_TAG))}
+    places: dict[Any, Place] = {}
+    for output, (ledger, made) in tags.items():
+        waiting = [output]
+        while waiting:
+            node = waiting.pop()
+            is_new = (
+                node is not None and node not in places and (node is output or node not in tags)
+            )
+            if is_new and (number := node._sequence_nr()) in made:
+                places[node] = ledger.place_of(number)
+                waiting += (following for following, _ in node.next_functions)
+    return [places.get(node, TOP) for node in nodes]

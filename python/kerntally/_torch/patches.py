@@ -14,18 +14,25 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
+from torch.nn.utils import clip_grad
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from .. import _nvtx
-from . import backward
+from . import backward, ranges
 from .backward import thread
+from .ledger import next_number
 from .places import TOP
 
 Function = Callable[..., Any]
+
+_FORWARD, _OPTIMIZER = ranges.name("forward"), ranges.name("optimizer")
+_CLIPPING = {
+    "_get_total_norm": ("get_total_norm", "gradient norm"),
+    "_clip_grads_with_norm_": ("clip_grads_with_norm_", "clip gradients"),
+}
 
 _undoing = contextlib.ExitStack()
 
@@ -42,72 +49,87 @@ _steps = _Steps()
 
 def _for_modules(original: Function) -> Function:
     def annotated_call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or (tool := _nvtx.tool) is None:
+        if is_dynamo_compiling() or (stack := ranges.stack) is None:
             return original(self, *args, **kwargs)
         cursor, ledger = thread.cursor, thread.ledger
         outer = cursor.place
         place = outer.recomputing(self) if cursor.is_in_backward else outer.child(self)
         if place is None:
             return original(self, *args, **kwargs)
-        is_outermost = outer is TOP and not cursor.is_in_backward
-        if is_outermost:
-            _end_failed_step(tool)
-            tool.push(b"forward")
+        if outer is TOP and not cursor.is_in_backward and not cursor.is_in_forward:
+            return _in_forward(stack, functools.partial(annotated_call, self, *args, **kwargs))
         try:
-            cursor.move(place, tool)
+            cursor.move(place, stack)
             ledger.note(place)
             return original(self, *args, **kwargs)
         finally:
             ledger.note(outer)
-            cursor.move(outer, tool)
-            if is_outermost:
-                tool.pop()
+            cursor.move(outer, stack)
 
     return annotated_call
 
 
+def _in_forward(stack: ranges.Stack, call: Callable[[], object]) -> object:
+    """It also ends whatever Ctrl-C left open further in."""
+    _end_failed_step(stack)
+    cursor, first_number, depth = thread.cursor, next_number(), sys.maxsize
+    try:
+        depth = stack.push(_FORWARD)
+        cursor.is_in_forward = True
+        result = call()
+    finally:
+        cursor.place, cursor.open, cursor.is_in_forward = TOP, (), False
+        while stack.pop() > depth:
+            pass
+    with contextlib.suppress(Exception):
+        thread.ledger.tag(result, first_number)
+    return result
+
+
 def _for_backward(original: Function) -> Function:
     def annotated_backward(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or (tool := _nvtx.tool) is None:
+        if is_dynamo_compiling() or (stack := ranges.stack) is None:
             return original(*args, **kwargs)
-        return backward.run(original, tool, args, kwargs)
+        return backward.run(original, stack, args, kwargs)
 
     return annotated_backward
 
 
-def _in_range(name: bytes, original: Function) -> Function:
+def _in_range(text: str, original: Function) -> Function:
+    name = ranges.name(text)
+
     @functools.wraps(original)
     def annotated(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or (tool := _nvtx.tool) is None:
+        if is_dynamo_compiling() or (stack := ranges.stack) is None:
             return original(*args, **kwargs)
-        _end_failed_step(tool)
-        tool.push(name)
+        _end_failed_step(stack)
         try:
+            stack.push(name)
             return original(*args, **kwargs)
         finally:
-            tool.pop()
+            stack.pop()
 
     return annotated
 
 
 def _before_step(optimizer: object, args: object, kwargs: object) -> None:
-    if not is_dynamo_compiling() and (tool := _nvtx.tool) is not None:
-        _end_failed_step(tool, new_steps=1)
+    if not is_dynamo_compiling() and (stack := ranges.stack) is not None:
+        _end_failed_step(stack, new_steps=1)
         _steps.code = sys._getframe(1).f_code
         _steps.depth += 1
         # One optimizer may be wrapped in another.
         if _steps.depth == 1:
-            tool.push(b"optimizer")
+            stack.push(_OPTIMIZER)
 
 
 def _after_step(optimizer: object, args: object, kwargs: object) -> None:
-    if not is_dynamo_compiling() and (tool := _nvtx.tool) is not None and _steps.depth:
+    if not is_dynamo_compiling() and (stack := ranges.stack) is not None and _steps.depth:
         _steps.depth -= 1
         if not _steps.depth:
-            tool.pop()
+            stack.pop()
 
 
-def _end_failed_step(tool: _nvtx.Tool, new_steps: int = 0) -> None:
+def _end_failed_step(stack: ranges.Stack, new_steps: int = 0) -> None:
     """A step that raises never gets to its last hook."""
     if _steps.depth:
         frame: FrameType | None = sys._getframe()
@@ -117,7 +139,7 @@ def _end_failed_step(tool: _nvtx.Tool, new_steps: int = 0) -> None:
             frame = frame.f_back
         if running <= 0:
             _steps.depth = 0
-            tool.pop()
+            stack.pop()
 
 
 def _replace(owner: object, name: str, wrap: Callable[[Function], Function]) -> None:
@@ -132,13 +154,22 @@ def _replace(owner: object, name: str, wrap: Callable[[Function], Function]) -> 
             setattr(owner, name, original)
 
 
+def _same_as(name: str, original: Function) -> Function:
+    """Pickle wants one function under both names."""
+    function: Function = getattr(clip_grad, name)
+    return function
+
+
 def apply() -> None:
     try:
         _replace(Module, "__call__", _for_modules)
         _replace(torch.autograd, "_engine_run_backward", _for_backward)
-        _replace(_BaseDataLoaderIter, "__next__", functools.partial(_in_range, b"data loading"))
-        for name in ["clip_grad_norm_", "clip_grad_value_"]:
-            _replace(torch.nn.utils, name, functools.partial(_in_range, b"clip gradients"))
+        _replace(_BaseDataLoaderIter, "__next__", functools.partial(_in_range, "data loading"))
+        # The halves of `clip_grad_norm_` from PyTorch 2.6 on, whatever name a script has for it.
+        for name, (public, text) in _CLIPPING.items():
+            if hasattr(clip_grad, name):
+                _replace(clip_grad, name, functools.partial(_in_range, text))
+                _replace(torch.nn.utils, public, functools.partial(_same_as, name))
         _undoing.enter_context(register_optimizer_step_pre_hook(_before_step))
         _undoing.enter_context(register_optimizer_step_post_hook(_after_step))
     except BaseException:

@@ -29,6 +29,10 @@ def enable_hardware_metrics() -> None:
         if _collection is not None:
             _collection.stop()
         _collection = Collection.start()
+    # Its forked workers end without running `atexit`.
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, _finish, exitpriority=0)
 
 
 def disable_hardware_metrics() -> Path | None:
@@ -62,14 +66,15 @@ def _finish() -> None:
         print(f"kerntally: cannot write the hardware metrics: {error}", file=sys.stderr)
     if _collection is not None and (summary := _collection.summary.text()):
         print(summary, file=sys.stderr)
+    _forget()
 
 
-def _leave_to_parent() -> None:
+def _forget() -> None:
     global _collection
     _collection = None
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+os.register_at_fork(after_in_child=_forget)
 # A program that this one starts has the variable too, and would overwrite a fixed path.
 if _library.switch("KERNTALLY_HARDWARE", default=False) and not os.environ.get(
     "KERNTALLY_ACTIVATED"

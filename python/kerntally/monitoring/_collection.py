@@ -33,6 +33,15 @@ def _described(sample: _csv.Row) -> _csv.Row:
     return times | text | sample | _allocator.cells(sample["gauges"], sample["device"])
 
 
+def _claim(path: Path) -> bool:
+    """Other processes may have started in the same second."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
 class Collection:
     def __init__(self) -> None:
         # A launcher's library writes its own samples to that path.
@@ -81,7 +90,7 @@ class Collection:
     def save(self) -> Path:
         path = self._of_rank(self._path)
         others = (path.with_suffix(f".{number}.csv") for number in itertools.count(2))
-        free = (it for it in itertools.chain([path], others) if self._is_fixed or not it.exists())
+        free = (it for it in itertools.chain([path], others) if self._is_fixed or _claim(it))
         written = self._write(next(free))
         self.is_saved = True
         self._samples.close()

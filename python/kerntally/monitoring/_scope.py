@@ -49,6 +49,9 @@ class Scope:
         self._name, self._argb, self._tags = name, argb, tags
         self._attributes: object = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Scope, (self._name, self._argb, self._tags)
+
     def _label(self) -> str:
         tags = ", ".join(
             f"{key}={value}" for key, value in zip(Tags._fields, self._tags, strict=True) if value

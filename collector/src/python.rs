@@ -1,0 +1,19 @@
+//! What the command, the library and the annotations of `--annotate torch` must agree on.
+
+use crate::settings::variable;
+use std::env::{join_paths, split_paths};
+use std::ffi::OsString;
+use std::path::Path;
+
+pub const SEARCH_PATH: &str = "PYTHONPATH";
+/// The folder of our `sitecustomize`. It is not a setting.
+pub const SITE_VARIABLE: &str = "KERNTALLY_PYTHON_SITE";
+/// The NVTX domain of those annotations, whose name is not shown.
+pub const TORCH_DOMAIN: &str = "kerntally.torch";
+
+/// [`SEARCH_PATH`] with `site` first, unless that has a colon in it.
+pub fn search_path(site: &Path) -> Option<OsString> {
+    let others = variable(SEARCH_PATH);
+    let others = others.iter().flat_map(split_paths).filter(|path| path != site);
+    join_paths([site.into()].into_iter().chain(others)).ok()
+}
