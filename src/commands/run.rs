@@ -2,7 +2,7 @@ use crate::flags::Flags;
 use crate::views::{self, Options, Screen};
 use crate::{launch, say};
 use anyhow::{Result, anyhow};
-use kerntally_collector::profile::{Profile, RowKind};
+use kerntally_collector::profile::RowKind;
 use kerntally_collector::{other_tools, settings};
 use std::ffi::OsString;
 use std::io::{BufWriter, stderr};
@@ -16,14 +16,6 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-}
-
-/// Whether a Python program ran kernels, and opened no range.
-fn lacks_ranges(profile: &Profile) -> bool {
-    let is_python =
-        |word: &String| word.rsplit('/').next().is_some_and(|it| it.starts_with("python"));
-    matches!(&profile.rows[..], [row] if row.label.kind == RowKind::NoRange)
-        && profile.processes.iter().any(|process| process.command.first().is_some_and(is_python))
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
@@ -55,11 +47,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             BufWriter::new(stderr()),
         );
     }
-    if lacks_ranges(&results.profile) {
-        say(match is_annotated {
-            false => "there were no NVTX ranges; for a PyTorch script, --annotate torch adds them",
-            true => "--annotate torch added no range: no module ran, or Python had -I, -E or -S",
-        });
+    if is_annotated && results.profile.rows.iter().all(|row| row.label.kind == RowKind::NoRange) {
+        say("--annotate torch added no range: no module ran, or Python was given -I, -E or -S");
     }
     if other_tools::nsys_session().is_some() {
         let gain = match other_tools::nsys_has_cuda() {

@@ -33,8 +33,8 @@ use page::Page;
 use std::io::{self, Write};
 
 const HOW_TO_GET_RANGES: &str = "The program opened no NVTX range. To see which part of it launched these kernels, \
-    wrap its parts in `with torch.cuda.nvtx.range(\"name\"):`, Python's `nvtx.annotate`, or \
-    `nvtxRangePushA` and `nvtxRangePop`.";
+    run a PyTorch script with `--annotate torch`, or wrap its parts in \
+    `with kerntally.annotate(\"name\"):`, or in `nvtxRangePushA` and `nvtxRangePop`.";
 
 /// The views that are shown in brief under the tree, and how many rows of each.
 const BRIEFS: [(By, usize); 4] =

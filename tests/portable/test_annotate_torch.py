@@ -217,3 +217,4 @@ def test_a_torch_that_cannot_be_annotated_still_imports(rig, bare_python):
     done = rig.kerntally("run", *FLAGS, *bare_python.words("import torch; print(torch.answer)"))
 
     assert done.stdout == "42\n" and "--annotate torch adds no ranges here" in done.stderr
+    assert "--annotate torch added no range" in done.stderr

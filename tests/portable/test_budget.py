@@ -71,7 +71,7 @@ def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti):
 
 @pytest.mark.timed
 def test_a_suspended_budget_times_every_kernel_and_then_goes_on(rig):
-    results = rig.run(rig.program("suspended"), flags=["--budget", "0.3%"])
+    results = rig.run(rig.program("suspended"), flags=["--budget", "0.01%"])
 
     exact, sampled = results.ranges["exact"], results.ranges["sampled"]
     assert (exact["kernels"], exact["timed_kernels"], exact["estimated"]) == (2000, 2000, "false")

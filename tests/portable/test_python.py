@@ -88,7 +88,7 @@ def test_annotations_can_be_silenced(python):
     results = python.launched(RANGES, env={"KERNTALLY_NVTX": "0"})
 
     assert results.kernel_counts() == {"(no range)": 7}
-    assert "--annotate torch adds them" in results.process.stderr
+    assert "`--annotate torch`" in " ".join(results.process.stderr.split())
 
 
 def test_with_no_tool_nothing_is_loaded(python):

@@ -184,6 +184,7 @@ def test_the_library_exports_only_its_entry_points(rig):
     header = (ROOT / "include" / "kerntally.h").read_text()
     assert set(symbols.split()) == {
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
+        *(f"kerntally_python_{name}" for name in ["activate", "connect", "state"]),
         *[
             "InitializeInjection",
             "InitializeInjectionNvtx2",
