@@ -33,6 +33,9 @@ pub fn line(profile: &Profile) -> Option<String> {
     if total > WORTH_LOWERING {
         let is_of_graphs = overhead.graph_ns > overhead.total_ns / 2;
         line += match (overhead.budget, timing > total / 2.0) {
+            _ if overhead.annotation_ns > overhead.total_ns / 2 => {
+                "; most of it is --annotate torch, so a few ranges of your own would cost less"
+            }
             (None, true) if is_of_graphs => "; --budget 1% or --graphs whole lowers it",
             (None, true) => "; --budget 1% lowers it",
             (Some(budget), true) if timing <= TOLERANCE * budget => {

@@ -37,6 +37,7 @@ def test_an_unedited_script_gets_ranges_forward_and_backward(bare_python):
     assert "kerntally: back" not in results.process.stderr
     # The loader's worker calls a module, and stays out of the results.
     assert results.counts["unbalanced_pops"] == 0
+    assert results.run["processes"][0]["overhead"]["annotation_ns"] > 0
     assert spins(results, "train") == passes(2, 2) | {"optimizer": 2}
     calls = results.column("calls")
     assert [calls[f"train > {it}"] for it in ["data loading", "clip gradients"]] == [3, 2]

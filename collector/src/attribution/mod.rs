@@ -89,8 +89,11 @@ impl Collector {
         match event {
             Event::Domain { id, name } => {
                 self.naming.add_domain(id, name);
-                self.tree
-                    .name_domain(id, if name == crate::python::TORCH_DOMAIN { "" } else { name });
+                if name == crate::python::TORCH_DOMAIN {
+                    self.sampling.name_torch_domain(id);
+                } else {
+                    self.tree.name_domain(id, name);
+                }
             }
             Event::Host { at, thread, action } => self.host(at, thread, action),
             Event::Operation(operation) => self.operation(&operation),
@@ -141,6 +144,7 @@ impl Collector {
         let Self { naming, tree, threads, .. } = self;
         match action {
             Action::Push(range) if naming.keeps(range.domain) => {
+                self.sampling.count_push(range.domain);
                 threads.push(
                     tree,
                     thread,

@@ -5,7 +5,7 @@ use super::launches::Origin;
 use crate::budget::cost::{self, Meter, Overhead, Timed};
 use crate::budget::{Feedback, Window};
 use crate::event::{
-    Correlation, InstanceHandle, Launch, LaunchKind, Nanos, Operation, ThreadId, Timing,
+    Correlation, DomainId, InstanceHandle, Launch, LaunchKind, Nanos, Operation, ThreadId, Timing,
 };
 use crate::settings::Settings;
 use foldhash::HashMap;
@@ -39,6 +39,9 @@ pub struct Sampling {
     untimed_ns: u64,
     residue_ns: u64,
     switching_ns: u64,
+    /// The domain of `--annotate torch`, and how many ranges it has had.
+    torch_domain: Option<DomainId>,
+    annotations: u64,
 }
 
 impl Sampling {
@@ -52,6 +55,15 @@ impl Sampling {
 
     pub fn is_timing(&self) -> bool {
         self.window.is_some()
+    }
+
+    pub fn name_torch_domain(&mut self, id: DomainId) {
+        self.torch_domain = Some(id);
+    }
+
+    #[inline]
+    pub fn count_push(&mut self, domain: DomainId) {
+        self.annotations += u64::from(self.torch_domain == Some(domain));
     }
 
     pub fn change(&mut self, timing: Timing) {
@@ -144,8 +156,12 @@ impl Sampling {
         let costs = self.meter.costs;
         let timing_ns =
             costs.exposed_ns + costs.gpu_ns + costs.exposed(self.switching_ns + self.residue_ns);
+        let annotation_ns = costs.exposed(self.annotations * cost::ANNOTATION_NS);
         Overhead {
-            total_ns: timing_ns + costs.exposed(self.untimed_ns + ranges * cost::RANGE_NS),
+            annotation_ns,
+            total_ns: timing_ns
+                + annotation_ns
+                + costs.exposed(self.untimed_ns + ranges * cost::RANGE_NS),
             timing_ns,
             graph_ns: costs.exposed(costs.graph_ns),
             budget: self.budget,

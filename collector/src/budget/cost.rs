@@ -13,6 +13,8 @@ const TIMED_NODE_NS: u64 = 1300;
 pub const UNTIMED_LAUNCH_NS: u64 = 400;
 pub const UNTIMED_NODE_NS: u64 = 250;
 pub const RANGE_NS: u64 = 60;
+/// A range of `--annotate torch`, with the Python that makes it.
+pub const ANNOTATION_NS: u64 = 12_000;
 /// What CUPTI adds to every untimed launch for good, once timing has been turned on while a context
 /// existed.
 pub const RESIDUE_NS: u64 = 600;
@@ -43,6 +45,8 @@ pub struct Overhead {
     /// The part of that which comes from graph nodes.
     pub graph_ns: u64,
     pub budget: Option<f64>,
+    /// The part that comes from `--annotate torch`.
+    pub annotation_ns: u64,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -68,6 +68,7 @@ fn since(now: &Process, then: &Process) -> Process {
             timing_ns: now.timing_ns.saturating_sub(then.timing_ns),
             graph_ns: now.graph_ns.saturating_sub(then.graph_ns),
             budget: now.budget,
+            annotation_ns: now.annotation_ns.saturating_sub(then.annotation_ns),
         };
     }
     process

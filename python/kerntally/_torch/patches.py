@@ -58,13 +58,23 @@ def _for_modules(original: Function) -> Function:
             return original(self, *args, **kwargs)
         if outer is TOP and not cursor.is_in_backward and not cursor.is_in_forward:
             return _in_forward(stack, functools.partial(annotated_call, self, *args, **kwargs))
+        # One step down is the usual way, and is worth a path of its own.
+        is_child = place.parent is outer and place.path is not outer.path
         try:
-            cursor.move(place, stack)
+            if is_child:
+                cursor.place = place
+                stack.push(place.path[-1])
+            else:
+                cursor.move(place, stack)
             ledger.note(place)
             return original(self, *args, **kwargs)
         finally:
+            if is_child and cursor.place is place:
+                cursor.place = outer
+                stack.pop()
+            else:
+                cursor.move(outer, stack)
             ledger.note(outer)
-            cursor.move(outer, stack)
 
     return annotated_call
 
@@ -78,7 +88,7 @@ def _in_forward(stack: ranges.Stack, call: Callable[[], object]) -> object:
         cursor.is_in_forward = True
         result = call()
     finally:
-        cursor.place, cursor.open, cursor.is_in_forward = TOP, (), False
+        cursor.place, cursor.is_in_forward = TOP, False
         while stack.pop() > depth:
             pass
     with contextlib.suppress(Exception):

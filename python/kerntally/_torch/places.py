@@ -109,16 +109,15 @@ TOP = Top()
 class Cursor:
     """Where one thread is. In a backward pass that is the place whose gradients it is computing."""
 
-    __slots__ = ("is_in_backward", "is_in_forward", "open", "place")
+    __slots__ = ("is_in_backward", "is_in_forward", "place")
 
     def __init__(self) -> None:
         self.place: Place = TOP
-        self.open: Path = ()
         self.is_in_backward = self.is_in_forward = False
 
     def move(self, place: Place, stack: ranges.Stack) -> None:
-        old, new = self.open, place.path
-        self.place, self.open = place, new
+        old, new = self.place.path, place.path
+        self.place = place
         common = min(len(old), len(new))
         while old[:common] != new[:common]:
             common -= 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from ctypes import PYFUNCTYPE, c_int, c_void_p, cast
 
 from .. import _nvtx
 
@@ -25,9 +26,11 @@ class Stack:
     """Both functions return the depth of the range, if the tool keeps track of that."""
 
     def __init__(self, tool: _nvtx.Tool) -> None:
-        domain = tool.domain(DOMAIN)
-        self.push: Callable[[Name], int] = functools.partial(tool.domain_push, domain)
-        self.pop: Callable[[], int] = functools.partial(tool.domain_pop, domain)
+        domain = c_void_p(tool.domain(DOMAIN))
+        # Arguments that are C values already need no checks, which take as long as the call.
+        push, pop = (cast(it, PYFUNCTYPE(c_int)) for it in (tool.domain_push, tool.domain_pop))
+        self.push: Callable[[Name], int] = functools.partial(push, domain)
+        self.pop: Callable[[], int] = functools.partial(pop, domain)
 
 
 stack: Stack | None = None
