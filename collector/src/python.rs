@@ -1,4 +1,4 @@
-//! What the command, the library and the annotations of `--annotate torch` must agree on.
+//! What the command, the library and the Python package must agree on.
 
 use crate::settings::variable;
 use std::env::{join_paths, split_paths};
@@ -10,6 +10,8 @@ pub const SEARCH_PATH: &str = "PYTHONPATH";
 pub const SITE_VARIABLE: &str = "KERNTALLY_PYTHON_SITE";
 /// The NVTX domain of those annotations, whose name is not shown.
 pub const TORCH_DOMAIN: &str = "kerntally.torch";
+/// That of a benchmark's annotations.
+pub const BENCHMARK_DOMAIN: &str = "kerntally.benchmark";
 
 /// [`SEARCH_PATH`] with `site` first, unless that has a colon in it.
 pub fn search_path(site: &Path) -> Option<OsString> {

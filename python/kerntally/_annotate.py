@@ -6,13 +6,26 @@ import sys
 from _thread import get_ident
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from . import _colors, _nvtx
 from ._decorate import F, decorate, name_of
 
 # A call that is open: its thread, and the function that ends it with that function's arguments.
 Call = tuple[int, Callable[[int | None, int], None], int | None, int]
+
+
+class Observer(Protocol):
+    """A benchmark's run, which measures the annotations that have no domain."""
+
+    def begin(self, name: str, argb: int | None) -> tuple[Callable[[int | None, int], None], int]:
+        """Returns the function that ends the range, and that function's second argument."""
+
+    def fail(self, number: int | None, error: BaseException) -> None:
+        """For an exception that left that annotation, or that was swallowed outside any."""
+
+
+observer: Observer | None = None
 
 _MOST_KNOWN = 4096
 _modules = sys.modules
@@ -31,7 +44,7 @@ class Annotation:
         self._open: dict[int, list[Call]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Annotation, (self._name, self.color, self.domain)
+        return type(self), (self._name, self.color, self.domain)
 
     def __call__(self, function: F) -> F:
         name = name_of(function) if self._name is None else self._name
@@ -49,14 +62,18 @@ class Annotation:
 
     def _start(self) -> None:
         tool: _nvtx.Tool = _nvtx.tool  # type: ignore[assignment]
-        if self._attributes is None:
-            self._attributes = _nvtx.attributes(self._name or "(unnamed)", self._argb)
-        domain = tool.domain(self.domain) if self.domain else None
-        call = get_ident(), tool.domain_end, domain, tool.domain_start(domain, self._attributes)
+        if observer is not None and not self.domain:
+            end, number = observer.begin(self._name or "(unnamed)", self._argb)
+            call: Call = get_ident(), end, None, number
+        else:
+            if self._attributes is None:
+                self._attributes = _nvtx.attributes(self._name or "(unnamed)", self._argb)
+            domain = tool.domain(self.domain) if self.domain else None
+            call = get_ident(), tool.domain_end, domain, tool.domain_start(domain, self._attributes)
         self._open.setdefault(id(sys._getframe(1)), []).append(call)
 
-    def _end(self, kind: object, error: object, traceback: object) -> None:
-        frame = id(sys._getframe(1))
+    def _end(self, kind: object, error: object, traceback: object, depth: int = 1) -> None:
+        frame = id(sys._getframe(depth))
         if frame not in self._open:
             frame = self._newest_frame()
         if calls := self._open.pop(frame, None):
@@ -64,12 +81,28 @@ class Annotation:
             if calls:
                 self._open.setdefault(frame, [])[:0] = calls
             end(domain, range_id)
+            if observer is not None and isinstance(error, Exception):
+                observer.fail(None if self.domain else range_id, error)
 
     def _newest_frame(self) -> int:
         """For callers such as `ExitStack`. This thread's calls come first."""
         frames = self._open.copy()
         ours = [it for it, calls in frames.items() if any(get_ident() == call[0] for call in calls)]
         return (ours or [0, *frames])[-1]
+
+
+class Forgiving(Annotation):
+    """It swallows the exceptions of its block."""
+
+    __slots__ = ()
+
+    def __call__(self, function: F) -> F:
+        name = name_of(function) if self._name is None else self._name
+        return decorate(function, Forgiving(name, self.color, self.domain), is_always_entered=True)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> Any:
+        self._end(kind, error, traceback, depth=2)
+        return isinstance(error, Exception)
 
 
 @_nvtx.once_connected
@@ -85,36 +118,54 @@ if TYPE_CHECKING:
 
     @overload
     def annotate(
-        name: str | None = None, color: str | int | None = None, domain: str | None = None
+        name: str | None = None,
+        color: str | int | None = None,
+        domain: str | None = None,
+        ignore_failures: bool = False,
     ) -> Annotation: ...
     @overload
     def annotate(name: F) -> F: ...
 
 
-def annotate(name: Any = None, color: str | int | None = None, domain: str | None = None) -> Any:
+def annotate(
+    name: Any = None,
+    color: str | int | None = None,
+    domain: str | None = None,
+    ignore_failures: bool = False,
+) -> Any:
     """An NVTX start/end range around a `with` block, or around each call of a function.
 
     A decorator's `name` defaults to the function's. `color` is a name, "#rrggbb" or 0xRRGGBB.
+
+    In a benchmark, one with no `domain` is measured. With `ignore_failures`, which may also come
+    second, an exception ends the block and not the program, and makes that sample NaN.
     """
     try:
         # Calling `is_being_compiled` would make this a third slower.
         if "torch._dynamo" in _modules and _modules["torch.compiler"].is_dynamo_compiling():
             return name if callable(name) else nullcontext()
         known = _known[name]
-        if known.color == color and known.domain == domain:
+        if known.color == color and known.domain == domain and not ignore_failures:
             return known
     except (AttributeError, KeyError, TypeError):
         pass
-    return _make(name, color, domain)
+    return _make(name, color, domain, ignore_failures)
 
 
-def _make(name: object, color: str | int | None, domain: str | None) -> object:
+def _make(
+    name: object, color: str | int | None, domain: str | None, ignore_failures: bool
+) -> object:
+    if isinstance(color, bool):
+        return _make(name, None, domain, color)
+    kind = Forgiving if ignore_failures else Annotation
     if not isinstance(domain, str | None):
         raise TypeError(f"domain must be text, not {domain!r}")
     if callable(name):
-        return Annotation(None, color, domain)(name)
+        return kind(None, color, domain)(name)
     if name is not None and not isinstance(name, str):
         raise TypeError(f"name must be text, not {name!r}")
+    if ignore_failures:
+        return Forgiving(name, color, domain)
     if len(_known) >= _MOST_KNOWN:
         _known.clear()
     annotation = _known[name] = Annotation(name, color, domain)

@@ -23,7 +23,9 @@ def is_being_compiled() -> bool:
         return False
 
 
-def decorate(function: F, scope: AbstractContextManager[object]) -> F:
+def decorate(
+    function: F, scope: AbstractContextManager[object], is_always_entered: bool = False
+) -> F:
     """`scope` covers a coroutine or a generator from its first step to its last."""
     import inspect
 
@@ -56,13 +58,13 @@ def decorate(function: F, scope: AbstractContextManager[object]) -> F:
                     step = generator.athrow(error)
 
     def around_call(*args: Any, **kwargs: Any) -> Any:
-        if nvtx.tool is None or is_compiled():
+        if (nvtx.tool is None and not is_always_entered) or is_compiled():
             return function(*args, **kwargs)
         with scope:
             return function(*args, **kwargs)
 
     if isinstance(function, staticmethod | classmethod):
-        return cast(F, type(function)(decorate(function.__func__, scope)))
+        return cast(F, type(function)(decorate(function.__func__, scope, is_always_entered)))
     if inspect.isclass(function) or not callable(function):
         raise TypeError(f"annotate decorates functions and methods, not {function!r}")
     wrapper: Callable[..., Any] = around_call
@@ -81,3 +83,11 @@ def decorate(function: F, scope: AbstractContextManager[object]) -> F:
 
 def name_of(function: object) -> str:
     return getattr(function, "__qualname__", None) or type(function).__qualname__
+
+
+def takes_turns(function: object) -> bool:
+    """Whether it is a coroutine function or a generator function."""
+    import inspect
+
+    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return is_generator or inspect.iscoroutinefunction(function)

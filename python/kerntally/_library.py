@@ -56,8 +56,9 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         remedy = "install the package again, or set KERNTALLY_LIBRARY"
         raise KerntallyError(f"cannot load the library ({error}); {remedy}") from None
-    if not hasattr(library, "kerntally_python_connect"):
+    if not hasattr(library, "kerntally_python_take_probes"):
         raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
     library.kerntally_python_connect.restype = ctypes.c_bool
+    library.kerntally_python_take_probes.restype = ctypes.c_void_p
     library.kerntally_gauge.argtypes = [ctypes.c_char_p, ctypes.c_double]
     return library

@@ -10,7 +10,7 @@ from ctypes import c_char_p, c_int, c_int32, c_uint16, c_uint32, c_uint64, c_voi
 
 from . import _library
 
-_VERSION, _COLOR_IS_ARGB, _MESSAGE_IS_TEXT = 3, 1, 1
+_VERSION, _COLOR_IS_ARGB, _PAYLOAD_IS_UNSIGNED, _MESSAGE_IS_TEXT = 3, 1, 1, 1
 
 
 class Attributes(ctypes.Structure):
@@ -33,11 +33,12 @@ def encode(name: str) -> bytes:
     return name.replace("\0", "\\0").encode(errors="backslashreplace")
 
 
-def attributes(name: str, argb: int | None) -> object:
+def attributes(name: str, argb: int | None, number: int | None = None) -> object:
     """A pointer that keeps what it points to alive."""
     color = (0, 0) if argb is None else (_COLOR_IS_ARGB, argb)
-    size = ctypes.sizeof(Attributes)
-    return ctypes.byref(Attributes(_VERSION, size, 0, *color, 0, 0, _MESSAGE_IS_TEXT, encode(name)))
+    payload = (0, 0) if number is None else (_PAYLOAD_IS_UNSIGNED, number)
+    head = _VERSION, ctypes.sizeof(Attributes), 0
+    return ctypes.byref(Attributes(*head, *color, *payload, _MESSAGE_IS_TEXT, encode(name)))
 
 
 class Tool:

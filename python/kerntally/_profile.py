@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from . import _library, _session
+from . import _session
 from ._library import KerntallyError, KerntallyWarning
 from ._results import Results
 
@@ -27,9 +27,8 @@ class Profile(Results):
                 )
             self._parts = []
             try:
-                if _session.hold(self._add):
+                if _session.hold(self._add, is_exact=True):
                     Profile._current = self
-                    _library.load().kerntally_suspend_budget(1)
             except BaseException:
                 self._release()
                 raise
@@ -39,10 +38,7 @@ class Profile(Results):
     def _release(self) -> None:
         Profile._current, self._is_open = None, False
         if _session.is_held_by(self._add):
-            try:
-                _session.release(self._add)
-            finally:
-                _library.load().kerntally_suspend_budget(0)
+            _session.release(self._add)
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         try:

@@ -20,7 +20,7 @@ _TABLES = ["ranges.csv", "kernels.csv", "marks.csv", "memory.csv", "api.csv", "g
 _NAMES = [*_TABLES, "hardware.csv", "run.json", "snapshot.tally"]
 _TEXT = {"path", "name", "domain", "kernel", "full_name", "grid", "block", "operation"}
 _FRACTIONAL = ("mean_ns", "stddev_ns", "payload_min", "payload_mean", "payload_max", "per_second")
-_LOSSES = [
+LOSSES = [
     "untimed",
     "dropped",
     "untimed_transfers",
@@ -151,7 +151,7 @@ class Results:
         if run["complete"]:
             return "Complete: nothing was lost."
         processes = run["processes"]
-        totals = {name: sum(it["counts"].get(name, 0) for it in processes) for name in _LOSSES}
+        totals = {name: sum(it["counts"].get(name, 0) for it in processes) for name in LOSSES}
         reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in totals.items() if count]
         if not all(process["finished"] for process in processes):
             reasons.append("kernels or processes were still running, or were killed")

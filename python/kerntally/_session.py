@@ -1,4 +1,4 @@
-"""The one profile of this process, which `profile` blocks and `monitoring` share.
+"""The one profile of this process, which `profile` blocks, benchmarks and `monitoring` share.
 
 Without a launcher, recording is on only while one of them holds it. Each wants the work of its own
 time, so the run is cut into parts, and every part goes to all who hold it then.
@@ -25,30 +25,44 @@ _LONGEST_CALL_MS = 200
 
 lock = threading.RLock()
 _holders: list[Holder] = []
-_owes_pause = False
-_is_connected = False
+# Those for whose time a budget is suspended.
+_exact: set[Holder] = set()
+_owes_pause = _is_connected = _has_looked_for_missed = False
 
 
 def is_sampling() -> bool:
     return bool(_library.load().kerntally_python_state() & _IS_SAMPLING)
 
 
-def hold(holder: Holder) -> bool:
-    """Returns false if kerntally is turned off."""
-    global _owes_pause, _is_connected
-    library = _library.load()
+def start() -> int:
+    """Returns the library's status. Without a launcher, nothing is recorded yet."""
+    global _is_connected
     with lock:
-        if library.kerntally_python_activate() == _library.OFF:
-            return False
-        if not _is_connected and not _library.is_launched():
+        status: int = _library.load().kerntally_python_activate()
+        if status != _library.OFF and not _is_connected and not _library.is_launched():
             _is_connected = True
             _nvtx.connect(_library.path())
+    return status
+
+
+def hold(holder: Holder, is_exact: bool = False, wants_all_ranges: bool = True) -> bool:
+    """Returns false if kerntally is turned off."""
+    global _owes_pause, _has_looked_for_missed
+    library = _library.load()
+    with lock:
+        if start() == _library.OFF:
+            return False
+        if wants_all_ranges and _is_connected and not _has_looked_for_missed:
+            _has_looked_for_missed = True
             _missed.warn()
         cut()
         _holders.append(holder)
         if not library.kerntally_python_state() & _IS_RECORDING:
             _owes_pause = True
             _check_switch(library.kerntally_resume())
+        if is_exact:
+            _exact.add(holder)
+            _check_switch(library.kerntally_suspend_budget(1))
     return True
 
 
@@ -63,14 +77,19 @@ def release(holder: Holder) -> None:
             cut()
         finally:
             _holders.remove(holder)
+            _exact.discard(holder)
+            if not _exact:
+                _library.load().kerntally_suspend_budget(0)
 
 
-def wait_for_kernels(timeout: float) -> None:
+def wait_for_kernels(timeout: float) -> bool:
+    """Returns whether those launched so far are all in the totals."""
     deadline = time.monotonic() + timeout
     while True:
         left_ms = int(max(0, min(_LONGEST_CALL_MS, 1000 * (deadline - time.monotonic()))))
-        if _library.load().kerntally_flush(left_ms) != _library.TIMED_OUT or not left_ms:
-            return
+        status: int = _library.load().kerntally_python_wait(left_ms)
+        if status != _library.TIMED_OUT or not left_ms:
+            return status == _library.OK
 
 
 def cut() -> None:
@@ -104,6 +123,7 @@ def _after_fork() -> None:
     global lock
     lock = threading.RLock()
     _holders.clear()
+    _exact.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

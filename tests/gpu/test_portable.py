@@ -3,6 +3,7 @@
 from portable.test_abuse import *  # noqa: F403
 from portable.test_annotate_torch import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
+from portable.test_benchmarks import *  # noqa: F403
 from portable.test_budget import *  # noqa: F403
 from portable.test_control import *  # noqa: F403
 from portable.test_ctl import *  # noqa: F403

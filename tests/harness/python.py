@@ -1,5 +1,6 @@
 """Runs Python programs in an environment of their own, with the package installed or without."""
 
+import json
 import os
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def environment(folder, has_package, has_others=True):
 
 def needs(*modules):
     for module in modules:
-        if not (PACKAGES / module).is_dir():
+        if not (PACKAGES / module).exists():
             pytest.skip(f"{module} is not installed in {PACKAGES}")
 
 
@@ -46,6 +47,7 @@ class Python:
 
     def env(self, more=None):
         env = {"SPIN_LIBRARY": self.rig.program("libspin"), "PYTHONPATH": SCRIPTS}
+        env["KERNTALLY_REPORT_PATH"] = self.rig.folder / "report.json"
         # From Python 3.12 on, a process with threads is warned when it forks.
         env["PYTHONWARNINGS"] = "ignore:This process"
         if not WHEEL:
@@ -62,6 +64,13 @@ class Python:
 
     def alone(self, *program, env=None, **options):
         return self.rig.execute(*self.words(*program), env=self.env(env), **options)
+
+    def printed(self, *program, **options):
+        """What it prints as JSON."""
+        return json.loads(self.alone(*program, **options).stdout)
+
+    def report(self):
+        return json.loads((self.rig.folder / "report.json").read_text())["benchmarks"]
 
     def launched(self, *program, env=None, **options):
         return self.rig.run(*self.words(*program), env=self.env(env), **options)

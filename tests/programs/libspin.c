@@ -8,4 +8,37 @@ void launch(long microseconds) {
   spin(microseconds);
 }
 
+void launch_other(long microseconds) { CU(try_launch(kernel("other"), NULL, microseconds)); }
+
+// On one of two streams of its own.
+void launch_beside(long microseconds, long which) {
+  static CUstream streams[2];
+  spin_on(streams[which] ? streams[which] : (streams[which] = new_stream()), microseconds);
+}
+
+// The graph has three kernels of 100 µs.
+void replay(void) {
+  static CUstream stream;
+  static CUgraphExec instance;
+  if (!instance) {
+    begin_capture(stream = new_stream());
+    REPEAT(3) spin_on(stream, 100);
+    instance = instantiate(end_capture(stream));
+  }
+  CU(cuGraphLaunch(instance, stream));
+}
+
+void clear(void) {
+  static CUdeviceptr memory;
+  if (!memory) CU(cuMemAlloc(&memory, 1 << 20));
+  CU(cuMemsetD8Async(memory, 0, 1 << 20, NULL));
+}
+
+void fault(void) { try_launch(kernel("fault"), NULL, 0); }
+
+void use_device(long device) {
+  CU(cuDevicePrimaryCtxRetain(&context, device));
+  CU(cuCtxSetCurrent(context));
+}
+
 long kilobytes(void) { return resident_kilobytes(); }

@@ -211,6 +211,23 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_ac
 
 CUresult cuDevicePrimaryCtxReset(CUdevice) { return wait_for(everything_busy_until); }
 CUresult cuCtxSetCurrent(CUcontext context) { return current_context = uintptr_t(context), CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = reinterpret_cast<CUcontext>(current_context), CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice *device) { return *device = current_context - 1, CUDA_SUCCESS; }
+CUresult cuCtxResetPersistingL2Cache() { return CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
+CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
+CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return *value = 1980000, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return *value = 2619000, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return *value = 1 << 16, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 132, CUDA_SUCCESS;
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *) { return *module = nullptr, CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {

@@ -4,8 +4,10 @@
 // GPU number N draws 100 + 10 N watts, and 500 more while a kernel of this process runs. It is then
 // also throttled, and its clock is lower.
 //
-//   SIM_NVML_LACKS  words from: init uuid memory utilization power history energy clocks gpm
+//   SIM_NVML_LACKS  words from: init uuid memory utilization power history energy clocks gpm margin permission
 //   SIM_NVML_HANGS  if set, reading the energy never returns
+//   SIM_NVML_MARGINS  the thermal margins that it gives in turn, with spaces between; the last one stays
+//   SIM_NVML_LOG    a file that gets a line for each margin that is read, and each change of the clocks
 
 #include "sim.h"
 
@@ -63,6 +65,13 @@ std::string uuid_of(const nvmlDevice_st &device) {
   return text;
 }
 
+void log_line(const char *what, nvmlDevice_t device, long value) {
+  if (FILE *file = getenv("SIM_NVML_LOG") ? fopen(getenv("SIM_NVML_LOG"), "a") : nullptr) {
+    fprintf(file, "%s %d %ld\n", what, device->number, value);
+    fclose(file);
+  }
+}
+
 }  // namespace
 
 nvmlReturn_t nvmlInit_v2() {
@@ -71,6 +80,7 @@ nvmlReturn_t nvmlInit_v2() {
   return lacks("init") ? NVML_ERROR_DRIVER_NOT_LOADED : NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlInitWithFlags(unsigned) { return nvmlInit_v2(); }
 nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
 nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned size) { return snprintf(text, size, "580.0"), NVML_SUCCESS; }
 nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned size) { return snprintf(text, size, "13.580.0"), NVML_SUCCESS; }
@@ -164,6 +174,22 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsi
   OF_BOARD("clocks");
   return *reasons = is_busy(device) ? nvmlClocksEventReasonSwPowerCap : nvmlClocksEventReasonGpuIdle, NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTemperature_t *margin) {
+  OF_BOARD("margin");
+  static char *rest = getenv("SIM_NVML_MARGINS");
+  static long last = 50;
+  if (rest && *rest) last = strtol(rest, &rest, 10);
+  log_line("margin", device, last);
+  return margin->marginTemperature = last, NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceSetGpuLockedClocks(nvmlDevice_t device, unsigned least, unsigned most) {
+  if (lacks("permission")) return NVML_ERROR_NO_PERMISSION;
+  return log_line("lock", device, least == NVML_CLOCK_LIMIT_ID_TDP && most == least), NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceResetGpuLockedClocks(nvmlDevice_t device) { return log_line("reset", device, 0), NVML_SUCCESS; }
 
 nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t, nvmlGpmSupport_t *support) {
   return support->isSupportedDevice = !lacks("gpm"), NVML_SUCCESS;

@@ -184,7 +184,10 @@ def test_the_library_exports_only_its_entry_points(rig):
     header = (ROOT / "include" / "kerntally.h").read_text()
     assert set(symbols.split()) == {
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
-        *(f"kerntally_python_{name}" for name in ["activate", "connect", "state"]),
+        *(
+            f"kerntally_python_{name}"
+            for name in ["activate", "connect", "state", "take_probes", "wait"]
+        ),
         *[
             "InitializeInjection",
             "InitializeInjectionNvtx2",

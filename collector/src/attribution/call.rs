@@ -95,6 +95,7 @@ pub struct Call {
     /// Orders the openings of all ranges.
     pub serial: u64,
     pub style: Style,
+    pub payload: Option<f64>,
     /// `None` outside the recorded time, where a call only labels the graph nodes captured in it.
     load: Option<RefCell<Load>>,
 }
@@ -109,7 +110,7 @@ impl Call {
         let load = opening.as_call().map(|call| {
             RefCell::new(Load { call, traced: trace.map(Projection::new), ..Load::default() })
         });
-        Rc::new(Self { home, serial: opening.serial, style, load })
+        Rc::new(Self { home, serial: opening.serial, style, payload: opening.payload, load })
     }
 
     fn with_load<R>(&self, change: impl FnOnce(&mut Load) -> R) -> Option<R> {

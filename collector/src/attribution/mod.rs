@@ -13,6 +13,7 @@ mod missed;
 mod monitor;
 mod naming;
 mod open;
+mod probes;
 mod readings;
 mod replay;
 mod sampling;
@@ -28,6 +29,7 @@ mod work;
 
 use crate::budget::Feedback;
 use crate::event::{Action, Annotation, Event, Nanos, ThreadId, Timing};
+use crate::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
 use crate::settings::Settings;
 use crate::timeline::Chunk;
 use graphs::Graphs;
@@ -35,6 +37,7 @@ use launches::Launches;
 use missed::MissedReplays;
 use monitor::Monitor;
 use naming::Naming;
+use probes::Probes;
 use replay::Lingering;
 use sampling::Sampling;
 use stack::Closed;
@@ -57,6 +60,7 @@ pub struct Collector {
     sampling: Sampling,
     missed_replays: MissedReplays,
     monitor: Monitor,
+    probes: Probes,
     trace: Option<Trace>,
     /// The count when the program began to end. Later launches were not skipped by request.
     skipped_at_end: Option<u64>,
@@ -80,6 +84,7 @@ impl Collector {
             sampling: Sampling::new(settings),
             missed_replays: MissedReplays::default(),
             monitor: Monitor::default(),
+            probes: Probes::default(),
             skipped_at_end: None,
         }
     }
@@ -89,7 +94,10 @@ impl Collector {
         match event {
             Event::Domain { id, name } => {
                 self.naming.add_domain(id, name);
-                if name == crate::python::TORCH_DOMAIN {
+                if name == BENCHMARK_DOMAIN {
+                    self.probes.domain = Some(id);
+                }
+                if name == TORCH_DOMAIN {
                     self.sampling.name_torch_domain(id);
                 } else {
                     self.tree.name_domain(id, name);

@@ -31,6 +31,12 @@ impl Collector {
         profile
     }
 
+    /// The operations of a benchmark's annotations since this was last called, as JSON.
+    pub fn take_probes(&mut self, mut process: Process) -> String {
+        self.describe(&mut process, KernelSum::default());
+        self.probes.take(&process)
+    }
+
     /// Counts what was only waiting for better knowledge.
     fn catch_up(&mut self) {
         self.count_missed(true);

@@ -122,6 +122,7 @@ impl Collector {
             && let Some(time) = self.tally.operation(&origin, operation, &mut self.launches.untimed)
         {
             self.trace.iter().for_each(|trace| trace.operation(tree, &origin, operation, time));
+            self.probes.add(&origin.place, &operation.work, operation.device, time);
             if !matches!(operation.work, Work::Transfer { .. }) {
                 self.claim_kernel(&origin.place.path, operation.device, time);
             }

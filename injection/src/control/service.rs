@@ -7,6 +7,7 @@ use crate::guard;
 use crate::hardware::{Sampler, Ticket};
 use crate::recorder::{Recorder, Stage, wait_until};
 use crossbeam::channel::{Receiver, Sender, bounded};
+use crossbeam::queue::SegQueue;
 use kerntally_collector::output::{remove_if_there, snapshot};
 use kerntally_collector::profile::{Parts, Profile};
 use std::io;
@@ -45,6 +46,8 @@ pub struct Control {
     pub save_done: AtomicU64,
     snapshots: (Sender<Snapshot>, Receiver<Snapshot>),
     parts: (Sender<PartRequest>, Receiver<PartRequest>),
+    /// Where the drain thread is to send a benchmark's operations.
+    pub probes: SegQueue<Sender<String>>,
 }
 
 impl Control {
@@ -52,7 +55,16 @@ impl Control {
         let [drained, settled, saves_asked, save_tried, save_done] = [0; 5].map(AtomicU64::new);
         // A snapshot is handed over or not asked for, so that none is taken long after its timeout.
         let (snapshots, parts) = (bounded(0), bounded(1));
-        Self { drained, settled, saves_asked, save_tried, save_done, snapshots, parts }
+        Self {
+            drained,
+            settled,
+            saves_asked,
+            save_tried,
+            save_done,
+            snapshots,
+            parts,
+            probes: SegQueue::new(),
+        }
     }
 
     pub fn part_request(&self) -> Option<PartRequest> {

@@ -93,6 +93,10 @@ pub fn run(recorder: &'static Recorder) {
             let process = drain.process(drain.reached.time);
             let _ = request.reply.send(drain.collector.part(process, request.should_reset));
         }
+        if let Some(reply) = recorder.control.probes.pop() {
+            let process = drain.process(drain.reached.time);
+            let _ = reply.send(drain.collector.take_probes(process));
+        }
         if asked > recorder.checkpoints_saved.load(Relaxed) {
             drain.checkpoint(&mut writer);
             recorder.checkpoints_saved.store(asked, Release);

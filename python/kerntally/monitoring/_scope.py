@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import threading
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 from .. import _colors, _nvtx
 from .._annotate import Annotation
-from .._decorate import F, decorate, is_being_compiled, name_of
+from .._decorate import F, decorate, is_being_compiled, name_of, takes_turns
 
 _TAGS = re.compile(
     r" \[(?=module=|backend=)(?:module=(.*?))?(?:(?:, )?backend=(.*?))?\](?= > |\Z)", re.S
@@ -61,13 +60,8 @@ class Scope:
 
     def __call__(self, function: F) -> F:
         scope = Scope(self._name or name_of(function), self._argb, self._tags)
-        kinds = [
-            inspect.iscoroutinefunction,
-            inspect.isgeneratorfunction,
-            inspect.isasyncgenfunction,
-        ]
         # Calls that take turns on a thread do not nest, so they get start/end ranges.
-        if any(is_kind(function) for is_kind in kinds):
+        if takes_turns(function):
             return decorate(function, Annotation(scope._label(), self._argb, None))
         return decorate(function, scope)
 

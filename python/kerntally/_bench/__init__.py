@@ -1,0 +1,1 @@
+"""Benchmarks of kernels: what `kerntally.analyze` is made of."""

@@ -1,0 +1,98 @@
+"""Fits configs to the parameters of a benchmark's function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ..exceptions import InvalidArgumentError
+
+# A value for each parameter, in their order.
+Config = dict[str, Any]
+
+_Kind = inspect.Parameter
+
+
+def listed(configs: object) -> list[Any]:
+    if not isinstance(configs, Iterable) or isinstance(configs, str | bytes | Mapping):
+        raise InvalidArgumentError(f"configs must be a list of configs, as in [{configs!r}]")
+    return list(configs) or _refuse_none()
+
+
+def _refuse_none() -> list[Any]:
+    raise InvalidArgumentError("configs is empty; an iterator can be used only once")
+
+
+def cell(value: Any) -> Any:
+    """What stands for a value in a table, which must not keep a tensor alive."""
+    if type(value) in (list, tuple):
+        return type(value)(map(cell, value))
+    if type(value) is dict:
+        return {key: cell(member) for key, member in value.items()}
+    is_array = not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "dtype")
+    if is_array and type(value).__module__ == "numpy" and not value.shape:
+        return value.item()
+    if is_array:
+        kind = str(value.dtype).removeprefix("torch.")
+        return f"{type(value).__name__}[{'x'.join(map(str, value.shape))} {kind}]"
+    return value
+
+
+def label(value: Any) -> str:
+    text = getattr(value, "__name__", None) if callable(value) else None
+    return text or str(cell(value)).removeprefix("torch.")
+
+
+def describe(config: Config) -> str:
+    return ", ".join(f"{name}={label(value)}" for name, value in config.items()) or "no config"
+
+
+class Parameters:
+    """`*args` and `**kwargs` do not count."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        self._function, self._name = function, name
+        every = inspect.signature(function).parameters.values()
+        self._all = [it for it in every if it.kind not in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)]
+        self.names = [parameter.name for parameter in self._all]
+
+    def fit(self, config: object, keywords: Mapping[str, Any], what: str) -> Config:
+        """A list or a tuple is the arguments, and anything else the only argument."""
+        values = list(config) if isinstance(config, list | tuple) else [config]
+        fitted = dict(zip(self.names, values, strict=False))
+        misplaced = [name for name in keywords if name in fitted or name not in self.names]
+        defaults = {it.name: it.default for it in self._all if it.default is not _Kind.empty}
+        fitted = {**defaults, **fitted, **keywords}
+        missing = [name for name in self.names if name not in fitted]
+        if len(values) > len(self.names):
+            problem = f"it has {len(values)} values for {len(self.names)} parameters"
+            if len(self.names) == 1:
+                problem += f". To pass them as one, write ({label(config)},)"
+        elif misplaced:
+            problem = f"{misplaced[0]} is no parameter, or is given twice"
+        elif missing:
+            problem = f"give a value for {', '.join(missing)}"
+        else:
+            return {name: fitted[name] for name in self.names}
+        signature = f"{self._name}({', '.join(self.names)})"
+        raise InvalidArgumentError(f"{what} does not fit {signature}: {problem}")
+
+    def fit_all(self, configs: list[Any]) -> list[Config]:
+        return [self.fit(it, {}, f"configs[{n}], {label(it)},") for n, it in enumerate(configs)]
+
+    def call(self, config: Config) -> object:
+        by_name = {it.name: config[it.name] for it in self._all if it.kind is _Kind.KEYWORD_ONLY}
+        in_order = (value for name, value in config.items() if name not in by_name)
+        return self._function(*in_order, **by_name)
+
+    def check_takes(self, argument: str, function: Callable[..., object], *before: str) -> None:
+        """That `function` can be called with those values and then a config."""
+        try:
+            inspect.signature(function).bind(*before, *self.names)
+        except TypeError:
+            expected = ", ".join([*before, *self.names])
+            raise InvalidArgumentError(f"{argument} must take ({expected})") from None
+        except ValueError:
+            # A built-in function may have no signature.
+            pass

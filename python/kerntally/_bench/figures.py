@@ -1,0 +1,65 @@
+"""The statistics of a list of samples. NaN stands for a missing sample and an unknown figure."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# The 97.5th percentile of Student's t, up to the degrees of freedom at which the series is exact
+# to four digits.
+_T = [12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624]
+_Z = 1.959963984540054
+
+
+def student_t(freedom: int) -> float:
+    if freedom <= len(_T):
+        return _T[freedom - 1]
+    terms = [
+        _Z,
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
+    ]
+    return float(sum(term / freedom**power for power, term in enumerate(terms)))
+
+
+class Figures(NamedTuple):
+    runs: int = 0
+    mean: float = math.nan
+    deviation: float = math.nan
+    least: float = math.nan
+    median: float = math.nan
+    most: float = math.nan
+    # Half the width of the 95% interval of the mean.
+    margin: float = math.nan
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Figures:
+        known = [value for value in values if not math.isnan(value)]
+        if not known:
+            return cls()
+        runs, mean = len(known), sum(known) / len(known)
+        deviation = margin = math.nan
+        if runs > 1:
+            deviation = math.sqrt(sum((it - mean) * (it - mean) for it in known) / (runs - 1))
+            margin = student_t(runs - 1) * deviation / math.sqrt(runs)
+        return cls(runs, mean, deviation, min(known), statistics.median(known), max(known), margin)
+
+    def over(self, baseline: float) -> Figures:
+        """The baseline's own error is not added."""
+        scale = 1 / baseline if baseline else math.nan
+        ends = sorted([self.least * scale, self.most * scale])
+        spread, margin = self.deviation * abs(scale), self.margin * abs(scale)
+        mean = self.mean / baseline if baseline else math.nan
+        return Figures(self.runs, mean, spread, ends[0], self.median * scale, ends[1], margin)
+
+    def relative_deviation(self) -> float:
+        return self.deviation / abs(self.mean) if self.mean else math.nan
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    known = [value for value in values if not math.isnan(value)]
+    return statistics.geometric_mean(known) if known and min(known) > 0 else math.nan

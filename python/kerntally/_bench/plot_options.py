@@ -1,0 +1,77 @@
+"""The arguments of `analyze.plot`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..exceptions import InvalidArgumentError
+from . import checks
+from .options import DURATION
+from .sweep import Sweep
+
+if TYPE_CHECKING:
+    from .benchmark import Benchmark
+
+_KEYS = ["row_panels", "col_panels", "x_keys", "variant_fields"]
+_FORMATS = ["png", "svg", "svgz", "pdf", "eps", "ps", "jpg", "jpeg", "tif", "tiff", "webp"]
+
+
+@dataclasses.dataclass
+class PlotOptions:
+    filename: Any
+    metric: str | None
+    title: str | None
+    ylabel: str | None
+    annotate_points: bool
+    show_aggregate: str | None
+    plot_type: str
+    plot_width: float
+    plot_height: float
+    row_panels: Any
+    col_panels: Any
+    x_keys: Any
+    print_data: bool
+    variant_fields: Any
+    variant_annotations: Any
+    plot_callback: Callable[[Any], object] | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.filename, str | os.PathLike):
+            raise InvalidArgumentError(
+                "filename must be a path; write @analyze.plot() with brackets"
+            )
+        path = Path(self.filename)
+        self.filename = path if path.suffix else path.with_name(f"{path.name or 'plot'}.png")
+        checks.one_of("filename", self.filename.suffix[1:].lower(), _FORMATS, "the formats")
+        for name in [*_KEYS, "variant_annotations"]:
+            setattr(self, name, checks.names(name, getattr(self, name)))
+        checks.one_of("show_aggregate", self.show_aggregate, [None, "avg", "geomean"])
+        checks.one_of("plot_type", self.plot_type, ["line", "bar"])
+        checks.at_least("plot_width", self.plot_width, 1)
+        checks.at_least("plot_height", self.plot_height, 1)
+        checks.function("plot_callback", self.plot_callback)
+        if self.variant_annotations and not self.variant_fields:
+            raise InvalidArgumentError("variant_annotations needs variant_fields to split them by")
+
+    def check(self, benchmark: Benchmark) -> None:
+        for name in _KEYS:
+            for key in getattr(self, name):
+                checks.one_of(
+                    name, key, benchmark.parameters.names, f"{benchmark.name}'s parameters"
+                )
+        if benchmark.options.derive_metric is None:
+            checks.one_of("metric", self.metric or DURATION, [DURATION], "the metrics")
+        elif self.metric is None:
+            raise InvalidArgumentError(
+                f"with derive_metric there are several metrics, so give metric: {DURATION!r}, the "
+                "name of that function, or a key of the dict that it returns"
+            )
+
+    def check_metric(self, sweep: Sweep) -> None:
+        """A derived metric's name is known once one run has given values."""
+        if len(sweep.units) > 1:
+            checks.one_of("metric", self.metric, sweep.units, "the metrics")

@@ -1,0 +1,112 @@
+"""Gets the GPU's work of each numbered annotation from the library."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import _library, _nvtx, _session
+from .._results import LOSSES
+from ..exceptions import ProfilerException
+
+DOMAIN = "kerntally.benchmark"
+# The number of a range around our own work, which the annotations around it do not get.
+OURS = 0
+_KERNELS_TIMEOUT_S = 600
+
+# They are never used again, so work that is left over from an interrupted benchmark is no one's.
+numbers = itertools.count(OURS + 1)
+
+
+class KernelName(NamedTuple):
+    short: str
+    full: str
+    mangled: str
+
+    def spellings(self) -> set[str]:
+        return {*self, self.short.partition("<")[0].partition(" #")[0]}
+
+
+class Operation(NamedTuple):
+    start: int
+    end: int
+    device: int
+    # `None` for a copy or a memset.
+    kernel: KernelName | None
+
+
+def start_range(name: str, argb: int | None, number: int | None) -> Callable[[], None]:
+    """Returns what ends it. Without a number its work is not kept."""
+    tool = _nvtx.tool
+    if tool is None:
+        return lambda: None
+    domain = tool.domain(DOMAIN)
+    started = tool.domain_start(domain, _nvtx.attributes(name, argb, number))
+    return lambda: tool.domain_end(domain, started)
+
+
+def _take() -> dict[str, Any]:
+    address = _library.load().kerntally_python_take_probes()
+    if not address:
+        raise ProfilerException("kerntally has been turned off; standard error says why")
+    try:
+        taken: dict[str, Any] = json.loads(ctypes.string_at(address))
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return taken
+
+
+class Probes:
+    """Every kernel is timed while this is open."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def open(self) -> None:
+        if not _session.hold(self._ignore, is_exact=True, wants_all_ranges=False):
+            raise ProfilerException("kerntally has been turned off; standard error says why")
+
+    def close(self) -> None:
+        if _session.is_held_by(self._ignore):
+            _session.release(self._ignore)
+
+    def _ignore(self, part: Path) -> None:
+        pass
+
+    def discard(self) -> None:
+        """What was launched or lost so far does not count."""
+        self._wait()
+
+    def take(self) -> dict[int, list[Operation]]:
+        """Waits for what has been launched. Each list is in the order in which it ran."""
+        before, taken = self._counts, self._wait()
+        lost = {name: self._counts[name] - before[name] for name in [*LOSSES, "unsampled"]}
+        reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in lost.items() if count]
+        reasons += [f"{taken['left_out']:,} had no room"] * bool(taken["left_out"])
+        if reasons:
+            raise ProfilerException(
+                f"records were lost ({', '.join(reasons)}), so the times would be too short. "
+                "A kernel may have faulted, or another profiler has taken CUPTI"
+            )
+        names = [KernelName(*name) for name in taken["names"]]
+        operations = defaultdict(list)
+        for number, name, device, start, end in sorted(taken["operations"], key=lambda it: it[3]):
+            kernel = None if name is None else names[name]
+            operations[number].append(Operation(start, end, device, kernel))
+        return operations
+
+    def _wait(self) -> dict[str, Any]:
+        if not _session.wait_for_kernels(_KERNELS_TIMEOUT_S):
+            raise ProfilerException(f"a kernel is still running after {_KERNELS_TIMEOUT_S} s")
+        taken = _take()
+        process = taken["process"]
+        if process["tracing"] == "unavailable":
+            reason = "; ".join(process["warnings"]) or "another tool holds CUPTI"
+            raise ProfilerException(f"kernels cannot be timed: {reason}")
+        self._counts = process["counts"]
+        return taken

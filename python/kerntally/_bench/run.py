@@ -1,0 +1,78 @@
+"""One call of a benchmark's function, and the annotations that it opens."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _annotate
+from . import nvml, probes
+
+
+class Failure(NamedTuple):
+    """An exception itself would keep the function's tensors alive."""
+
+    type: str
+    message: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        return cls(type(error).__name__, str(error))
+
+
+@dataclasses.dataclass
+class Annotated:
+    """All that a run opened under one name."""
+
+    info: dict[str, Any]
+    numbers: list[int] = dataclasses.field(default_factory=list)
+    failure: Failure | None = None
+
+
+class Run:
+    def __init__(self, prepare: Callable[[str], dict[str, Any]] | None) -> None:
+        """`prepare` comes before each annotation, and gives its info. A warm-up has none."""
+        self._prepare = prepare
+        self._open: dict[int, Callable[[], None]] = {}
+        self._names: dict[int, str] = {}
+        self.annotations: dict[str, Annotated] = {}
+        self.info: dict[str, Any] = {}
+        self.state = nvml.State()
+        # The last exception that was swallowed or left an annotation.
+        self.failure: Failure | None = None
+        # One of ours, which `ignore_failures` must not hide.
+        self._own_failure: Exception | None = None
+
+    def call(self, function: Callable[[], object]) -> object:
+        try:
+            _annotate.observer = self
+            result = function()
+        finally:
+            _annotate.observer = None
+            while self._open:
+                self._open.popitem()[1]()
+        if self._own_failure:
+            raise self._own_failure
+        return result
+
+    def begin(self, name: str, argb: int | None) -> tuple[Callable[[int | None, int], None], int]:
+        try:
+            info = self._prepare(name) if self._prepare else {}
+        except Exception as error:
+            self._own_failure = error
+            raise
+        number = next(probes.numbers)
+        self.annotations.setdefault(name, Annotated(info)).numbers.append(number)
+        self._names[number] = name
+        self._open[number] = probes.start_range(name, argb, number if self._prepare else None)
+        return self._end, number
+
+    def _end(self, domain: int | None, number: int) -> None:
+        if end := self._open.pop(number, None):
+            end()
+
+    def fail(self, number: int | None, error: BaseException) -> None:
+        self.failure = Failure.of(error)
+        if number in self._names:
+            self.annotations[self._names[number]].failure = self.failure

@@ -1,0 +1,150 @@
+"""Turns the work of one annotation in one run into its values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._library import KerntallyWarning
+from ..exceptions import InvalidArgumentError, ProfilerException
+from . import configs, nvml
+from .options import DURATION, Options
+from .probes import Operation
+from .run import Failure, Run
+
+_MOST_NAMED = 6
+
+
+@dataclasses.dataclass
+class Sample:
+    annotation: str
+    run: int
+    state: nvml.State
+    info: dict[str, Any]
+    # By metric. A sample that failed has none.
+    values: dict[str, float] = dataclasses.field(default_factory=dict)
+    kernel: str | None = None
+    device: int | None = None
+    failure: Failure | None = None
+
+
+def _busy(operations: list[Operation]) -> int:
+    total = reached = 0
+    for start, end, *_ in operations:
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def _span(operations: list[Operation]) -> int:
+    return max(it.end for it in operations) - operations[0].start
+
+
+def _listing(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_MOST_NAMED]) + ", …" * (len(distinct) > _MOST_NAMED)
+
+
+class Sampler:
+    """For one benchmark."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._ignored = set(options.ignore_kernel_list)
+        # Of each metric, in the order in which they were first seen.
+        self.units: dict[str, str | None] = {DURATION: "ns"}
+
+    def samples(
+        self, run: Run, index: int, config: configs.Config, work: dict[int, list[Operation]]
+    ) -> list[Sample]:
+        samples = []
+        for name, annotated in run.annotations.items():
+            sample = Sample(name, index, run.state, run.info | annotated.info)
+            sample.failure = annotated.failure
+            if sample.failure is None:
+                # One name inside itself gives its work to the inner one alone.
+                self._measure(sample, [work.get(it, []) for it in annotated.numbers], config)
+            samples.append(sample)
+        return samples
+
+    def _measure(
+        self, sample: Sample, parts: list[list[Operation]], config: configs.Config
+    ) -> None:
+        is_whole = self._options.replay_mode == "range"
+        kept = [[it for it in part if self._counts(it, is_whole)] for part in parts]
+        operations = sorted((it for part in kept for it in part), key=lambda it: it.start)
+        names = [it.kernel.short if it.kernel else "(copy or memset)" for it in operations]
+        where = f"{sample.annotation!r} with {configs.describe(config)}"
+        if not operations:
+            raise ProfilerException(f"{where} ran no kernel: {self._why_none(parts)}")
+        combiner = "span" if is_whole else self._options.combine_kernel_metrics
+        if combiner is None and len(operations) > 1:
+            raise InvalidArgumentError(
+                f"{where} ran {len(operations)} kernels ({_listing(names)}). Give "
+                'combine_kernel_metrics="sum", "busy", "span" or a function, or name the others '
+                "in ignore_kernel_list"
+                + ". With warmup=0, autotuning counts too"
+                * (not self._options.warmup)
+            )
+        durations = [float(it.end - it.start) for it in operations]
+        if callable(combiner):
+            value = functools.reduce(combiner, durations)
+        elif combiner == "span":
+            value = sum(_span(part) for part in kept if part)
+        else:
+            value = _busy(operations) if combiner == "busy" else sum(durations)
+        sample.kernel, sample.device = "|".join(names), operations[0].device
+        sample.values = {DURATION: _number("combine_kernel_metrics", value)}
+        sample.values |= self._derive(sample.values[DURATION], config)
+
+    def _counts(self, operation: Operation, with_copies: bool) -> bool:
+        kernel = operation.kernel
+        return (
+            with_copies
+            if kernel is None
+            else not (self._ignored and self._ignored & kernel.spellings())
+        )
+
+    def _why_none(self, parts: list[list[Operation]]) -> str:
+        if any(it.kernel for part in parts for it in part):
+            return "ignore_kernel_list names all that it ran"
+        if any(parts):
+            return 'it ran only copies or memsets, which replay_mode="range" measures'
+        return (
+            "launch one inside the annotation, and for a CUDA graph put that around the replay. "
+            "An annotation that has a domain is not measured"
+        )
+
+    def _derive(self, duration: float, config: configs.Config) -> dict[str, float]:
+        derive = self._options.derive_metric
+        if derive is None:
+            return {}
+        result = derive(duration, *config.values())
+        results = result if isinstance(result, Mapping) else {name_of(derive): result}
+        values = {}
+        for metric, outcome in results.items():
+            if not isinstance(metric, str) or metric == DURATION:
+                raise InvalidArgumentError(f"derive_metric cannot call a metric {metric!r}")
+            is_pair = isinstance(outcome, tuple) and len(outcome) == 2
+            value, unit = outcome if is_pair else (outcome, None)
+            values[metric] = _number("derive_metric", value)
+            if metric not in self.units and unit is None:
+                message = f"derive_metric gave {metric} no unit; return (value, unit)"
+                warnings.warn(message, KerntallyWarning, stacklevel=2)
+            self.units.setdefault(metric, unit and str(unit))
+        return values
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", None) or name_of(getattr(function, "func", type(function)))
+
+
+def _number(argument: str, value: Any) -> float:
+    try:
+        return math.nan if value is None else float(value)
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{argument} must give a number, not {value!r}") from None

@@ -1,0 +1,41 @@
+"""What a benchmark has measured so far."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from .figures import Figures
+from .options import DURATION, Options
+from .run import Failure
+from .samples import Sample
+
+
+@dataclasses.dataclass
+class Point:
+    """One config."""
+
+    cells: dict[str, Any]
+    # By annotation.
+    samples: dict[str, list[Sample]] = dataclasses.field(default_factory=dict)
+    runs: int = 0
+    # What ended the benchmark here, or was swallowed outside any annotation.
+    failure: Failure | None = None
+
+    def figures(self, annotation: str, metric: str = DURATION) -> Figures:
+        samples = self.samples.get(annotation, [])
+        return Figures.of(sample.values.get(metric, math.nan) for sample in samples)
+
+
+@dataclasses.dataclass
+class Sweep:
+    name: str
+    # How many benchmarks of that name the process ran before.
+    call: int
+    parameters: list[str]
+    options: Options
+    # By metric.
+    units: dict[str, str | None]
+    points: list[Point] = dataclasses.field(default_factory=list)
+    paused_s: float = 0

@@ -1,0 +1,23 @@
+"""What a benchmark raises."""
+
+from ._library import KerntallyError
+
+
+class ProfilerException(KerntallyError):
+    """A benchmark cannot be run, or its result would be wrong."""
+
+
+class InvalidArgumentError(ProfilerException, ValueError):
+    """An argument is wrong. The message names it."""
+
+
+class NCUNotAvailableError(ProfilerException):
+    """Nsight Compute cannot be used."""
+
+
+class ThermalControlError(ProfilerException):
+    """The thermal guard cannot do its work."""
+
+
+class CoolingTimeoutError(ThermalControlError):
+    """The GPU did not cool within `thermal_timeout`."""
