@@ -8,6 +8,7 @@ neither empties the cache nor warms up there, so kerntally does so only in its r
 import argparse
 import importlib
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -27,10 +28,10 @@ TOOLS = {
 
 def sweep(title: str) -> dict[str, Any]:
     module, options = TOOLS[title]
+    # Or importing Nsight Python would activate its other tool.
+    os.environ["NSPY_NCU_INIT_AT_IMPORT"] = "0"
     tool = importlib.import_module(module)
-    if tool.get_active_tool() is not tool.Tool.CUPTI:
-        tool.deactivate()
-        tool.activate(tool.Tool.CUPTI)
+    tool.activate(tool.Tool.CUPTI)
     # Nsight Python has loaded pandas by now, so both start the clock with it.
     importlib.import_module("pandas")
     import torch
