@@ -168,7 +168,6 @@ impl Header {
     }
 
     /// The body is to be left out where it is `None`.
-    #[inline]
     #[inline(always)]
     pub fn launch(launch: Launch) -> (Self, Option<[u8; 8]>) {
         let function = (launch.function != 0).then_some(launch.function.to_ne_bytes());

@@ -117,7 +117,9 @@ pub unsafe fn activate(output: Option<PathBuf>) -> Status {
 /// As for [`activate`].
 pub unsafe fn activate_for_python() -> Status {
     if is_first() {
-        [&IS_PYTHONS, &STARTS_PAUSED, &HAS_EARLY_WISH].map(|flag| flag.store(true, SeqCst));
+        for flag in [&IS_PYTHONS, &STARTS_PAUSED, &HAS_EARLY_WISH] {
+            flag.store(true, SeqCst);
+        }
     }
     // SAFETY: the caller's promise.
     unsafe { activate(None) }
