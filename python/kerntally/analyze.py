@@ -112,7 +112,7 @@ def plot(
 
             with benchmark.checking(options.check_metric):
                 results = measured(*args, **kwargs)
-            plots.show(results, options, benchmark)
+            plots.show(results, options, benchmark.options.verbosity)
             return results
 
         return plotted

@@ -130,7 +130,7 @@ def test_a_run_without_its_kernels_is_an_error_that_says_why(python):
         "normalize_against has 'b', which is not one of those with n=7: 'a'",
         "spin opened no annotation",
         "a benchmark is running already",
-        "records were lost (",
+        "a kernel has faulted",
     ]
     assert [
         part if part in it else it for part, it in zip(expected, errors, strict=True)

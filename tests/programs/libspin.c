@@ -36,6 +36,9 @@ void clear(void) {
 
 void fault(void) { try_launch(kernel("fault"), NULL, 0); }
 
+// The stand-in gives this kernel no time.
+void launch_untimed(void) { CU(try_launch(kernel("zero_times"), NULL, 10)); }
+
 void use_device(long device) {
   CU(cuDevicePrimaryCtxRetain(&context, device));
   CU(cuCtxSetCurrent(context));

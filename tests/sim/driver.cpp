@@ -179,6 +179,7 @@ CUresult cuInit(unsigned) {
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
   *name = error == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_UNKNOWN";
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS) *name = "CUDA_ERROR_ILLEGAL_ADDRESS";
   return CUDA_SUCCESS;
 }
 
@@ -239,6 +240,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
 CUresult cuStreamCreate(CUstream *stream, unsigned) { return *stream = new CUstream_st, CUDA_SUCCESS; }
 
 CUresult cuStreamQuery(CUstream stream) {
+  if (has_faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;
   return sim_now() < read_locked(resolve(stream)->busy_until) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 

@@ -95,7 +95,7 @@ def test_both_tables_have_the_listed_columns_and_right_statistics(rig, python):
     expected |= {
         "RelativeStdDevPct": 200 * deviation,
         "NormalizationValue": 240_000,
-        "Geomean": 0.5,
+        "Geomean": None,
     }
     expected |= {"Normalized": "'=slow", "StableMeasurement": "False", "Transformed": "False"}
     expected |= {"Kernel": "spin", "GPU": "Stand-in GPU", "ComputeClock": 1_980_000, "Unit": "ns"}
@@ -106,6 +106,7 @@ def test_both_tables_have_the_listed_columns_and_right_statistics(rig, python):
     assert (failed["Annotation"], failed["NumRuns"], failed["AvgValue"]) == ("fast", 0, None)
     derived = [rows[7][column] for column in ["Metric", "Unit", "Transformed", "AvgValue"]]
     assert derived == ["rate", "per ms", "speed", pytest.approx(2)]
+    assert slow["Geomean"] == 1 and "'fast' failed in 3 of 3: AssertionError" in done.stderr
     assert done.stderr.count("broken failed") == 1 and "\r" not in done.stderr
 
     report = python.report()[0]
@@ -298,6 +299,67 @@ def test_a_report_or_a_plot_that_cannot_be_written_costs_no_result(python):
     )
 
 
+def test_a_lost_record_is_an_error(python):
+    program = """
+        @kernel(combine_kernel_metrics="sum")
+        def work():
+            with annotate("a"):
+                spin()
+                library.launch_untimed()
+
+        show(error_of(work))
+    """
+
+    assert "records were lost (1 untimed)" in python.printed(bench(program))
+
+
+@pytest.mark.parametrize("ending", ["KeyboardInterrupt", "MemoryError"])
+def test_an_exception_keeps_the_runs_before_it(rig, python, ending):
+    program = f"""
+        import pickle
+
+        @kernel(configs=[10, 20], runs=5, warmup=0, output_csv=True, output_prefix="")
+        def work(n):
+            if next(calls) == 8:
+                raise {ending}
+            with annotate("a"):
+                spin(n)
+
+        calls = iter(range(9))
+        try:
+            work()
+        except {ending} as error:
+            show(list(pickle.loads(pickle.dumps(error.results)).to_raw_dataframe().Value))
+    """
+
+    assert python.printed(bench(program)) == [10_000] * 5 + [20_000] * 3
+    assert [it["NumRuns"] for it in samples(rig.folder / "processed_data-work-0.csv")] == [5, 3]
+
+
+def test_a_failure_spoils_the_annotations_around_it_and_the_aggregate_leaves_it_out(python):
+    program = """
+        def described(figure):
+            ticks.extend(it.get_text() for it in figure.axes[0].get_xticklabels())
+
+        @plot(show_aggregate="geomean", plot_callback=described)
+        @kernel(configs=[30, 10, 20], combine_kernel_metrics="sum")
+        def work(n):
+            with annotate("outer"):
+                spin(n)
+                with annotate("inner", ignore_failures=True):
+                    assert n != 20
+                    spin(n)
+
+        ticks = []
+        show([str(means(work())), ticks])
+    """
+
+    assert python.printed(bench(program)) == [
+        "{'inner': [30000.0, 10000.0, nan], 'outer': [60000.0, 20000.0, nan]}",
+        ["10", "20", "30", "geomean of 2"],
+    ]
+
+
 def test_a_terminal_gets_a_bar(python):
     ours, theirs = pty.openpty()
     program = bench(TWO_VARIANTS + "    kernel(configs=[1, 2], runs=4, verbosity=4)(work)()")
@@ -337,11 +399,11 @@ def test_plots_have_their_panels_lines_labels_and_error_bars(rig, python):
     top = pytest.approx(240_000 + 4.302653 * statistics.stdev([2e5, 2.2e5, 3e5]) / 3**0.5)
     lines, numbers = (
         [[240_000, 480_000], [120_000, 240_000]],
-        ["240,000", "480,000", "120,000", "240,000"],
+        ["240", "480", "120", "240"],
     )
     assert panels == [
         ["=slow", "fast"],
-        "gpu__time_duration.sum (ns)\nmean of 3 runs, 95% interval",
+        "gpu__time_duration.sum (µs)\nmean of 3 runs, 95% interval",
         *([f"kind={kind}", "n", ["1", "2"], lines, top, numbers] for kind in ["$a", "b$"]),
     ]
     assert variants[0] == ["=slow", "fast (kind=$a)", "fast (kind=b$)"] and len(variants[2][3]) == 3

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from .._decorate import takes_turns
+from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError, ProfilerException
 from . import configs, frames, tools
 from .configs import Config, Parameters
@@ -35,7 +38,8 @@ class Benchmark:
             raise InvalidArgumentError(
                 f"analyze.kernel needs a plain function, not {function!r}; give its options by name"
             )
-        self.name, self.options = name_of(function), options
+        # Results keep the options, and must not keep the configs' tensors.
+        self.name, self.options = name_of(function), dataclasses.replace(options, configs=None)
         self.parameters = Parameters(function, self.name)
         self._configs = self.parameters.fit_all(options.configs or [])
         self._checks: list[Callable[[Sweep], None]] = []
@@ -62,16 +66,9 @@ class Benchmark:
             sweep = Sweep(self.name, _calls[self.name], self.parameters.names, self.options, {})
             _calls[self.name] += 1
             with contextlib.closing(Progress(self.name, len(chosen), self.options)) as progress:
-                report = self._measure(sweep, chosen, progress)
+                return self._measure(sweep, chosen, prefix, progress)
         finally:
             _running.release()
-
-        results, runs = ProfileResults(sweep), sum(point.runs for point in sweep.points)
-        progress.say(f"{runs:,} runs of {len(chosen):,} configs in {progress.seconds():.1f} s")
-        files = frames.write_csv(sweep, prefix) if prefix is not None else []
-        for path in [*files, *[report] * (report is not None)]:
-            progress.say(f"wrote {path}")
-        return results
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: object) -> list[Config]:
         if given is not None and (args or kwargs):
@@ -99,9 +96,9 @@ class Benchmark:
             raise InvalidArgumentError(f"output_prefix cannot be used: {folder} is not writable")
         return os.path.join(folder.absolute(), os.path.basename(prefix))
 
-    def _measure(self, sweep: Sweep, chosen: list[Config], progress: Progress) -> Path | None:
-        """Returns where the report is."""
-
+    def _measure(
+        self, sweep: Sweep, chosen: list[Config], prefix: str | None, progress: Progress
+    ) -> ProfileResults:
         def check() -> None:
             for each in self._checks:
                 each(sweep)
@@ -110,19 +107,52 @@ class Benchmark:
         try:
             with Runner(sweep, self.parameters, progress) as runner:
                 runner.start()
-                for config in chosen:
-                    point = Point({name: configs.cell(value) for name, value in config.items()})
+                for config, point in zip(chosen, map(Point, configs.cells(chosen)), strict=True):
                     sweep.points.append(point)
                     runner.measure(config, point, check)
                     entry.add(point)
-                    progress.say(_outcome(config, point), VerbosityLevel.DEBUG)
+                    progress.say(_outcome(point), VerbosityLevel.DEBUG)
+                    for gap in _gaps(point, self.options.normalize_against):
+                        progress.say(f"with {configs.describe(point.cells)}, {gap}")
                     progress.end_config(len(sweep.points))
         except BaseException as error:
-            entry.end(Failure.of(error))
+            report = entry.end(Failure.of(error))
+            if any(point.runs for point in sweep.points):
+                vars(error)["results"] = _conclude(sweep, prefix, report, progress)
+                progress.say("what was measured is in the exception's `results`")
             raise
-        return entry.end(None)
+        return _conclude(sweep, prefix, entry.end(None), progress)
 
 
-def _outcome(config: Config, point: Point) -> str:
+def _conclude(
+    sweep: Sweep, prefix: str | None, report: Path | None, progress: Progress
+) -> ProfileResults:
+    runs, count = sum(point.runs for point in sweep.points), len(sweep.points)
+    progress.say(
+        f"{runs:,} run{'s' * (runs != 1)} of {count:,} config{'s' * (count != 1)} "
+        f"in {progress.seconds():.1f} s"
+    )
+    files: list[str] = []
+    try:
+        files = frames.write_csv(sweep, prefix) if prefix is not None else []
+    except OSError as error:
+        warnings.warn(f"cannot write the CSV files: {error}", KerntallyWarning, stacklevel=2)
+    for path in filter(None, [*files, report]):
+        progress.say(f"wrote {path}")
+    return ProfileResults(sweep)
+
+
+def _gaps(point: Point, baseline: str | None) -> Iterator[str]:
+    """Why a config has fewer values than it should."""
+    for name, samples in point.samples.items():
+        if failures := [sample.failure for sample in samples if sample.failure]:
+            yield f"{name!r} failed in {len(failures)} of {point.runs}: {': '.join(failures[0])}"
+    if point.failure:
+        yield f"an exception was ignored outside the annotations: {': '.join(point.failure)}"
+    if baseline is not None and baseline not in point.samples:
+        yield f"normalize_against={baseline!r} names no annotation, so every value is NaN"
+
+
+def _outcome(point: Point) -> str:
     means = (f"{name} {point.figures(name).mean:,.0f} ns" for name in point.samples)
-    return f"{configs.describe(config)}: {', '.join(means)} over {point.runs:,} runs"
+    return f"{configs.describe(point.cells)}: {', '.join(means)} over {point.runs:,} runs"

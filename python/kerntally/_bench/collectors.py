@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError
-from . import checks
+from . import checks, configs
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SCOPE = "_kerntally_scope"
@@ -86,7 +86,7 @@ class Collecting:
 
     def _call(self, collector: InfoCollector, arguments: tuple[object, ...]) -> Any:
         try:
-            return collector.callback(*arguments)
+            return configs.cell(collector.callback(*arguments))
         except Exception as error:
             if not collector.has_failed:
                 collector.has_failed = True

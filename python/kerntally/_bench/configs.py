@@ -44,6 +44,30 @@ def label(value: Any) -> str:
     return text or str(cell(value)).removeprefix("torch.")
 
 
+def _is_same(one: Any, other: Any) -> bool:
+    if type(one) in (list, tuple) and type(other) is type(one):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    if type(one) is dict and type(other) is dict:
+        return _is_same(list(one.items()), list(other.items()))
+    try:
+        return one is other or (not getattr(one, "shape", None) and bool(one == other))
+    except Exception:
+        return False
+
+
+def cells(configs: list[Config]) -> list[Config]:
+    """Values that differ but read alike, such as two lambdas, are numbered from the second on."""
+    seen: dict[tuple[str, str], list[Any]] = {}
+
+    def told_apart(name: str, value: Any) -> Any:
+        alike = seen.setdefault((name, label(value)), [])
+        index = next((n for n, it in enumerate(alike) if _is_same(it, value)), len(alike))
+        alike[index : index + 1] = [value]
+        return f"{label(value)} #{index + 1}" if index else cell(value)
+
+    return [{name: told_apart(name, it) for name, it in config.items()} for config in configs]
+
+
 def describe(config: Config) -> str:
     return ", ".join(f"{name}={label(value)}" for name, value in config.items()) or "no config"
 
@@ -73,6 +97,8 @@ class Parameters:
             problem = f"{misplaced[0]} is no parameter, or is given twice"
         elif missing:
             problem = f"give a value for {', '.join(missing)}"
+            if isinstance(config, Iterable) and not isinstance(config, list | tuple | str):
+                problem += f". A {type(config).__name__} is one argument, and a tuple is several"
         else:
             return {name: fitted[name] for name in self.names}
         signature = f"{self._name}({', '.join(self.names)})"

@@ -14,6 +14,7 @@ from ..exceptions import ProfilerException
 
 # Values of `CUdevice_attribute`.
 CLOCK_KHZ, MULTIPROCESSORS, MEMORY_CLOCK_KHZ, L2_BYTES = 13, 16, 36, 38
+_NOT_READY = 600
 
 _library: ctypes.CDLL | None = None
 
@@ -37,6 +38,16 @@ def call(function: str, *arguments: object) -> None:
         status("cuGetErrorName", code, byref(name))
         reason = name.value.decode() if name.value else f"error {code}"
         raise ProfilerException(f"CUDA's {function} failed with {reason}")
+
+
+def raise_fault() -> None:
+    """A kernel that faults spoils its context, and then every call there gives its error."""
+    with context() as current:
+        if current and status("cuStreamQuery", None) not in (0, _NOT_READY):
+            try:
+                call("cuStreamQuery", None)
+            except ProfilerException as error:
+                raise ProfilerException(f"a kernel has faulted: {error}") from None
 
 
 def device_count() -> int:

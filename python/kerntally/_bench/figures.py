@@ -61,5 +61,6 @@ class Figures(NamedTuple):
 
 
 def geometric_mean(values: Iterable[float]) -> float:
-    known = [value for value in values if not math.isnan(value)]
-    return statistics.geometric_mean(known) if known and min(known) > 0 else math.nan
+    """One missing value makes it unknown, or failing on the largest config would look fast."""
+    every = list(values)
+    return statistics.geometric_mean(every) if every and all(it > 0 for it in every) else math.nan

@@ -61,7 +61,7 @@ def raw(sweep: Sweep) -> tuple[list[str], list[Row]]:
     """A row for each metric, config, annotation and run."""
     rows = [
         _source(sweep, sample, metric)
-        | {name: configs.cell(value) for name, value in sample.info.items()}
+        | sample.info
         | point.cells
         | {"Value": sample.values.get(metric, math.nan), "Run": sample.run}
         | dict(zip(_STATE, sample.state, strict=True))
@@ -89,7 +89,7 @@ def _info(samples: list[Sample], summed: dict[str, bool]) -> Iterator[tuple[str,
             _, mean, deviation, least, _, most, _ = Figures.of(map(float, values))
             yield from zip((name + it for it in _SUMS), [mean, deviation, least, most], strict=True)
         else:
-            yield name, configs.cell(values[0]) if values else None
+            yield name, values[0] if values else None
 
 
 def _statistics(figures: Figures) -> Row:
@@ -126,9 +126,8 @@ def processed(sweep: Sweep) -> tuple[list[str], list[Row]]:
             for annotation, samples in point.samples.items():
                 typical = next((it for it in samples if it.kernel), samples[0])
                 row = _source(sweep, typical, metric) | point.cells | dict(_info(samples, summed))
-                row |= _statistics(point.figures(annotation, metric).over(divisor)) | _state(
-                    samples
-                )
+                row |= _statistics(point.figures(annotation, metric).over(divisor))
+                row |= _state(samples)
                 row |= {
                     "Normalized": baseline is not None and baseline,
                     "NormalizationValue": divisor,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import math
 import os
 from collections.abc import Callable
 from typing import Any, Literal
@@ -42,7 +43,7 @@ class Options:
     replay_mode: str = "kernel"
     thermal_mode: str = "auto"
     thermal_wait: float = 10
-    thermal_cont: float = 20
+    thermal_cont: float = math.nan
     thermal_timeout: float = 180
     thermal_device: int | None = None
     combine_kernel_metrics: Combiner | None = None
@@ -78,7 +79,10 @@ class Options:
 
     def _check_thermal(self) -> None:
         checks.one_of("thermal_mode", self.thermal_mode, ["auto", "manual", "off"])
-        for name in ["thermal_wait", "thermal_cont", "thermal_timeout"]:
+        checks.at_least("thermal_wait", self.thermal_wait, 0)
+        if self.thermal_cont is math.nan:
+            self.thermal_cont = 20 if self.thermal_wait < 20 else self.thermal_wait + 10
+        for name in ["thermal_cont", "thermal_timeout"]:
             checks.at_least(name, getattr(self, name), 0)
         if self.thermal_cont <= self.thermal_wait:
             raise InvalidArgumentError(
@@ -87,6 +91,10 @@ class Options:
             )
         if self.thermal_device is not None:
             checks.at_least("thermal_device", self.thermal_device, 0, is_whole=True)
+
+    def depends_on_timing(self) -> bool:
+        """Whether a wait inside an annotation would change its value."""
+        return self.replay_mode == "range" or self.combine_kernel_metrics in ("busy", "span")
 
     def for_report(self) -> dict[str, object]:
         def plain(value: object) -> object:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import io
 import math
-import statistics
 import sys
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -16,233 +14,171 @@ from matplotlib.ticker import FuncFormatter
 
 from .._library import KerntallyWarning
 from .._tables import printable
-from . import configs, frames
-from .figures import geometric_mean
-from .frames import Row
-from .options import DURATION, VerbosityLevel
+from . import frames
+from .options import VerbosityLevel
 from .plot_options import PlotOptions
 from .progress import is_in_notebook
 from .results import ProfileResults
-from .sweep import Sweep
-
-if TYPE_CHECKING:
-    from .benchmark import Benchmark
+from .series import Chart, Panel
 
 _MARKERS = "osD^vPX"
 _HATCHES = ["", "//", "..", "xx"]
-_DOTS_IN_INCH, _CHARACTERS_IN_INCH = 150, 11
-
-
-class Value(NamedTuple):
-    mean: float = math.nan
-    # Half the width of its 95% interval.
-    margin: float = math.nan
-
-
-def _distinct(labels: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(labels))
-
-
-def _values_of(row: Row, keys: list[str], with_names: bool) -> str:
-    parts = (
-        f"{key}={configs.label(row[key])}" if with_names else configs.label(row[key])
-        for key in keys
-    )
-    return printable(", ".join(parts))
+_DOTS_IN_INCH, _CHARACTERS_IN_INCH, _LINES_IN_INCH = 150, 11, 4.6
+_LONGEST_TICK, _LONGEST_NAME = 32, 56
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-class _Chart:
-    def __init__(self, sweep: Sweep, options: PlotOptions) -> None:
-        self.sweep, self.options, self.metric = sweep, options, options.metric or DURATION
-        self.rows = [row for row in frames.processed(sweep)[1] if row["Metric"] == self.metric]
-        taken = [*options.row_panels, *options.col_panels, *options.variant_fields]
-        free = [name for name in sweep.parameters if name not in taken]
-        varying = [it for it in free if len({configs.label(row[it]) for row in self.rows}) > 1]
-        self.x_keys: list[str] = options.x_keys or varying or free
-        self.series = _distinct(map(self.series_of, self.rows))
-        palette = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", ["C0"])
-        self.colors: list[str] = palette
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
 
-    def series_of(self, row: Row) -> str:
-        fields, chosen = self.options.variant_fields, self.options.variant_annotations
-        is_split = fields and (not chosen or row["Annotation"] in chosen)
-        name = printable(row["Annotation"])
-        return f"{name} ({_values_of(row, fields, with_names=True)})" if is_split else name
 
-    def y_label(self) -> str:
-        if self.options.ylabel is not None:
-            return self.options.ylabel
-        baseline, unit = self.sweep.options.normalize_against, self.sweep.units.get(self.metric)
-        counts = sorted({row["NumRuns"] for row in self.rows} - {0}) or [0]
-        runs = f"{counts[0]:,}" + f" to {counts[-1]:,}" * (len(counts) > 1)
-        what = f" relative to {baseline}" if baseline is not None else f" ({unit})" * bool(unit)
-        how = "1 run" if counts == [1] else f"mean of {runs} runs, 95% interval"
-        return f"{printable(self.metric + what)}\n{how}"
+class _Drawing:
+    def __init__(self, chart: Chart, options: PlotOptions) -> None:
+        self.chart, self.options = chart, options
+        self.colors = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", ["C0"])
+        self.handles: dict[str, Any] = {}
 
-    def figure(self) -> Figure:
-        options = self.options
-        downs, acrosses = (
-            _distinct(_values_of(row, keys, with_names=True) for row in self.rows) or [""]
-            for keys in (options.row_panels, options.col_panels)
-        )
-        size = options.plot_width * len(acrosses), options.plot_height * len(downs)
-        figure = Figure(figsize=size, layout="constrained")
-        grid = figure.subplots(len(downs), len(acrosses), squeeze=False)
-        panels: dict[tuple[str, ...], list[Row]] = {}
-        for row in self.rows:
-            keys = (options.row_panels, options.col_panels)
-            panels.setdefault(
-                tuple(_values_of(row, it, with_names=True) for it in keys), []
-            ).append(row)
-        handles: dict[str, Any] = {}
-        for down, line in zip(downs, grid, strict=True):
-            for across, axes in zip(acrosses, line, strict=True):
-                axes.set_title(", ".join(filter(None, [down, across])), fontsize="medium")
-                handles |= self.draw(axes, panels.get((down, across), []))
-            line[0].set_ylabel(self.y_label())
-        figure.suptitle(printable(self.sweep.name) if options.title is None else options.title)
-        names = [name for name in self.series if name in handles]
-        longest = max(map(len, names), default=0) + 7
-        columns = max(1, min(len(names), int(size[0] * _CHARACTERS_IN_INCH / longest)))
+    def figure(self, name: str) -> Figure:
+        chart, options, panels = self.chart, self.options, self.chart.panels()
+        width = options.plot_width * len(panels[0])
+        figure = Figure(layout="constrained")
+        grid = figure.subplots(len(panels), len(panels[0]), squeeze=False)
+        # The figure grows by what slanted ticks and a long legend take from the panels.
+        height = 0.0
+        for row, line in zip(panels, grid, strict=True):
+            height += options.plot_height + max(map(self.draw, line, row))
+            label = chart.y_label() if options.ylabel is None else options.ylabel
+            fits = max(map(len, label.split("\n"))) < (options.plot_height - 0.6) * 13
+            line[0].set_ylabel(label, fontsize="medium" if fits else "small")
+        figure.suptitle(printable(name) if options.title is None else options.title)
+        names = [_shortened(it, _LONGEST_NAME) for it in chart.series]
+        columns = int(width * _CHARACTERS_IN_INCH / (max(map(len, names)) + 7))
+        columns = max(1, min(len(names), columns))
+        handles = [self.handles[it] for it in chart.series]
         legend = figure.legend(
-            [handles[it] for it in names],
-            ["x"] * len(names),
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
+            handles, ["x"] * len(names), loc="outside lower center", ncols=columns, frameon=False
         )
         # Given at once, a name that starts with `_` would be left out.
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set_text(name)
+        for text, shown in zip(legend.get_texts(), names, strict=True):
+            text.set_text(shown)
+        figure.set_size_inches(width, height + (len(names) - 1) // columns / _LINES_IN_INCH)
         return figure
 
-    def values(self, rows: list[Row], ticks: list[str], series: str) -> list[Value]:
-        """Configs that differ only in what the plot does not show are averaged."""
-        at: dict[str, list[Row]] = {}
-        for row in rows:
-            if self.series_of(row) == series and not math.isnan(row["AvgValue"]):
-                at.setdefault(_values_of(row, self.x_keys, with_names=False), []).append(row)
-
-        def value(members: list[Row]) -> Value:
-            margins = (row["CI95_Upper"] - row["AvgValue"] for row in members)
-            mean = statistics.fmean(row["AvgValue"] for row in members)
-            return Value(mean, math.hypot(*margins) / len(members))
-
-        values = [value(at[tick]) if tick in at else Value() for tick in ticks]
-        known = [it.mean for it in values if not math.isnan(it.mean)]
-        if self.options.show_aggregate:
-            combine = statistics.fmean if self.options.show_aggregate == "avg" else geometric_mean
-            values.append(Value(combine(known)) if known else Value())
-        return values
-
-    def draw(self, axes: Any, rows: list[Row]) -> dict[str, Any]:
-        """Returns each series' mark for the legend."""
-        options, handles = self.options, {}
-        ticks = _distinct(_values_of(row, self.x_keys, with_names=False) for row in rows)
-        present = _distinct(map(self.series_of, rows))
-        for position, series in enumerate(present):
-            style, values = self.series.index(series), self.values(rows, ticks, series)
-            color = self.colors[style % len(self.colors)]
-            means, margins = [it.mean for it in values], [it.margin for it in values]
-            places: list[float] = list(range(len(values)))
-            if options.plot_type == "bar":
-                width, hatch = (
-                    0.8 / len(present),
-                    _HATCHES[style // len(self.colors) % len(_HATCHES)],
-                )
+    def draw(self, axes: Any, panel: Panel) -> float:
+        """Returns the inches that its ticks need beyond the usual. Each line or group of bars is a
+        series with its label, for `plot_callback`."""
+        count = len(panel.ticks)
+        for position, (name, values) in enumerate(panel.series.items()):
+            style = self.chart.series.index(name)
+            ink = color = self.colors[style % len(self.colors)]
+            means, places = [it.mean for it in values], [float(n) for n in range(len(values))]
+            if self.options.plot_type == "bar":
+                width, ink = 0.8 / len(panel.series), "0.2"
                 places = [it + (position + 0.5) * width - 0.4 for it in places]
-                handles[series] = axes.bar(places, means, width, color=color, hatch=hatch)
+                hatch = _HATCHES[style // len(self.colors) % len(_HATCHES)]
+                handle = axes.bar(places, means, width, color=color, hatch=hatch, label=name)
             else:
-                look = {
-                    "color": color,
-                    "marker": _MARKERS[style % len(_MARKERS)],
-                    "markersize": 4.5,
-                }
-                (handles[series],) = axes.plot(places[: len(ticks)], means[: len(ticks)], **look)
-                axes.plot(places[len(ticks) :], means[len(ticks) :], linestyle="none", **look)
-            ink = "0.2" if options.plot_type == "bar" else color
-            axes.errorbar(places, means, margins, fmt="none", ecolor=ink, elinewidth=1, capsize=2.5)
-            for place, (mean, margin) in zip(places, values, strict=True):
-                if options.annotate_points and math.isfinite(mean):
-                    top = place, mean + (0 if math.isnan(margin) else margin)
-                    is_upright = (
-                        options.plot_type == "bar"
-                        and len(values) * len(present) > 2 * options.plot_width
-                    )
-                    axes.annotate(
-                        _number(mean),
-                        top,
-                        (0, 4),
-                        textcoords="offset points",
-                        ha="center",
-                        fontsize="x-small",
-                        color=ink,
-                        rotation=90 * is_upright,
-                    )
-        self.finish(axes, ticks)
-        return handles
+                look = {"color": color, "marker": _MARKERS[style % len(_MARKERS)]}
+                (handle,) = axes.plot(places[:count], means[:count], ms=4.5, label=name, **look)
+            self.handles[name] = handle
+            lows, highs = ([it.mean + sign * it.margin for it in values] for sign in (-1, 1))
+            axes.vlines(places, lows, highs, color=ink, linewidth=1)
+            axes.scatter(places * 2, lows + highs, 25, marker="_", color=ink, linewidth=1)
+            if self.options.plot_type == "line":
+                axes.scatter(places[count:], means[count:], 20, **look)
+            if self.options.annotate_points:
+                self.write_values(axes, panel, name, places, ink)
+        self.finish_y(axes)
+        return self.finish_x(axes, panel)
 
-    def finish(self, axes: Any, ticks: list[str]) -> None:
-        options = self.options
-        if options.show_aggregate and ticks:
+    def write_values(
+        self, axes: Any, panel: Panel, name: str, places: list[float], ink: str
+    ) -> None:
+        is_bar = self.options.plot_type == "bar"
+        is_upright = is_bar and len(places) * len(panel.series) > 2 * self.options.plot_width
+        for index, (mean, margin) in enumerate(panel.series[name]):
+            beside = [it[index].mean for other, it in panel.series.items() if other != name]
+            is_lowest = any(it > mean for it in beside) and not any(it < mean for it in beside)
+            sign = -1 if is_lowest and not is_bar else 1
+            if math.isfinite(mean):
+                axes.annotate(
+                    _number(mean / self.chart.scale),
+                    (places[index], mean + sign * (0 if math.isnan(margin) else margin)),
+                    (0, 4 * sign),
+                    textcoords="offset points",
+                    ha="center",
+                    va="bottom" if sign > 0 else "top",
+                    fontsize="x-small",
+                    color=ink,
+                    rotation=90 * is_upright,
+                )
+
+    def finish_x(self, axes: Any, panel: Panel) -> float:
+        ticks = [_shortened(it, _LONGEST_TICK) for it in panel.ticks]
+        if panel.aggregate and ticks:
             axes.axvline(len(ticks) - 0.5, color="0.6", linewidth=0.8, linestyle=":")
-            ticks = [*ticks, options.show_aggregate]
-        if self.sweep.options.normalize_against is not None:
-            axes.axhline(1, color="0.5", linewidth=0.8, linestyle="--", zorder=0.8)
-        room = options.plot_width * _CHARACTERS_IN_INCH
-        is_crowded = len(ticks) * (max(map(len, ticks), default=0) + 2) > room
+            ticks.append(panel.aggregate)
+        room, longest = self.options.plot_width * _CHARACTERS_IN_INCH, max(map(len, ["", *ticks]))
+        is_crowded = len(ticks) * (longest + 2) > room
         every = math.ceil(len(ticks) / (room / 3)) or 1
         shown = range((len(ticks) - 1) % every, len(ticks), every)
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
         axes.set_xticks(shown, [ticks[index] for index in shown], **slant)
         axes.set_xlim(-0.5, max(len(ticks), 1) - 0.5)
-        axes.set_xlabel(", ".join(self.x_keys))
-        axes.margins(y=0.15 if options.annotate_points else 0.06)
-        if all(not row["AvgValue"] < 0 for row in self.rows):
+        axes.set_xlabel(self.chart.x_label())
+        axes.set_title(_shortened(panel.title, int(room)), fontsize="medium")
+        return is_crowded * max(0, longest - 8) * math.sin(math.radians(40)) / _CHARACTERS_IN_INCH
+
+    def finish_y(self, axes: Any) -> None:
+        chart, has_values = self.chart, self.options.annotate_points
+        if chart.baseline is not None:
+            axes.axhline(1, color="0.5", linewidth=0.8, linestyle="--", zorder=0.8)
+        axes.margins(y=0.15 if has_values else 0.06)
+        if not any(row["AvgValue"] < 0 for row in chart.rows):
             axes.update_datalim([(0, 0)])
             axes.autoscale_view(scalex=False)
-            axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+            has_values_below = has_values and self.options.plot_type == "line"
+            axes.set_ylim(bottom=-0.06 * axes.get_ylim()[1] * has_values_below)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda it, _: f"{it / chart.scale:,.10g}"))
         axes.grid(axis="y", color="0.9")
         axes.set_axisbelow(True)
         axes.spines[["top", "right"]].set_visible(False)
 
 
-def show(results: ProfileResults, options: PlotOptions, benchmark: Benchmark) -> None:
-    """A plot that cannot be saved does not cost the results."""
-    sweep = results._sweep
-    annotations = {name for point in sweep.points for name in point.samples}
+def _warn(message: str) -> None:
+    warnings.warn(message, KerntallyWarning, stacklevel=4)
+
+
+def show(results: ProfileResults, options: PlotOptions, verbosity: VerbosityLevel) -> None:
+    """A plot that cannot be made does not cost the results."""
+    chart, annotations = Chart(results, options), {row["Annotation"] for row in results._rows}
+    if not chart.rows:
+        return _warn(f"there is no plot, since no run gave {options.metric or 'a time'}")
     for name in set(options.variant_annotations) - annotations:
-        message = f"variant_annotations has {name!r}, which is not one of {sorted(annotations)}"
-        warnings.warn(message, KerntallyWarning, stacklevel=3)
+        _warn(f"variant_annotations has {name!r}, which is not one of {sorted(annotations)}")
     # Names are text, even with a `$` in them.
     with matplotlib.rc_context({"text.parse_math": False}):
-        chart = _Chart(sweep, options)
-        figure = chart.figure()
+        figure = _Drawing(chart, options).figure(results._name)
     if options.print_data:
-        columns = [
-            "Annotation",
-            *sweep.parameters,
-            "AvgValue",
-            "CI95_Lower",
-            "CI95_Upper",
-            "NumRuns",
-        ]
-        print(frames.to_frame(columns, chart.rows).to_string(index=False))
-    if options.plot_callback:
-        options.plot_callback(figure)
+        figures = ["AvgValue", "CI95_Lower", "CI95_Upper", "NumRuns"]
+        frame = frames.to_frame(["Annotation", *results._parameters, *figures], chart.rows)
+        print("\n".join(map(printable, frame.to_string(index=False).splitlines())))
+    try:
+        if options.plot_callback:
+            options.plot_callback(figure)
+    except Exception as error:
+        _warn(f"plot_callback failed: {error!r}")
     try:
         options.filename.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(options.filename, dpi=_DOTS_IN_INCH)
-    except OSError as error:
-        warnings.warn(f"cannot write the plot: {error}", KerntallyWarning, stacklevel=3)
+    except (OSError, ValueError) as error:
+        _warn(f"cannot write the plot: {error}")
     else:
-        if benchmark.options.verbosity >= VerbosityLevel.INFO:
-            print(printable(f"{sweep.name}: wrote {options.filename}"), file=sys.stderr)
+        if verbosity >= VerbosityLevel.INFO:
+            print(printable(f"{results._name}: wrote {options.filename}"), file=sys.stderr)
     if is_in_notebook():
         from IPython.display import Image, display
 

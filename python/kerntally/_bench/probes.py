@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import json
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -13,11 +14,12 @@ from typing import Any, NamedTuple
 from .. import _library, _nvtx, _session
 from .._results import LOSSES
 from ..exceptions import ProfilerException
+from . import driver
 
 DOMAIN = "kerntally.benchmark"
 # The number of a range around our own work, which the annotations around it do not get.
 OURS = 0
-_KERNELS_TIMEOUT_S = 600
+KERNELS_TIMEOUT_S, _LOOK_S = 600, 0.2
 
 # They are never used again, so work that is left over from an interrupted benchmark is no one's.
 numbers = itertools.count(OURS + 1)
@@ -80,18 +82,19 @@ class Probes:
 
     def discard(self) -> None:
         """What was launched or lost so far does not count."""
-        self._wait()
+        self._wait(KERNELS_TIMEOUT_S)
 
-    def take(self) -> dict[int, list[Operation]]:
+    def take(self, timeout: float) -> dict[int, list[Operation]]:
         """Waits for what has been launched. Each list is in the order in which it ran."""
-        before, taken = self._counts, self._wait()
+        before, taken = self._counts, self._wait(timeout)
         lost = {name: self._counts[name] - before[name] for name in [*LOSSES, "unsampled"]}
         reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in lost.items() if count]
         reasons += [f"{taken['left_out']:,} had no room"] * bool(taken["left_out"])
         if reasons:
+            driver.raise_fault()
             raise ProfilerException(
                 f"records were lost ({', '.join(reasons)}), so the times would be too short. "
-                "A kernel may have faulted, or another profiler has taken CUPTI"
+                "Another profiler may have taken CUPTI"
             )
         names = [KernelName(*name) for name in taken["names"]]
         operations = defaultdict(list)
@@ -100,9 +103,13 @@ class Probes:
             operations[number].append(Operation(start, end, device, kernel))
         return operations
 
-    def _wait(self) -> dict[str, Any]:
-        if not _session.wait_for_kernels(_KERNELS_TIMEOUT_S):
-            raise ProfilerException(f"a kernel is still running after {_KERNELS_TIMEOUT_S} s")
+    def _wait(self, timeout: float) -> dict[str, Any]:
+        deadline = time.monotonic() + timeout
+        while not _session.wait_for_kernels(_LOOK_S):
+            # To CUPTI, a kernel that has faulted is still running.
+            driver.raise_fault()
+            if time.monotonic() > deadline:
+                raise ProfilerException(f"a kernel is still running after {timeout} s")
         taken = _take()
         process = taken["process"]
         if process["tracing"] == "unavailable":

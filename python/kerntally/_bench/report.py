@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import warnings
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
@@ -97,10 +97,13 @@ class Entry:
         return _report.write()
 
     def _fastest(self) -> str | None:
-        """By the geometric mean over configs, of the variants that have a time for most of them."""
-        names = list(dict.fromkeys(name for means in self._means for name in means))
-        times = {name: [it[name] for it in self._means if name in it] for name in names}
-        return min(names, key=lambda it: (-len(times[it]), geometric_mean(times[it])), default=None)
+        """Of the variants with the most times, by geometric mean over the configs they share."""
+        counts = Counter(name for means in self._means for name in means)
+        names = [name for name, count in counts.items() if count == max(counts.values())]
+        shared = [means for means in self._means if means.keys() >= set(names)]
+        if not names or not shared:
+            return None
+        return min(names, key=lambda name: geometric_mean(means[name] for means in shared))
 
     def text(self, status: str = "running", failure: Failure | None = None) -> str:
         if (sweep := self._sweep) is None:

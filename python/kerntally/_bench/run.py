@@ -31,8 +31,9 @@ class Annotated:
 
 
 class Run:
-    def __init__(self, prepare: Callable[[str], dict[str, Any]] | None) -> None:
-        """`prepare` comes before each annotation, and gives its info. A warm-up has none."""
+    def __init__(self, prepare: Callable[[str, bool], dict[str, Any]] | None) -> None:
+        """`prepare` gives the info of each annotation, from its name and whether it is nested. A
+        warm-up has none."""
         self._prepare = prepare
         self._open: dict[int, Callable[[], None]] = {}
         self._names: dict[int, str] = {}
@@ -58,7 +59,7 @@ class Run:
 
     def begin(self, name: str, argb: int | None) -> tuple[Callable[[int | None, int], None], int]:
         try:
-            info = self._prepare(name) if self._prepare else {}
+            info = self._prepare(name, bool(self._open)) if self._prepare else {}
         except Exception as error:
             self._own_failure = error
             raise
@@ -73,6 +74,7 @@ class Run:
             end()
 
     def fail(self, number: int | None, error: BaseException) -> None:
+        """The annotations around it lack the work that was skipped, so they fail too."""
         self.failure = Failure.of(error)
-        if number in self._names:
-            self.annotations[self._names[number]].failure = self.failure
+        for failed in self._names.keys() & {number, *self._open}:
+            self.annotations[self._names[failed]].failure = self.failure

@@ -24,6 +24,9 @@ from .thermal import ThermalGuard
 
 # `runs="auto"` ends once each interval is within this share of its mean.
 _WANTED_MARGIN, _FEWEST_RUNS, _MOST_RUNS = 0.01, 10, 100_000
+# Its time limit does not end it before there is an interval.
+_FEWEST_RUNS_WHEN_LATE = 3
+_TIMEOUT_AFTER_ERROR_S = 1
 # The library holds the operations of a batch of runs until they are taken.
 _RUNS_IN_BATCH, _OPERATIONS_IN_BATCH = 1000, 100_000
 
@@ -58,20 +61,29 @@ class Runner(contextlib.ExitStack):
         most = _RUNS_IN_BATCH
         while wanted := min(most, self._runs_left(point, deadline)) if point.runs else 1:
             runs = [self._run(config, point, info)]
-            while len(runs) < wanted and not self._is_late(deadline):
-                runs.append(self._run(config, point, info))
-            work = self._probes.take()
-            for run in runs:
-                for sample in self._sampler.samples(run, point.runs, config, work):
-                    point.samples.setdefault(sample.annotation, []).append(sample)
-                point.runs += 1
-            each = sum(map(len, work.values())) / len(runs)
+            try:
+                while len(runs) < wanted and not self._is_late(point.runs + len(runs), deadline):
+                    runs.append(self._run(config, point, info))
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    self._collect(runs, config, point, _TIMEOUT_AFTER_ERROR_S)
+                raise
+            each = self._collect(runs, config, point, probes.KERNELS_TIMEOUT_S) / len(runs)
             most = max(1, min(_RUNS_IN_BATCH, int(_OPERATIONS_IN_BATCH / max(each, 1))))
             if point.runs == 1:
                 after_first()
 
-    def _is_late(self, deadline: float) -> bool:
-        is_timed = self._options.runs == "auto"
+    def _collect(self, runs: list[Run], config: Config, point: Point, timeout: float) -> int:
+        """Returns how many operations they had."""
+        work = self._probes.take(timeout)
+        for run in runs:
+            for sample in self._sampler.samples(run, point.runs, config, work):
+                point.samples.setdefault(sample.annotation, []).append(sample)
+            point.runs += 1
+        return sum(map(len, work.values()))
+
+    def _is_late(self, runs: int, deadline: float) -> bool:
+        is_timed = self._options.runs == "auto" and runs >= _FEWEST_RUNS_WHEN_LATE
         return is_timed and time.monotonic() - self._thermal.paused_s > deadline
 
     def _runs_left(self, point: Point, deadline: float) -> int:
@@ -81,7 +93,7 @@ class Runner(contextlib.ExitStack):
         excess = max(
             (it.margin / (_WANTED_MARGIN * it.mean or math.inf) for it in figures), default=0
         )
-        if self._is_late(deadline) or not figures:
+        if self._is_late(point.runs, deadline) or not figures:
             return 0
         if point.runs < _FEWEST_RUNS:
             return _FEWEST_RUNS - point.runs
@@ -118,6 +130,9 @@ class Runner(contextlib.ExitStack):
                 '`with kerntally.annotate("name"):`, outside torch.compile'
             )
         elif baseline is not None and run.annotations and not run.failure:
+            # Once there are results, a config that lacks it must not cost them.
+            if any(it.runs for it in self._sweep.points):
+                return
             checks.one_of("normalize_against", baseline, run.annotations, f"those with {where}")
 
     def _lock_clocks(self) -> None:
@@ -127,10 +142,10 @@ class Runner(contextlib.ExitStack):
         ):
             self._clocks.cover(device)
 
-    def _prepare(self, config: Config, name: str) -> dict[str, Any]:
+    def _prepare(self, config: Config, name: str, is_nested: bool) -> dict[str, Any]:
         """Earlier work ends first, so it neither overlaps the annotation nor refills the cache."""
         info = self._collecting.gather(CollectionScope.ANNOTATION, name, *config.values())
-        if driver.is_capturing():
+        if driver.is_capturing() or (is_nested and self._options.depends_on_timing()):
             return info
         self._lock_clocks()
         with driver.context() as context:

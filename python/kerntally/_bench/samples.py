@@ -116,14 +116,18 @@ class Sampler:
             return 'it ran only copies or memsets, which replay_mode="range" measures'
         return (
             "launch one inside the annotation, and for a CUDA graph put that around the replay. "
-            "An annotation that has a domain is not measured"
+            'To leave an annotation unmeasured, give it domain="any name"'
         )
 
     def _derive(self, duration: float, config: configs.Config) -> dict[str, float]:
         derive = self._options.derive_metric
         if derive is None:
             return {}
-        result = derive(duration, *config.values())
+        try:
+            result = derive(duration, *config.values())
+        except Exception as error:
+            message = f"derive_metric failed with {configs.describe(config)}: {error!r}"
+            raise ProfilerException(message) from error
         results = result if isinstance(result, Mapping) else {name_of(derive): result}
         values = {}
         for metric, outcome in results.items():
