@@ -2,13 +2,18 @@
 
 mod annotate;
 mod commands;
+mod diff;
 mod flags;
+mod html;
 mod import;
 mod launch;
 mod library;
+mod live;
 mod nsys;
+mod paths;
 mod perfetto;
 mod results;
+mod top;
 mod unpack;
 mod views;
 
@@ -35,6 +40,14 @@ enum Command {
     Run(commands::run::Arguments),
     /// Merge and show the results in any number of folders
     Report(commands::report::Arguments),
+    /// Write an interactive report as one HTML file
+    Html(commands::html::Arguments),
+    /// Watch a running job
+    Top(commands::top::Arguments),
+    /// Compare runs, and fail if they got slower
+    Diff(commands::diff::Arguments),
+    /// Give Prometheus the totals of a job as it runs
+    Serve(commands::serve::Arguments),
     /// Pause or resume a running job, or take a snapshot of it
     Ctl(commands::ctl::Arguments),
     /// Make the same results from a report of Nsight Systems
@@ -61,6 +74,10 @@ fn main() -> ExitCode {
     let outcome = match parse().command {
         Command::Run(arguments) => commands::run::run(arguments),
         Command::Report(arguments) => commands::report::run(arguments),
+        Command::Html(arguments) => commands::html::run(arguments),
+        Command::Top(arguments) => commands::top::run(arguments),
+        Command::Diff(arguments) => commands::diff::run(arguments),
+        Command::Serve(arguments) => commands::serve::run(arguments),
         Command::Ctl(arguments) => commands::ctl::run(arguments),
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Timeline(arguments) => commands::timeline::run(arguments),

@@ -124,6 +124,11 @@ impl Distribution {
         Some(middle_of(bin).clamp(self.min, self.max))
     }
 
+    /// A value within 1% of those in each bin, and how many they are, ascending.
+    pub fn bins(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.bins.iter().map(|&(bin, count)| (middle_of(bin).clamp(self.min, self.max), count))
+    }
+
     /// Whether this could have been made by `add` and `merge`. A file's reader must ask.
     pub(crate) fn is_consistent(&self) -> bool {
         self.min <= self.max

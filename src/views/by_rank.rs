@@ -120,8 +120,24 @@ impl Spread {
         Some(Over { figures: [min, values[(values.len() - 1) / 2].0, max], slowest })
     }
 
-    fn straggler(&self, profile: &Profile) -> Option<String> {
-        let top: Vec<_> = profile.ids().filter(|&id| profile.row(id).parent.is_none()).collect();
+    /// Compute time, the rank with the most, and communication time. One rank has no spread.
+    pub fn of_range(&self, id: RangeId) -> Option<([u64; 3], u32, [u64; 3])> {
+        let [compute, communication] =
+            [0, 1].map(|kind| self.over(|times| times[id.index()][kind]));
+        let compute = compute.filter(|_| self.0.len() > 1)?;
+        Some((compute.figures, compute.slowest, communication?.figures))
+    }
+
+    /// Each rank, with its times over all ranges.
+    pub fn totals(&self, profile: &Profile) -> Vec<(u32, Times)> {
+        let top = top_rows(profile);
+        let sum =
+            |times: &[Times], kind: usize| total(top.iter().map(|id| times[id.index()][kind]));
+        self.0.iter().map(|(rank, times)| (*rank, [0, 1].map(|kind| sum(times, kind)))).collect()
+    }
+
+    pub fn straggler(&self, profile: &Profile) -> Option<String> {
+        let top = top_rows(profile);
         let Over { figures: [_, median, max], slowest } =
             self.over(|times| total(top.iter().map(|id| times[id.index()][0])))?;
         Some(format!(
@@ -131,6 +147,10 @@ impl Spread {
             units::percent(max - median, median)
         ))
     }
+}
+
+fn top_rows(profile: &Profile) -> Vec<RangeId> {
+    profile.ids().filter(|&id| profile.row(id).parent.is_none()).collect()
 }
 
 fn select(context: &Context) -> Selection<(RangeId, [Over; 2])> {

@@ -145,7 +145,7 @@ fn keep_end(text: &str, width: usize) -> &str {
 }
 
 /// Cuts the middle, since both ends of a name tell it from its neighbours.
-fn shorten(text: &str, width: usize) -> String {
+pub fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.into();
     }

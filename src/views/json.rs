@@ -15,7 +15,13 @@ pub fn write(results: &Results, table: Table, out: &mut impl Write) -> io::Resul
         "  \"slowdown\": {},",
         Value::from(slowdown::worst(&results.profile).map(|worst| worst.0))
     )?;
-    write!(out, "  \"wall_ns\": {},\n  \"rows\": [", results.profile.wall_ns())?;
+    writeln!(out, "  \"wall_ns\": {},", results.profile.wall_ns())?;
+    finish_with_rows(table, out)
+}
+
+/// The last member of an object, and its end.
+pub fn finish_with_rows(table: Table, out: &mut impl Write) -> io::Result<()> {
+    write!(out, "  \"rows\": [")?;
     for (index, row) in table.rows.enumerate() {
         let field = |(column, cell): (&&str, &Cell)| match cell {
             Cell::Empty => format!("\"{column}\": null"),

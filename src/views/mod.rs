@@ -8,14 +8,17 @@ mod by_name;
 mod by_path;
 mod by_process;
 mod by_rank;
-mod grid;
+pub mod diff;
+mod folded;
+pub mod grid;
 mod json;
 pub mod nsight;
 mod options;
 mod page;
+pub mod prometheus;
 mod slowdown;
 mod slowest;
-mod summary;
+pub mod summary;
 pub mod units;
 
 pub use by_rank::{PerRank, Spread};
@@ -125,17 +128,20 @@ pub fn show(
         Format::Markdown => write_page(results, &context, Page::Markdown, &mut out)?,
         Format::Json => json::write(results, context.table(), &mut out)?,
         Format::Csv => write_csv(results, context.table(), &mut out)?,
+        Format::Folded => folded::write(&context, &mut out).map(|()| say_if_doubtful(results))?,
     }
     out.flush()
 }
 
-/// CSV has no place to say that something was lost or estimated, so that goes to standard error.
 fn write_csv(results: &Results, table: Table, out: impl Write) -> io::Result<()> {
-    table.write_csv(out)?;
+    table.write_csv(out).map(|()| say_if_doubtful(results))
+}
+
+/// For the formats that have no place to say that something was lost or estimated.
+fn say_if_doubtful(results: &Results) {
     if !results.run.is_complete(&results.profile) || results.profile.has_estimates() {
         say(summary::verdict(results));
     }
-    Ok(())
 }
 
 fn write_page(

@@ -74,6 +74,8 @@ pub enum Format {
     Csv,
     Json,
     Markdown,
+    /// Stacks of ranges and a kernel, for flame graph tools
+    Folded,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -155,6 +157,11 @@ impl Options {
     /// A view of something that was not collected would look as if nothing had happened.
     pub fn check_collected(&self, profile: &Profile) -> Result<()> {
         super::slowest::check(profile, self)?;
+        let is_tree = self.by == By::Path && self.report.is_none() && self.slowest.is_none();
+        ensure!(
+            self.format != Format::Folded || (is_tree && self.top.unwrap_or(0) == 0),
+            "--format folded is the whole tree of ranges, which only --filter and --depth change"
+        );
         ensure!(
             !profile.has_estimates()
                 || matches!(self.report, None | Some(Report::NvtxSum | Report::CudaApiSum)),

@@ -192,7 +192,8 @@ CUresult cuDeviceGetCount(int *count) {
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
-  return snprintf(name, size, "Stand-in GPU"), CUDA_SUCCESS;
+  const char *asked = getenv("SIM_GPU_NAME");
+  return snprintf(name, size, "%s", asked ? asked : "Stand-in GPU"), CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {

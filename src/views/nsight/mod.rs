@@ -124,7 +124,7 @@ pub fn show(
     let page = match options.format {
         Format::Csv => return write_csv(results, table, &mut out).and_then(|()| out.flush()),
         Format::Json => return json::write(results, table, &mut out).and_then(|()| out.flush()),
-        Format::Table => Page::Terminal(screen),
+        Format::Table | Format::Folded => Page::Terminal(screen),
         Format::Markdown => Page::Markdown,
     };
     // Scripts and people both want every column, so the table may be wider than the screen.

@@ -1,0 +1,118 @@
+use crate::live::Watcher;
+use crate::say;
+use crate::views::prometheus::{CONTENT_TYPE, Exporter, FIXED_SERIES};
+use anyhow::{Context, Result, anyhow};
+use kerntally_collector::output::Staged;
+use kerntally_collector::settings::DEFAULT_OUTPUT;
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, SystemTime};
+use tiny_http::{Header, Method, Request, Response, Server};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9462";
+/// So that a client that stops reading does not hold up the others.
+const ANSWERING_THREADS: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Folders of runs, which need not exist yet
+    #[arg(value_name = "DIR", default_value = DEFAULT_OUTPUT)]
+    folders: Vec<PathBuf>,
+    /// Where to answer /metrics [default: 127.0.0.1:9462, or nowhere with --textfile]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<String>,
+    /// Keep the metrics in this file, for node_exporter
+    #[arg(long, value_name = "FILE")]
+    textfile: Option<PathBuf>,
+    /// Write --textfile once and exit
+    #[arg(long, requires = "textfile", conflicts_with = "listen")]
+    once: bool,
+    /// How often the folders are read
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = super::top::interval)]
+    interval: Duration,
+    /// The most series; the ranges with the least GPU time are left out
+    #[arg(long, value_name = "N", default_value_t = 5000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(FIXED_SERIES)..))]
+    max_series: u32,
+}
+
+type Latest = Arc<Mutex<Arc<[u8]>>>;
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { folders, listen, textfile, .. } = arguments;
+    if arguments.once {
+        crate::results::find(&folders)?;
+    }
+    let waiting = super::top::waiting_for(&folders);
+    let mut watcher = Watcher::new(folders, Duration::ZERO, false);
+    let mut exporter = Exporter::new(arguments.max_series as usize);
+    let mut address = listen.or(textfile.is_none().then(|| DEFAULT_ADDRESS.into()));
+    let (latest, mut said) = (Latest::default(), None::<HashSet<String>>);
+    loop {
+        let now = watcher.look(SystemTime::now());
+        let text = exporter.render(&now)?;
+        let mut news: HashSet<_> = now.unreadable.into_iter().collect();
+        news.extend(now.processes.is_empty().then(|| waiting.clone()));
+        match textfile.as_deref().map(|path| write(path, &text)) {
+            Some(Err(error)) if said.is_none() => return Err(error),
+            Some(Err(error)) => drop(news.insert(format!("{error:#}"))),
+            _ => {}
+        }
+        *latest.lock().unwrap_or_else(PoisonError::into_inner) = text.into_bytes().into();
+        // Only now, since a first scrape with nothing in it would look like a fall.
+        if let Some(address) = address.take() {
+            listen_on(&address, &latest)?;
+        }
+        news.difference(&said.unwrap_or_default()).for_each(say);
+        if arguments.once {
+            return Ok(if news.is_empty() { 0 } else { crate::FAILURE });
+        }
+        said = Some(news);
+        thread::sleep(arguments.interval);
+    }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    Staged::write(path.into(), |file| file.write_all(text.as_bytes()))
+        .and_then(Staged::commit)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn listen_on(address: &str, latest: &Latest) -> Result<()> {
+    let server = Server::http(address).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}; give --listen such as {DEFAULT_ADDRESS}")
+    })?;
+    say(format!("serving http://{}/metrics", server.server_addr()));
+    let server = Arc::new(server);
+    for _ in 0..ANSWERING_THREADS {
+        let (server, latest) = (server.clone(), latest.clone());
+        thread::Builder::new().spawn(move || {
+            loop {
+                match server.recv() {
+                    Ok(request) => answer(request, &latest),
+                    // The server accepts nothing after this, so a supervisor must see it.
+                    Err(error) => {
+                        say(format!("cannot accept connections: {error}"));
+                        std::process::exit(crate::FAILURE.into());
+                    }
+                }
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn answer(request: Request, latest: &Latest) {
+    let (status, body) = match (request.method(), request.url().split('?').next()) {
+        (Method::Get | Method::Head, Some("/metrics")) => {
+            (200, latest.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        }
+        _ => (404, b"kerntally answers only GET /metrics\n".as_slice().into()),
+    };
+    let headers = Header::from_bytes("Content-Type", CONTENT_TYPE).into_iter().collect();
+    // A client that has gone is its own concern.
+    let _ = request.respond(Response::new(status.into(), headers, &*body, Some(body.len()), None));
+}

@@ -1,0 +1,50 @@
+//! Which kernels made a range slower.
+
+use super::Both;
+use super::side::Run;
+use crate::paths::Paths;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+const MOST: usize = 3;
+/// Of what the range's slower kernels added together.
+const LEAST_SHARE: f64 = 0.1;
+
+/// One kernel, in each call of the range and of its children.
+#[derive(Default, Serialize)]
+pub struct Cause {
+    pub kernel: String,
+    pub launches_per_call: Both<f64>,
+    pub ns_per_call: Both<f64>,
+}
+
+impl Cause {
+    pub fn added_ns(&self) -> f64 {
+        self.ns_per_call[1] - self.ns_per_call[0]
+    }
+}
+
+pub fn of(sides: &Both<Vec<Run>>, paths: &Paths, range: usize) -> Vec<Cause> {
+    let mut found: BTreeMap<&str, Cause> = BTreeMap::new();
+    for (side, runs) in sides.iter().enumerate() {
+        let runs: Vec<_> = runs.iter().filter(|run| run.ranges[range].count > 0).collect();
+        for run in &runs {
+            let calls = run.ranges[range].count as f64 * runs.len() as f64;
+            for (kernel, places) in &run.kernels {
+                let is_inside = |path: usize| paths.ancestry(path).any(|it| it == range);
+                for (_, work) in places.range(range..).filter(|place| is_inside(*place.0)) {
+                    let cause = found.entry(kernel).or_default();
+                    cause.launches_per_call[side] += work.count as f64 / calls;
+                    cause.ns_per_call[side] += work.sum.gpu_ns as f64 / calls;
+                }
+            }
+        }
+    }
+    let named = found.into_iter().map(|(kernel, cause)| Cause { kernel: kernel.into(), ..cause });
+    let mut causes: Vec<_> = named.filter(|cause| cause.added_ns() > 0.0).collect();
+    causes.sort_by(|a, b| b.added_ns().total_cmp(&a.added_ns()));
+    let least = LEAST_SHARE * causes.iter().map(Cause::added_ns).sum::<f64>();
+    let large = causes.iter().filter(|cause| cause.added_ns() >= least).count();
+    causes.truncate(if large == 0 { MOST } else { large.min(MOST) });
+    causes
+}

@@ -1,0 +1,85 @@
+// The selected range: its figures, how its calls vary, and its kernels.
+
+const detail = (() => {
+  const FEWEST_BARS = 3, MOST_KERNELS = 50;
+
+  function figures(pairs) {
+    const known = pairs.filter(([, value]) => value);
+    return make("dl", {}, known.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
+  }
+
+  function histogram(title, calls, kind) {
+    if (!calls?.max) return [];
+    const { count, min, median, p99, max, isWide, width, bars } = calls;
+    const heading = make("h3", {}, title, make("span.quiet", {}, ` of ${counted(count, "call")}`, isWide ? ", log scale" : ""));
+    if (width < FEWEST_BARS) return [heading, make("p", {}, [...new Set([min, max].map(duration))].join(" to "))];
+    const [counts, most] = [new Map(bars), Math.max(...bars.map(([, count]) => count))];
+    const edge = (index) => duration(isWide ? min * (max / min) ** (index / width) : min + ((max - min) * index) / width);
+    const columns = Array.from({ length: width }, (_, index) => {
+      const count = counts.get(index) ?? 0;
+      const style = { height: count ? `max(2px, ${(100 * count) / most}%)` : 0 };
+      return make("div", { style, title: `${counted(count, "call")}, about ${edge(index + 0.5)}` });
+    });
+    const ticks = [duration(min), `median ${duration(median)}, p99 ${duration(p99)}`, duration(max)];
+    return [
+      heading,
+      make(`div.histogram${kind}`, { role: "img", "aria-label": `From ${ticks[0]} to ${ticks[2]}` }, columns),
+      make("div.axis", {}, ticks.map((text) => make("span", {}, text))),
+    ];
+  }
+
+  function spread(range) {
+    if (!range.spread) return [];
+    const [compute, slowest, communication] = range.spread;
+    const cells = (times) => times.map((ns) => make("td", {}, rough(duration(ns), run.hasEstimates)));
+    return [
+      make("h3", {}, "Over the ranks", compute[2] > compute[0] && make("span.quiet", {}, ` rank ${slowest} is the slowest`)),
+      make("table", {},
+        make("tr", {}, ["", "Min", "Median", "Max"].map((text) => make("th", {}, text))),
+        make("tr", {}, make("td", {}, "Compute"), cells(compute)),
+        make("tr", {}, make("td", {}, "Communication"), cells(communication))),
+    ];
+  }
+
+  function kernels(range) {
+    const sums = new Map();
+    for (const inner of subtree(range)) {
+      for (const it of inner.kernels) {
+        const sum = sums.get(it.kernel);
+        sums.set(it.kernel, sum ? { ...it, calls: sum.calls + it.calls, time: added(sum.time, it.time) } : it);
+      }
+    }
+    if (!sums.size) return make("p.quiet", {}, "It launched no kernel.");
+    const row = (it) => make(it.isHit ? "tr.hit" : "tr", {},
+      make("td", { title: run.kernels[it.kernel][1] }, make("span.name", {}, it.name)),
+      shareCell(it.time.ns, range.time.ns),
+      [timeText(it.time), grouped(it.calls)].map((text) => make("td", {}, text)));
+    const sorted = [...sums.values()].sort((a, b) => Boolean(b.isHit) - Boolean(a.isHit) || longestFirst(a, b));
+    return [
+      make("h3", {}, "Kernels", range.children.length > 0 && make("span.quiet", {}, " with those of inner ranges")),
+      make("table.kernels", {},
+        make("tr", {}, ["Name", "Share", "Total", "Count"].map((text) => make("th", {}, text))),
+        sorted.slice(0, MOST_KERNELS).map(row)),
+      sorted.length > MOST_KERNELS && make("p.quiet", {}, `and ${grouped(sorted.length - MOST_KERNELS)} shorter ones`),
+    ];
+  }
+
+  function draw() {
+    const range = state.selected;
+    const margin = range.time.margin ? ` ± ${percent(range.time.margin, range.time.ns)}` : "";
+    byId("detail").replaceChildren(make("div", {},
+      make("h2", {}, range === root ? "The whole run" : range.name),
+      range.depth > 0 && make("p.quiet.path", {}, `in ${pathOf(range.parent)}`),
+      figures([
+        ["GPU time", timeText(range.time) + margin],
+        ["Host time", range.host && duration(range.host.sum)],
+        ["Calls", range.calls && grouped(range.calls)],
+        ["Kernels", grouped(range.launches)],
+      ]),
+      histogram("GPU time", range.gpu, ""),
+      histogram("Host time", range.host, ".second"),
+      spread(range),
+      kernels(range)));
+  }
+  return { draw };
+})();

@@ -1,0 +1,108 @@
+//! The little that is kept of a profile's rows.
+
+use super::Key;
+use crate::paths::Paths;
+use foldhash::HashMap;
+use kerntally_collector::kernel_names;
+use kerntally_collector::profile::{KernelSum, Profile};
+use kerntally_collector::stats::Merge;
+
+/// All but `self_ns` include the children. A kernel's calls are its launches.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Figures {
+    pub calls: u64,
+    pub kernels: u64,
+    pub gpu_ns: u64,
+    pub self_ns: u64,
+    pub host_ns: u64,
+    pub is_estimate: bool,
+    /// Whether any of its kernels has a time.
+    pub is_timed: bool,
+}
+
+impl Figures {
+    fn of(calls: u64, sum: &KernelSum) -> Self {
+        Self {
+            calls,
+            kernels: sum.kernels,
+            gpu_ns: sum.gpu_ns,
+            is_estimate: sum.is_estimate(),
+            is_timed: sum.unknown < sum.kernels,
+            ..Self::default()
+        }
+    }
+
+    pub fn known_ns(&self) -> Option<u64> {
+        (self.is_timed || self.kernels == 0).then_some(self.gpu_ns)
+    }
+}
+
+impl Merge for Figures {
+    fn merge(&mut self, other: &Self) {
+        self.calls.merge(&other.calls);
+        self.kernels.merge(&other.kernels);
+        self.gpu_ns.merge(&other.gpu_ns);
+        self.self_ns.merge(&other.self_ns);
+        self.host_ns.merge(&other.host_ns);
+        self.is_estimate |= other.is_estimate;
+        self.is_timed |= other.is_timed;
+    }
+}
+
+/// For each second. An estimate that was revised can make them negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rates {
+    pub calls: f64,
+    pub gpu_ns: f64,
+}
+
+impl Rates {
+    pub fn add(&mut self, figures: &Figures, per_second: f64) {
+        self.calls += figures.calls as f64 * per_second;
+        self.gpu_ns += figures.gpu_ns as f64 * per_second;
+    }
+}
+
+/// Numbers kernels, and demangles each once.
+#[derive(Default)]
+pub struct KernelNames {
+    numbers: HashMap<String, u32>,
+    short: Vec<String>,
+}
+
+impl KernelNames {
+    fn number(&mut self, mangled: &String) -> u32 {
+        self.numbers.get(mangled).copied().unwrap_or_else(|| {
+            let names = kernel_names::readable(std::slice::from_ref(mangled));
+            self.short.extend(names.into_iter().map(|name| name.short));
+            *self.numbers.entry(mangled.clone()).or_insert(self.short.len() as u32 - 1)
+        })
+    }
+
+    pub fn all(&self) -> Vec<String> {
+        self.short.clone()
+    }
+}
+
+pub fn of(
+    profile: &Profile,
+    paths: &mut Paths,
+    names: Option<&mut KernelNames>,
+) -> Vec<(Key, Figures)> {
+    let kernels =
+        names.map(|names| Vec::from_iter(profile.names.iter().map(|it| names.number(it))));
+    let mut rows = Vec::new();
+    for ((row, sum), path) in profile.rows.iter().zip(profile.inclusive()).zip(paths.add(profile)) {
+        let calls = &row.totals.calls;
+        let (self_ns, host_ns) = (row.totals.own().gpu_ns, calls.host.sum());
+        rows.push(((path, None), Figures { self_ns, host_ns, ..Figures::of(calls.count, &sum) }));
+        if let Some(kernels) = &kernels {
+            row.totals.each_kernel(|key, _, sum| {
+                let figures = Figures { self_ns: sum.gpu_ns, ..Figures::of(sum.kernels, &sum) };
+                rows.push(((path, Some(kernels[key.name.index()])), figures));
+            });
+        }
+    }
+    rows.shrink_to_fit();
+    rows
+}

@@ -1,0 +1,70 @@
+//! Gives a path the same number in any number of profiles, without merging their figures.
+
+use foldhash::HashMap;
+use kerntally_collector::profile::{Label, Profile, RowKind};
+
+/// Parents have lower numbers than their children.
+#[derive(Clone, Default)]
+pub struct Paths {
+    steps: Vec<(Option<usize>, Label)>,
+    numbers: HashMap<(Option<usize>, Label), usize>,
+}
+
+impl Paths {
+    pub fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    fn number(&mut self, parent: Option<usize>, label: Label) -> usize {
+        *self.numbers.entry((parent, label)).or_insert_with_key(|step| {
+            self.steps.push(step.clone());
+            self.steps.len() - 1
+        })
+    }
+
+    /// The number of each of its rows.
+    pub fn add(&mut self, profile: &Profile) -> Vec<usize> {
+        let mut numbers = Vec::with_capacity(profile.rows.len());
+        for row in &profile.rows {
+            let parent = row.parent.map(|parent| numbers[parent.index()]);
+            numbers.push(self.number(parent, row.label.clone()));
+        }
+        numbers
+    }
+
+    /// The path that each one counts as. As in a merge, what one profile folded is folded in all.
+    pub fn folds(&mut self) -> Vec<usize> {
+        loop {
+            let (count, mut targets) = (self.len(), Vec::with_capacity(self.len()));
+            for index in 0..count {
+                let (parent, label) = self.steps[index].clone();
+                let parent = parent.map(|parent| targets[parent]);
+                let folded = (label.kind == RowKind::Range)
+                    .then(|| self.numbers.get(&(parent, label.folded())).copied());
+                targets.push(folded.flatten().unwrap_or_else(|| self.number(parent, label)));
+            }
+            if self.len() == count {
+                return targets;
+            }
+        }
+    }
+
+    pub fn parent(&self, path: usize) -> Option<usize> {
+        self.steps[path].0
+    }
+
+    pub fn label(&self, path: usize) -> &Label {
+        &self.steps[path].1
+    }
+
+    /// The path itself, then its parent, and so on.
+    pub fn ancestry(&self, path: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(path), |&path| self.parent(path))
+    }
+
+    pub fn text(&self, path: usize) -> String {
+        let mut steps: Vec<_> = self.ancestry(path).map(|it| self.label(it).qualified()).collect();
+        steps.reverse();
+        steps.join(" > ")
+    }
+}

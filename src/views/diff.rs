@@ -1,0 +1,214 @@
+//! A comparison of two sets of runs.
+
+use super::grid::{Column, Grid, Line};
+use super::page::Page;
+use super::{Screen, json, units};
+use crate::diff::gate::{Outcome, Verdict};
+use crate::diff::{Cause, Comparison, Row, Status};
+use crate::say;
+use clap::ValueEnum;
+use kerntally_collector::output::{Cell, Table};
+use kerntally_collector::text::counted;
+use serde_json::json;
+use std::io::{self, Write};
+
+const HEADER: &str = "kind,name,status,major,old_count,new_count,old_mean_ns,new_mean_ns,\
+    change,change_low,change_high,old_share,new_share,estimated,causes";
+const COLUMNS: [Column; 7] =
+    [("GPU", 3), ("count", 5), ("old", 2), ("new", 2), ("change", 0), ("95% interval", 4), ("", 0)];
+const DEFAULT_TOP: usize = 15;
+const MOST_EXPLAINED: usize = 5;
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+    Markdown,
+}
+
+pub fn show(
+    comparison: &Comparison,
+    verdict: &Verdict,
+    format: Format,
+    top: Option<usize>,
+    screen: Screen,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let limit = |default| Some(top.unwrap_or(default)).filter(|&it| it > 0).unwrap_or(usize::MAX);
+    let page = match format {
+        Format::Table => Page::Terminal(screen),
+        Format::Markdown => Page::Markdown,
+        Format::Csv => {
+            table(comparison, limit(0)).write_csv(&mut out)?;
+            remarks(verdict).iter().chain([&last_line(comparison, verdict)]).for_each(say);
+            return out.flush();
+        }
+        Format::Json => return write_json(comparison, verdict, limit(0), out),
+    };
+    page.lines(&mut out, &heading(comparison))?;
+    let grids =
+        [("range, per call", &comparison.ranges), ("kernel, per launch", &comparison.kernels)];
+    for (heading, rows) in grids.into_iter().filter(|grid| !grid.1.is_empty()) {
+        page.grid(&mut out, &grid(heading, rows, limit(DEFAULT_TOP)))?;
+    }
+    for lines in [failures(comparison), remarks(verdict)].iter().filter(|it| !it.is_empty()) {
+        page.lines(&mut out, lines)?;
+    }
+    let is_good = matches!(verdict.outcome, Outcome::Passed | Outcome::Compared);
+    page.last_line(&mut out, &last_line(comparison, verdict), is_good)?;
+    out.flush()
+}
+
+fn heading(comparison: &Comparison) -> Vec<String> {
+    let sides = ["Old", "New"].into_iter().zip(comparison.inputs);
+    let line = |(side, inputs): (_, &Vec<crate::diff::Input>)| {
+        let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
+        format!("{side}: {}", names.join(", "))
+    };
+    let is_single = comparison.inputs.iter().all(|inputs| inputs.len() == 1);
+    let note = "With one run a side, the intervals leave out the noise from run to run.";
+    sides.map(line).chain(is_single.then(|| note.into())).collect()
+}
+
+fn signed(share: f64) -> String {
+    if share.is_finite() { format!("{:+.1}%", 100.0 * share) } else { "+∞".into() }
+}
+
+fn time(ns: Option<f64>) -> String {
+    units::time(ns.map(|ns| ns.round() as u64))
+}
+
+fn word(status: Status) -> &'static str {
+    match status {
+        Status::Failed => "failed",
+        Status::Slower => "slower",
+        Status::Faster => "faster",
+        Status::WithinNoise => "within noise",
+        Status::TooFewSamples => "too few samples",
+        Status::New => "new",
+        Status::Vanished => "vanished",
+    }
+}
+
+fn grid(heading: &'static str, rows: &[Row], top: usize) -> Grid {
+    let line = |row: &Row| {
+        let [old, new] = row.means.map(|mean| units::roughly(time(mean), row.is_estimate));
+        let [before, after] = row.counts.map(units::count);
+        let interval = row.change.and_then(|change| change.interval).map(|ends| ends.map(signed));
+        let cells = [
+            format!("{:.1}%", 100.0 * row.share()),
+            if before == after { after } else { format!("{before} → {after}") },
+            old,
+            new,
+            row.change.map_or(units::UNKNOWN.into(), |change| signed(change.share)),
+            interval.map_or(units::UNKNOWN.into(), |ends| ends.join(" to ")),
+            if row.status == Status::Failed { "FAILED" } else { word(row.status) }.into(),
+        ];
+        Line::new(&row.name, cells)
+    };
+    let note = format!("Showing the {top} largest changes of {}; `--top 0` shows all.", rows.len());
+    let grid = Grid::new(heading, &COLUMNS, rows.iter().take(top).map(line));
+    Grid { note: (rows.len() > top).then_some(note), ..grid }
+}
+
+fn explained(cause: &Cause) -> String {
+    let [before, after] = cause.launches_per_call;
+    let [old, new] = [0, 1].map(|side| cause.ns_per_call[side] / cause.launches_per_call[side]);
+    let [from, to] = [before, after].map(|it| units::real((it * 100.0).round() / 100.0));
+    let mut reasons = Vec::new();
+    if before == 0.0 {
+        reasons.push(format!("new, {to} a call"));
+    } else if from != to {
+        reasons.push(format!("launches a call {from} → {to}"));
+    }
+    if before > 0.0 && (reasons.is_empty() || (new / old - 1.0).abs() >= 0.01) {
+        reasons.push(format!("{} → {} a launch", time(Some(old)), time(Some(new))));
+    }
+    format!("{} adds {} ({})", cause.kernel, time(Some(cause.added_ns())), reasons.join(", "))
+}
+
+fn causes(row: &Row) -> String {
+    row.causes.iter().map(explained).collect::<Vec<_>>().join("; ")
+}
+
+fn failures(comparison: &Comparison) -> Vec<String> {
+    let line = |row: &Row| {
+        let change = row.change.map(|change| signed(change.share)).unwrap_or_default();
+        match row.path {
+            Some(_) => format!("Range {} is {change} a call: {}.", row.name, causes(row)),
+            None => format!("Kernel {} is {change} a launch.", row.name),
+        }
+    };
+    let first = [&comparison.ranges, &comparison.kernels].map(|it| it.iter().take(MOST_EXPLAINED));
+    first.into_iter().flatten().filter(|row| row.status == Status::Failed).map(line).collect()
+}
+
+fn remarks(verdict: &Verdict) -> Vec<String> {
+    let warnings = verdict.warnings.iter().map(|text| format!("Warning: {text}."));
+    warnings.chain(verdict.refusals.iter().map(|text| format!("Refused: {text}."))).collect()
+}
+
+fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
+    let count = |test: &dyn Fn(&Row) -> bool| {
+        let [ranges, kernels] = [&comparison.ranges, &comparison.kernels]
+            .map(|rows| rows.iter().filter(|row| test(row)).count() as u64);
+        format!("{} and {}", counted(ranges, "range"), counted(kernels, "kernel"))
+    };
+    let most = units::real(100.0 * comparison.rules.threshold.unwrap_or(0.0));
+    let judged = count(&|row| row.is_major && row.has_interval());
+    match verdict.outcome {
+        Outcome::Compared => format!(
+            "Beyond the noise, {} got slower, and {} faster.",
+            count(&|row| row.status == Status::Slower),
+            count(&|row| row.status == Status::Faster)
+        ),
+        Outcome::Passed => format!("PASSED: of {judged}, none got over {most}% slower."),
+        Outcome::Failed => {
+            format!("FAILED: {} got over {most}% slower.", count(&|it| it.status == Status::Failed))
+        }
+        Outcome::Refused => "REFUSED: these runs cannot show that nothing got slower.".into(),
+    }
+}
+
+fn table<'a>(comparison: &'a Comparison, top: usize) -> Table<'a> {
+    let cells = |row: &'a Row| {
+        let share = |it: Option<f64>| it.filter(|it| it.is_finite()).map(|it| Cell::Decimal(it, 6));
+        let interval = row.change.and_then(|change| change.interval);
+        let kind = if row.path.is_some() { "range" } else { "kernel" };
+        let mut cells: Vec<Cell> = vec![kind.into(), row.name.as_str().into()];
+        cells.extend([word(row.status).replace(' ', "_").into(), Cell::Boolean(row.is_major)]);
+        cells.extend(row.counts.map(Cell::from));
+        cells.extend(row.means.map(Cell::from));
+        let changes =
+            [row.change.map(|it| it.share), interval.map(|it| it[0]), interval.map(|it| it[1])];
+        cells.extend(changes.into_iter().chain(row.shares.map(Some)).map(|it| share(it).into()));
+        cells.push(Cell::Boolean(row.is_estimate));
+        cells.push(Some(causes(row)).filter(|text| !text.is_empty()).into());
+        cells
+    };
+    let rows = comparison.ranges.iter().take(top).chain(comparison.kernels.iter().take(top));
+    Table::new(HEADER, rows.map(cells))
+}
+
+fn write_json(
+    comparison: &Comparison,
+    verdict: &Verdict,
+    top: usize,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let explained = comparison.ranges.iter().filter(|row| !row.causes.is_empty());
+    let causes = explained.map(|row| json!({"range": row.name, "kernels": row.causes}));
+    let members = [
+        ("outcome", json!(verdict.outcome)),
+        ("summary", json!(last_line(comparison, verdict))),
+        ("refusals", json!(verdict.refusals)),
+        ("warnings", json!(verdict.warnings)),
+        ("causes", causes.collect()),
+    ];
+    writeln!(out, "{{")?;
+    members.iter().try_for_each(|(name, value)| writeln!(out, "  \"{name}\": {value},"))?;
+    json::finish_with_rows(table(comparison, top), &mut out)?;
+    out.flush()
+}
