@@ -192,3 +192,31 @@ fn a_replay_that_may_lack_records_at_exit_is_counted() {
     assert_eq!(ranges(&profile, "gpu_ns gpu_min_ns"), ["a: 6 5"]);
     assert_eq!(profile.counts().untimed_replays, 1);
 }
+
+#[test]
+fn a_conditional_body_that_comes_after_settling_goes_by_its_id_if_it_has_one() {
+    let (graph, handle) = (GraphId(1), InstanceHandle(7));
+    let record = |id, start| {
+        Event::Operation(Operation {
+            correlation: Correlation(id),
+            device: 0,
+            stream: 0,
+            time: Some(Interval { start, end: start + 10 }),
+            work: Work::Kernel { name: "k", config: LaunchConfig::default() },
+            node: Some(NodeId(0).in_graph(graph)),
+            source_node: None,
+        })
+    };
+    let with_body_id = |id| {
+        let (mut t, node) = (timeline(), NodeId(0).in_graph(GraphId(2)));
+        t.graph(GraphChange::NodeCloned { node, original: node, instance: Some(graph) });
+        t.graph(GraphChange::Instantiated { instance: graph, handle }).push("loop");
+        for (id, name) in [(1, "first"), (2, "second")] {
+            t.push(name).launch_as(id, LaunchKind::Graph(handle)).pop();
+            t.event(record(id, 100 * u64::from(id)));
+        }
+        ranges(&t.pop().settle().event(record(id, 150)).finish(), "self_kernels")
+    };
+    assert_eq!(with_body_id(1), ["loop: 0", "loop > first: 2", "loop > second: 1"]);
+    assert_eq!(with_body_id(0), ["loop: 1", "loop > first: 1", "loop > second: 1"]);
+}

@@ -7,7 +7,7 @@ use super::missed::{Contents, KnownContents};
 use super::open::Opening;
 use super::trace::Trace;
 use super::tree::{Path, Tree};
-use crate::event::{GraphId, Interval, Nanos, Operation};
+use crate::event::{Correlation, GraphId, Interval, Nanos, Operation};
 use crate::profile::NameId;
 use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
@@ -19,6 +19,7 @@ const LINGER_NS: u64 = 1_000_000_000;
 const MOST_LINGERING: usize = 256;
 
 pub struct Replay {
+    correlation: Correlation,
     origin: Origin,
     labels: Labels,
     /// The inner calls of this replay, made as their first operation arrives.
@@ -46,12 +47,14 @@ impl Drop for Replay {
 impl Replay {
     /// If it `teaches`, it tells its instance what it ran.
     pub fn new(
+        correlation: Correlation,
         origin: Origin,
         instance: Option<&Instance>,
         trace: Option<Trace>,
         teaches: bool,
     ) -> Rc<Self> {
         Rc::new(Self {
+            correlation,
             origin: Origin { is_first: false, ..origin },
             labels: instance.map(|instance| instance.labels.clone()).unwrap_or_default(),
             inner: RefCell::default(),
@@ -173,10 +176,15 @@ impl Lingering {
         });
     }
 
-    /// Replays of one instance run one after another, so their other operations say which one this
-    /// belongs to. If several remain, it goes to the path that they share.
+    /// Replays of one instance run one after another, so their other operations say which one an
+    /// operation without an id belongs to. If several remain, it goes to the path that they share.
     pub fn place(&self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
         let Recent { replays, evicted } = self.0.get(&operation.node?.graph())?;
+        if operation.correlation.0 != 0
+            && let Some(replay) = replays.iter().rfind(|it| it.correlation == operation.correlation)
+        {
+            return Some(replay.answer(tree, operation));
+        }
         let start = operation.time.map_or(u64::MAX, |time| time.start);
         let first = replays
             .iter()

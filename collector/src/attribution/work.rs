@@ -39,7 +39,8 @@ impl Collector {
         match (launch.kind, origin.window) {
             (LaunchKind::Graph(_), Some(_)) => {
                 let (trace, teaches) = (self.trace.clone(), self.sampling.has_budget());
-                let new = Replay::new(origin.clone(), instance.as_ref(), trace, teaches);
+                let id = launch.correlation;
+                let new = Replay::new(id, origin.clone(), instance.as_ref(), trace, teaches);
                 if let Some(instance) = instance.filter(|instance| instance.is_nested) {
                     self.lingering.add(instance.id, new.clone());
                 }
