@@ -1,11 +1,15 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from harness import build
 from harness.python import Python, environment
 from harness.rig import Rig
+
+# A shell's background job ignores SIGINT, and every program under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
