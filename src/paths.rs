@@ -32,6 +32,11 @@ impl Paths {
         numbers
     }
 
+    /// From now on, it counts as one with its siblings that differ from it only in digits.
+    pub fn fold(&mut self, path: usize) {
+        self.number(self.parent(path), self.label(path).folded());
+    }
+
     /// The path that each one counts as. As in a merge, what one profile folded is folded in all.
     pub fn folds(&mut self) -> Vec<usize> {
         loop {

@@ -2,9 +2,10 @@
 
 use super::Both;
 use super::side::Run;
-use crate::paths::Paths;
+use super::sides::Sides;
+use kerntally_collector::stats::total;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MOST: usize = 3;
 /// Of what the range's slower kernels added together.
@@ -24,15 +25,18 @@ impl Cause {
     }
 }
 
-pub fn of(sides: &Both<Vec<Run>>, paths: &Paths, range: usize) -> Vec<Cause> {
+/// None of `ranges` may be inside another.
+pub fn of(sides: &Sides, ranges: &BTreeSet<usize>) -> Vec<Cause> {
+    let calls = |run: &Run| total(ranges.iter().map(|&range| run.ranges[range].count));
+    let is_inside = |path: usize| sides.paths.ancestry(path).any(|it| ranges.contains(&it));
+    let first = ranges.first().copied().unwrap_or(0);
     let mut found: BTreeMap<&str, Cause> = BTreeMap::new();
-    for (side, runs) in sides.iter().enumerate() {
-        let runs: Vec<_> = runs.iter().filter(|run| run.ranges[range].count > 0).collect();
+    for (side, runs) in sides.runs.iter().enumerate() {
+        let runs: Vec<_> = runs.iter().filter(|run| calls(run) > 0).collect();
         for run in &runs {
-            let calls = run.ranges[range].count as f64 * runs.len() as f64;
+            let calls = calls(run) as f64 * runs.len() as f64;
             for (kernel, places) in &run.kernels {
-                let is_inside = |path: usize| paths.ancestry(path).any(|it| it == range);
-                for (_, work) in places.range(range..).filter(|place| is_inside(*place.0)) {
+                for (_, work) in places.range(first..).filter(|place| is_inside(*place.0)) {
                     let cause = found.entry(kernel).or_default();
                     cause.launches_per_call[side] += work.count as f64 / calls;
                     cause.ns_per_call[side] += work.sum.gpu_ns as f64 / calls;

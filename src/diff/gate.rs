@@ -1,5 +1,6 @@
 //! Whether a comparison passes, and what a reader must know to trust it.
 
+use super::coverage::{Coverage, Gap, WIDEST};
 use super::noise::{FEWEST_RUNS, FEWEST_SAMPLES};
 use super::{Comparison, Input, Row, Status};
 use crate::views::summary;
@@ -20,8 +21,10 @@ pub enum Doubt {
     Lost,
     /// A major range has no kernels in the new runs
     Vanished,
-    /// A major share of the GPU time has too few calls for an interval
+    /// A major share of the GPU time has too few calls for an interval that shows anything
     FewSamples,
+    /// A major share of the GPU time is new, and in no range that is judged
+    New,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -90,18 +93,33 @@ fn doubts(comparison: &Comparison) -> Vec<(Doubt, String)> {
     if let Some(names) = major(comparison.ranges.iter(), |row| row.status == Status::Vanished) {
         doubts.push((Doubt::Vanished, format!("the new side has no kernels in {names}")));
     }
-    let (share, names) = &comparison.unjudged;
-    let has_none = !comparison.rows().any(Row::has_interval);
-    if let Some(names) = listed(names).filter(|_| *share >= comparison.rules.min_share || has_none)
-    {
+    let Coverage { new, unjudged, .. } = &comparison.coverage;
+    if let Some(gap) = described(new, comparison) {
+        doubts.push((Doubt::New, format!("the old side has nothing to compare with {gap}")));
+    }
+    if let Some(gap) = described(unjudged, comparison) {
+        let reach = comparison.rules.threshold.map(|most| {
+            format!(
+                ", and an interval that ends below +{:.0}%; `run --skip` leaves out a slow warm-up",
+                100.0 * (most + WIDEST)
+            )
+        });
         let text = format!(
-            "{:.1}% of the new GPU time cannot be judged, in {names}: each side needs \
-            {FEWEST_SAMPLES} calls or {FEWEST_RUNS} runs of it",
-            100.0 * share
+            "cannot judge {gap}: each side needs {FEWEST_SAMPLES} calls or {FEWEST_RUNS} runs{}",
+            reach.unwrap_or_default()
         );
         doubts.push((Doubt::FewSamples, text));
     }
+    if doubts.is_empty() && !comparison.rows().any(|row| row.is_major && row.has_interval()) {
+        doubts.push((Doubt::FewSamples, "no row with an interval reaches --min-share".into()));
+    }
     doubts
+}
+
+/// Unless it is minor.
+fn described(gap: &Gap, comparison: &Comparison) -> Option<String> {
+    let names = listed(gap.names()).filter(|_| gap.share() >= comparison.rules.min_share)?;
+    Some(format!("{:.1}% of the new GPU time, in {names}", 100.0 * gap.share()))
 }
 
 fn warnings(comparison: &Comparison) -> Vec<String> {
@@ -118,6 +136,13 @@ fn warnings(comparison: &Comparison) -> Vec<String> {
             listed(&side.iter().flat_map(gpus).collect::<BTreeSet<_>>()).unwrap_or("none".into())
         });
         warnings.push(format!("the GPUs differ: {old} on the old side, {new} on the new"));
+    }
+    let [old, new] = comparison.inputs.each_ref().map(|side| {
+        let processes = side.iter().flat_map(|input| &input.results.profile.processes);
+        processes.map(|process| &process.id).collect::<BTreeSet<_>>()
+    });
+    if !old.is_disjoint(&new) {
+        warnings.push("a run is on both sides".into());
     }
     if inputs().any(|input| input.results.profile.has_estimates()) {
         warnings.push("times marked ~ are estimates of --budget".into());
@@ -136,6 +161,16 @@ fn warnings(comparison: &Comparison) -> Vec<String> {
     };
     if let Some(names) = major(comparison.rows(), is_undecided) {
         warnings.push(format!("above the threshold but within the noise: {names}"));
+    }
+    let Coverage { noisy, most_hidden, only_in_parents, .. } = &comparison.coverage;
+    if let Some(gap) = described(noisy, comparison) {
+        warnings.push(format!("the noise could hide up to +{:.1}% in {gap}", 100.0 * most_hidden));
+    }
+    if let Some(names) = listed(only_in_parents) {
+        warnings.push(format!("too few calls to be judged apart from their parents: {names}"));
+    }
+    if let Some(names) = listed(&comparison.of_other_length) {
+        warnings.push(format!("not judged, since the number of calls inside differs: {names}"));
     }
     warnings
 }

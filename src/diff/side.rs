@@ -4,7 +4,7 @@ use super::noise::Mean;
 use crate::results::Results;
 use foldhash::HashMap;
 use kerntally_collector::profile::{KernelSum, Profile};
-use kerntally_collector::stats::{Distribution, Merge};
+use kerntally_collector::stats::{Distribution, Merge, total};
 use std::collections::BTreeMap;
 
 /// The calls of a range, or the launches of a kernel in one.
@@ -32,7 +32,10 @@ pub struct Run<'a> {
     pub ranges: Vec<Work>,
     /// By name, and then by the path that launched them.
     pub kernels: BTreeMap<&'a str, BTreeMap<usize, Work>>,
+    /// Of all that is compared.
     pub gpu_ns: u64,
+    /// Those that ran kernels.
+    processes: u64,
 }
 
 impl<'a> Run<'a> {
@@ -52,7 +55,19 @@ impl<'a> Run<'a> {
                 places.entry(path).or_default().add(sum.kernels, &sum, timed);
             });
         }
-        Self { ranges, kernels, gpu_ns: profile.gpu_ns() }
+        let processes = profile.processes.iter().filter(|it| it.counts.all_kernels() > 0).count();
+        Self { ranges, kernels, gpu_ns: profile.gpu_ns(), processes: processes as u64 }
+    }
+
+    /// Makes shares those of the kernels in these paths.
+    pub fn count_only(&mut self, is_counted: impl Fn(usize) -> bool) {
+        let places = self.kernels.values().flatten().filter(|place| is_counted(*place.0));
+        self.gpu_ns = total(places.map(|place| place.1.sum.gpu_ns));
+    }
+
+    /// Or never, in each process.
+    pub fn calls_once(&self, path: usize) -> bool {
+        self.ranges[path].count <= self.processes
     }
 }
 
@@ -63,7 +78,13 @@ pub struct Input {
 }
 
 /// The mean over the runs of the share of the GPU time that `ns` gives.
-pub fn share(runs: &[Run], ns: impl Fn(&Run) -> u64) -> f64 {
+pub fn share<'s, 'a>(runs: &'s [Run<'a>], ns: impl Fn(&'s Run<'a>) -> u64) -> f64 {
     runs.iter().map(|run| ns(run) as f64 / run.gpu_ns.max(1) as f64).sum::<f64>()
         / runs.len() as f64
+}
+
+/// A count of all the runs, for each of their calls of a range.
+pub fn per_call(runs: &[Run], range: usize, count: impl Fn(&Run) -> u64) -> f64 {
+    let calls = total(runs.iter().map(|run| run.ranges[range].count));
+    total(runs.iter().map(count)) as f64 / calls.max(1) as f64
 }

@@ -136,9 +136,9 @@ fn causes(row: &Row) -> String {
 fn failures(comparison: &Comparison) -> Vec<String> {
     let line = |row: &Row| {
         let change = row.change.map(|change| signed(change.share)).unwrap_or_default();
-        match row.path {
-            Some(_) => format!("Range {} is {change} a call: {}.", row.name, causes(row)),
-            None => format!("Kernel {} is {change} a launch.", row.name),
+        match row.is_range {
+            true => format!("Range {} is {change} a call: {}.", row.name, causes(row)),
+            false => format!("Kernel {} is {change} a launch.", row.name),
         }
     };
     let first = [&comparison.ranges, &comparison.kernels].map(|it| it.iter().take(MOST_EXPLAINED));
@@ -164,7 +164,9 @@ fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
             count(&|row| row.status == Status::Slower),
             count(&|row| row.status == Status::Faster)
         ),
-        Outcome::Passed => format!("PASSED: of {judged}, none got over {most}% slower."),
+        Outcome::Passed => {
+            format!("PASSED: of {judged}, none is over {most}% slower beyond the noise.")
+        }
         Outcome::Failed => {
             format!("FAILED: {} got over {most}% slower.", count(&|it| it.status == Status::Failed))
         }
@@ -176,7 +178,7 @@ fn table<'a>(comparison: &'a Comparison, top: usize) -> Table<'a> {
     let cells = |row: &'a Row| {
         let share = |it: Option<f64>| it.filter(|it| it.is_finite()).map(|it| Cell::Decimal(it, 6));
         let interval = row.change.and_then(|change| change.interval);
-        let kind = if row.path.is_some() { "range" } else { "kernel" };
+        let kind = if row.is_range { "range" } else { "kernel" };
         let mut cells: Vec<Cell> = vec![kind.into(), row.name.as_str().into()];
         cells.extend([word(row.status).replace(' ', "_").into(), Cell::Boolean(row.is_major)]);
         cells.extend(row.counts.map(Cell::from));

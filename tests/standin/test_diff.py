@@ -72,12 +72,35 @@ def test_a_closed_pipe_does_not_open_the_gate(rig, old):
 
 
 def test_a_large_change_within_the_noise_only_warns(rig):
-    for out, times in {"old": [100, 900] * 4, "new": [200, 1000] * 4}.items():
+    for out, times in {"old": [450, 550] * 4, "new": [480, 580] * 4}.items():
         record(rig, out, "".join(ranged("step", kernel("gemm", it)) for it in times))
     found = gate(rig, "old", "new", status=0)
 
-    assert found["rows"]["step"]["change"] == 0.2
-    assert found["warnings"] == ["above the threshold but within the noise: step, gemm"]
+    assert found["rows"]["step"]["change"] == 0.06
+    assert found["warnings"] == [
+        "above the threshold but within the noise: step, gemm",
+        "the noise could hide up to +18.5% in 100.0% of the new GPU time, in step",
+    ]
+
+
+def test_a_slow_warm_up_does_not_open_the_gate(rig):
+    def run(out, first, time, count, more=1, **options):
+        later = ranged("step", kernel("gemm", time) * more) * count
+        return record(rig, out, ranged("step", kernel(first, 20_000)) + later, **options).folder
+
+    old, longer = run("old", "gemm", 500, 100), run("longer", "gemm", 650, 1000)
+    assert "--skip" in gate(rig, old, longer, status=2)["refusals"][0]
+    skipping = {"flags": ["--skip", "step=1"]}
+    old, new = run("a", "gemm", 500, 100, **skipping), run("b", "gemm", 650, 100, **skipping)
+    assert gate(rig, old, new, status=1)["rows"]["step"]["change"] == 0.3
+
+    # A steady kernel vouches for itself in a noisy range, unless it is launched more often.
+    old, same, more = (
+        run(out, "tune", 50, 400, more) for out, more in [("c", 10), ("d", 10), ("e", 11)]
+    )
+    (refusal,) = gate(rig, old, same, status=2)["refusals"]
+    assert "cannot judge 9.1%" in refusal
+    assert "could hide up to +10.0% in 91.7%" in gate(rig, old, more, status=2)["warnings"][-1]
 
 
 def test_several_runs_bring_their_own_noise(rig):
@@ -90,6 +113,69 @@ def test_several_runs_bring_their_own_noise(rig):
     assert found["rows"]["gemm"]["old_count"] == 60
     twice = rig.kerntally("diff", "--old", 500, "./500", "--new", 551, status=2)
     assert "repeats a run" in twice.stderr
+    assert gate(rig, "500", "500", status=0)["warnings"] == ["a run is on both sides"]
+
+
+def test_a_range_around_the_program_does_not_fail_for_its_length(rig):
+    def runs(side, script):
+        return [record(rig, f"{side}{n}", ranged("all", script)).folder for n in range(3)]
+
+    old, longer, slower = runs("a", steps()), runs("b", steps(30)), runs("c", steps(gemm=900))
+    found = gate(rig, "--old", *old, "--new", *longer, status=0)
+
+    assert found["warnings"] == [
+        "not judged, since the number of calls inside differs: all, all > main"
+    ]
+    assert "all" in with_status(gate(rig, "--old", *old, "--new", *slower, status=1), "failed")
+
+
+@pytest.mark.parametrize("kind", ["ranges", "kernels"])
+def test_minor_rows_fail_together(rig, kind):
+    names = [chr(97 + n // 26) + chr(97 + n % 26) for n in range(150)]
+    for out, time, count in [("old", 10, 6), ("longer", 10, 9), ("slower", 11, 6)]:
+        if kind == "ranges":
+            work = "".join(ranged(name, kernel("k", 10), kernel(name, time)) for name in names)
+        else:
+            work = "".join(kernel(name, time) for name in names)
+        record(rig, out, work * count)
+    flags = ["--min-share", "60%"] if kind == "ranges" else []
+
+    assert gate(rig, "old", "longer", *flags, status=0)["rows"][f"(minor {kind})"]["change"] == 0
+    found = json.loads(
+        rig.kerntally(
+            "diff", "old", "slower", "--fail-above=4%", "--format=json", *flags, status=1
+        ).stdout
+    )
+    assert [row["name"] for row in found["rows"] if row["status"] == "failed"] == [
+        f"(minor {kind})"
+    ]
+
+
+def test_shares_are_of_what_the_filter_selects(rig):
+    for out, time in {"old": 10, "new": 19}.items():
+        record(rig, out, steps(extra=ranged("clip", kernel("sort", time))))
+
+    gate(rig, "old", "new", status=0)
+    assert gate(rig, "old", "new", "--filter", "clip", status=1)["rows"]["sort"]["new_share"] == 1
+
+
+def test_a_rare_range_is_never_passed_in_silence(rig):
+    def run(out, launches):
+        rare = ranged("step", kernel("gemm", 500), ranged("eval", kernel("score", 160) * launches))
+        return record(rig, out, (rare + ranged("step", kernel("gemm", 500)) * 24) * 4).folder
+
+    assert "in step > eval" in gate(rig, run("a", 12), run("b", 36), status=2)["refusals"][0]
+    warnings = gate(rig, run("c", 1), run("d", 1), status=0)["warnings"]
+    assert warnings == ["too few calls to be judged apart from their parents: step > eval"]
+
+
+def test_steps_with_numbers_are_the_calls_of_one_range(rig):
+    def run(out, count, time):
+        layers = [ranged(f"layer {n}", kernel("k", time if n == 3 else 100)) for n in range(6)]
+        return record(rig, out, "".join(ranged(f"step {n}", *layers) for n in range(count))).folder
+
+    found = gate(rig, run("old", 30, 100), run("new", 20, 110), status=1)
+    assert with_status(found, "failed") == {"step # > layer 3"}
 
 
 def test_another_mix_of_sizes_is_no_change_in_a_kernel(rig):
@@ -124,16 +210,26 @@ def test_new_rows_count_in_their_parents_and_a_range_can_gain_its_first_kernel(r
         ("no-kernels,vanished", ranged("main"), "new has no timed kernel"),
         ("lost", steps() + kernel("zero_times", 1), "1 kernel not timed"),
         ("vanished", steps().replace("backward", "back"), "no kernels in main > step > backward"),
-        ("few-samples", steps(count=4), "100.0% of the new GPU time cannot be judged"),
+        ("few-samples", steps(count=4), "cannot judge 100.0% of the new GPU time"),
+        ("new", steps() + ranged("clip", kernel("sort", 90)) * 20, "nothing to compare with 3.4%"),
+        ("new", steps() + kernel("gemm", 500) * 20, "nothing to compare with 16.4%"),
         ("few-samples", steps().replace("main", "main\n900 gemm" + "\n900 gemm" * 9), "in main:"),
     ],
-    ids=["nothing", "lost", "vanished", "four calls", "work in a single call"],
+    ids=[
+        "nothing",
+        "lost",
+        "vanished",
+        "four calls",
+        "new range",
+        "new launches",
+        "work in a single call",
+    ],
 )
 def test_the_gate_never_passes_on_nothing(rig, old, doubt, script, reason):
     record(rig, "new", script, complete=None)
 
     assert reason in gate(rig, "old", "new", status=2)["refusals"][0]
-    assert reason in gate(rig, "old", "new", "--allow", doubt, status=0)["warnings"][0]
+    assert reason in " ".join(gate(rig, "old", "new", "--allow", doubt, status=0)["warnings"])
     assert reason in " ".join(rig.kerntally("diff", "old", "new").stdout.split())
 
 

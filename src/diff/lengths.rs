@@ -1,0 +1,47 @@
+//! Keeps a longer run from looking like a slower one.
+
+use super::noise::FEWEST_SAMPLES;
+use super::side::{Run, per_call};
+use super::sides::Sides;
+use crate::paths::Paths;
+use foldhash::{HashMap, HashSet};
+use kerntally_collector::profile::RowKind;
+
+/// Takes `step 1`, `step 2` and so on, each called once, as the calls of one `step #`. Returns
+/// whether it found any. Only the outermost fold, since that repeats the ranges inside them.
+pub fn fold_numbered(paths: &mut Paths, runs: &[Run]) -> bool {
+    let mut families: HashMap<_, Vec<usize>> = HashMap::default();
+    for path in (0..paths.len()).filter(|&it| runs.iter().any(|run| run.ranges[it].count > 0)) {
+        let label = paths.label(path);
+        if label.kind == RowKind::Range && label.name.contains(|c: char| c.is_ascii_digit()) {
+            families.entry((paths.parent(path), label.folded())).or_default().push(path);
+        }
+    }
+    let are_steps = |members: &Vec<usize>| {
+        members.len() as u64 >= FEWEST_SAMPLES
+            && runs.iter().all(|run| members.iter().all(|&path| run.calls_once(path)))
+    };
+    let steps: HashSet<_> = families.into_values().filter(are_steps).flatten().collect();
+    for path in (0..paths.len()).filter(|path| steps.contains(path)) {
+        if !paths.ancestry(path).skip(1).any(|outer| steps.contains(&outer)) {
+            paths.fold(path);
+        }
+    }
+    !steps.is_empty()
+}
+
+/// The ranges that each process calls once, such as `main`, and that hold another number of steps
+/// on each side.
+pub fn of_other_length(sides: &Sides) -> Vec<usize> {
+    let mut differs = vec![false; sides.paths.len()];
+    for path in (0..differs.len()).rev() {
+        let Some(parent) = sides.paths.parent(path) else { continue };
+        let all = || sides.runs.iter().flatten();
+        if all().all(|run| run.calls_once(parent) && run.ranges[path].sum.kernels > 0) {
+            let [old, new] =
+                sides.each(|runs| per_call(runs, parent, |run| run.ranges[path].count));
+            differs[parent] |= differs[path] || old != new;
+        }
+    }
+    (0..differs.len()).filter(|&path| differs[path]).collect()
+}

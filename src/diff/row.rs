@@ -1,0 +1,109 @@
+//! The change of one range or kernel.
+
+use super::noise::{self, Change, Mean};
+use super::side::Work;
+use super::{Both, Cause, Rules};
+use kerntally_collector::stats::total;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    /// Slower by more than the threshold, in a major row.
+    Failed,
+    Slower,
+    Faster,
+    WithinNoise,
+    TooFewSamples,
+    New,
+    Vanished,
+}
+
+pub struct Row {
+    pub is_range: bool,
+    pub name: String,
+    pub counts: Both<u64>,
+    /// Nanoseconds for each call or launch.
+    pub means: Both<Option<f64>>,
+    /// Of each side's GPU time.
+    pub shares: Both<f64>,
+    pub change: Option<Change>,
+    pub is_estimate: bool,
+    pub is_major: bool,
+    pub status: Status,
+    /// Only of a range that failed.
+    pub causes: Vec<Cause>,
+}
+
+impl Row {
+    pub(super) fn new(name: String, works: Both<Vec<&Work>>, shares: Both<f64>) -> Self {
+        let has_kernels = works.each_ref().map(|it| it.iter().any(|work| work.sum.kernels > 0));
+        let counts = works.each_ref().map(|it| total(it.iter().map(|work| work.count)));
+        Self {
+            is_range: false,
+            name,
+            counts,
+            means: [None; 2],
+            shares,
+            change: None,
+            is_estimate: works.iter().flatten().any(|work| work.sum.is_estimate()),
+            is_major: false,
+            status: match has_kernels {
+                [_, false] => Status::Vanished,
+                [false, _] if counts[0] == 0 => Status::New,
+                _ => Status::TooFewSamples,
+            },
+            causes: Vec::new(),
+        }
+    }
+
+    pub(super) fn judged(mut self, runs: Both<Vec<Mean>>, rules: &Rules) -> Self {
+        self.means = runs.each_ref().map(|runs| noise::mean(runs));
+        self.is_major = self.share() >= rules.min_share;
+        if self.status == Status::TooFewSamples {
+            self.change = Change::between(&runs[0], &runs[1]);
+        }
+        if let Some(Change { share, interval: Some([low, high]) }) = self.change {
+            let is_too_large = self.is_major && rules.threshold.is_some_and(|most| share > most);
+            self.status = match () {
+                _ if low > 0.0 && is_too_large => Status::Failed,
+                _ if low > 0.0 => Status::Slower,
+                _ if high < 0.0 => Status::Faster,
+                _ => Status::WithinNoise,
+            };
+        }
+        self
+    }
+
+    /// Keeps the change, and takes back the judgement.
+    pub(super) fn drop_interval(&mut self) {
+        if let Some(change) = &mut self.change {
+            (change.interval, self.status) = (None, Status::TooFewSamples);
+        }
+    }
+
+    /// The most that it may be slower by without having failed.
+    pub(super) fn hidden(&self) -> f64 {
+        match self.change.and_then(|change| change.interval) {
+            Some(_) if self.status == Status::Failed => 0.0,
+            Some([_, high]) => high,
+            None => f64::INFINITY,
+        }
+    }
+
+    pub fn share(&self) -> f64 {
+        self.shares[0].max(self.shares[1])
+    }
+
+    pub fn has_interval(&self) -> bool {
+        self.change.is_some_and(|change| change.interval.is_some())
+    }
+
+    /// About how much of the GPU time came or went with it.
+    pub(super) fn weight(&self) -> f64 {
+        let ratio = self.change.map_or(0.0, |change| 1.0 + change.share);
+        if ratio > 1.0 {
+            self.shares[1] * (1.0 - 1.0 / ratio)
+        } else {
+            self.share() * (1.0 - ratio)
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Both sides' runs, and the rows that compare them.
+
+use super::noise::Mean;
+use super::side::{self, Run, Work};
+use super::{Both, Input, Row, Rules, lengths};
+use crate::paths::Paths;
+use foldhash::HashMap;
+use kerntally_collector::profile::RowKind;
+use kerntally_collector::stats::total;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Sides<'a> {
+    pub runs: Both<Vec<Run<'a>>>,
+    pub paths: Paths,
+    pub rules: &'a Rules,
+    /// For each path, whether the filter lets it in.
+    wanted: Vec<bool>,
+}
+
+impl<'a> Sides<'a> {
+    pub fn of(
+        inputs: &Both<Vec<Input>>,
+        rules: &'a Rules,
+        short_names: &HashMap<&str, &'a str>,
+    ) -> Self {
+        let profiles = || inputs.iter().flatten().map(|input| &input.results.profile);
+        let mut paths = Paths::default();
+        let numbers: Vec<_> = profiles().map(|profile| paths.add(profile)).collect();
+        let mut runs = loop {
+            let folds = paths.folds();
+            let runs = Vec::from_iter(profiles().zip(&numbers).map(|(profile, numbers)| {
+                let numbers: Vec<_> = numbers.iter().map(|&number| folds[number]).collect();
+                Run::of(profile, &numbers, paths.len(), short_names)
+            }));
+            if !lengths::fold_numbered(&mut paths, &runs) {
+                break runs;
+            }
+        };
+        let is_wanted =
+            |path| rules.filter.as_ref().is_none_or(|it| it.is_match(&paths.text(path)));
+        let wanted: Vec<_> = (0..paths.len()).map(is_wanted).collect();
+        for run in &mut runs {
+            run.count_only(|path| paths.ancestry(path).any(|it| wanted[it]));
+        }
+        let new = runs.split_off(inputs[0].len());
+        Self { runs: [runs, new], paths, wanted, rules }
+    }
+
+    pub fn each<'s, T>(&'s self, of: impl Fn(&'s [Run<'a>]) -> T) -> Both<T> {
+        self.runs.each_ref().map(|runs| of(runs))
+    }
+
+    pub fn is_range(&self, path: usize) -> bool {
+        matches!(self.paths.label(path).kind, RowKind::Range | RowKind::Folded)
+    }
+
+    fn shares(&self, path: usize) -> Both<f64> {
+        self.each(|runs| side::share(runs, |run| run.ranges[path].sum.gpu_ns))
+    }
+
+    pub fn ranges(&self) -> BTreeMap<usize, Row> {
+        let row = |path: usize| {
+            let works = self.each(|runs| Vec::from_iter(runs.iter().map(|run| &run.ranges[path])));
+            works.iter().flatten().find(|work| work.sum.kernels > 0)?;
+            let means = works.each_ref().map(|it| it.iter().filter_map(|it| it.mean()).collect());
+            let row = Row::new(self.paths.text(path), works, self.shares(path));
+            Some((path, Row { is_range: true, ..row.judged(means, self.rules) }))
+        };
+        let paths = (0..self.paths.len()).filter(|&it| self.wanted[it] && self.is_range(it));
+        paths.filter_map(row).collect()
+    }
+
+    /// The wanted paths in which a run launched a kernel.
+    pub fn places<'s>(&self, run: &'s Run, kernel: &str) -> Vec<(usize, &'s Work)> {
+        let places = run.kernels.get(kernel).into_iter().flatten();
+        places.map(|(&path, work)| (path, work)).filter(|&(path, _)| self.wanted[path]).collect()
+    }
+
+    pub fn kernels(&self) -> BTreeMap<&'a str, Row> {
+        let names: BTreeSet<_> =
+            self.runs.iter().flatten().flat_map(|run| run.kernels.keys().copied()).collect();
+        let row = |name| Some((name, self.pooled(name, |run| self.places(run, name))?));
+        names.into_iter().filter_map(row).collect()
+    }
+
+    /// One row for parts of unequal sizes, such as a kernel's launches in each range. Every run
+    /// weighs the parts that all runs have alike, so a different mix of them is no change.
+    pub fn pooled<'s, K: Ord>(
+        &'s self,
+        name: &str,
+        parts_of: impl Fn(&'s Run<'a>) -> Vec<(K, &'s Work)>,
+    ) -> Option<Row> {
+        let parts = self.each(|runs| Vec::from_iter(runs.iter().map(&parts_of)));
+        let mut counts: BTreeMap<&K, (usize, u64)> = BTreeMap::new();
+        for (key, work) in parts.iter().flatten().flatten() {
+            let (runs, count) = counts.entry(key).or_default();
+            *runs += usize::from(work.mean().is_some());
+            *count = count.saturating_add(work.count);
+        }
+        counts.first_key_value()?;
+        let with_parts = parts.iter().flatten().filter(|parts| !parts.is_empty()).count();
+        counts.retain(|_, (runs, _)| *runs == with_parts);
+
+        let mean = |parts: &Vec<(K, &Work)>| {
+            let weight = |key, work: &Work| match counts.is_empty() {
+                true => Some(work.count as f64),
+                false => counts.get(key).map(|it| it.1 as f64),
+            };
+            let weighed = parts.iter().filter_map(|(key, it)| Some((weight(key, it)?, it.mean()?)));
+            let parts = Vec::from_iter(weighed);
+            let whole: f64 = parts.iter().map(|part| part.0).sum();
+            (whole > 0.0).then(|| Mean::weighted(parts.into_iter().map(|(w, it)| (w / whole, it))))
+        };
+        let works = parts.each_ref().map(|runs| runs.iter().flatten().map(|it| it.1).collect());
+        let time = |run| total(parts_of(run).iter().map(|part| part.1.sum.gpu_ns));
+        let row = Row::new(name.into(), works, self.each(|runs| side::share(runs, time)));
+        let means = parts.each_ref().map(|runs| runs.iter().filter_map(mean).collect());
+        Some(row.judged(means, self.rules))
+    }
+
+    pub fn outside(&self) -> Option<Both<u64>> {
+        let path =
+            (0..self.paths.len()).find(|&it| self.paths.label(it).kind == RowKind::NoRange)?;
+        let is_major = self.shares(path).iter().any(|&share| share >= self.rules.min_share);
+        let launches = |runs: &[Run]| {
+            total(runs.iter().map(|run| run.ranges[path].sum.kernels)) / runs.len() as u64
+        };
+        (self.wanted[path] && is_major).then(|| self.each(launches))
+    }
+}
