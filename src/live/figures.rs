@@ -67,19 +67,29 @@ impl Rates {
 #[derive(Default)]
 pub struct KernelNames {
     numbers: HashMap<String, u32>,
+    by_full_name: HashMap<String, u32>,
+    full: Vec<String>,
     short: Vec<String>,
 }
 
 impl KernelNames {
-    fn number(&mut self, mangled: &String) -> u32 {
+    fn number(&mut self, mangled: &str) -> u32 {
         self.numbers.get(mangled).copied().unwrap_or_else(|| {
-            let names = kernel_names::readable(std::slice::from_ref(mangled));
-            self.short.extend(names.into_iter().map(|name| name.short));
-            *self.numbers.entry(mangled.clone()).or_insert(self.short.len() as u32 - 1)
+            let entry = self.by_full_name.entry(kernel_names::demangle(mangled));
+            let number = *entry.or_insert_with_key(|full| {
+                self.full.push(full.clone());
+                self.full.len() as u32 - 1
+            });
+            *self.numbers.entry(mangled.into()).or_insert(number)
         })
     }
 
-    pub fn all(&self) -> Vec<String> {
+    /// A new kernel can lengthen an earlier one's name, to tell the two apart.
+    pub fn short(&mut self) -> Vec<String> {
+        if self.short.len() < self.full.len() {
+            self.short =
+                kernel_names::readable(&self.full).into_iter().map(|it| it.short).collect();
+        }
         self.short.clone()
     }
 }

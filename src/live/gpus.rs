@@ -2,7 +2,8 @@
 
 use super::State;
 use super::process::Followed;
-use kerntally_collector::hardware::{self, Metric, Sensor, Uuid, WholeRun};
+use super::retired::Retired;
+use kerntally_collector::hardware::{self, Metric, Sensor, Uuid};
 use kerntally_collector::profile::Profile;
 use kerntally_collector::stats::Merge;
 use std::collections::BTreeMap;
@@ -20,10 +21,11 @@ pub struct Gpu {
 
 pub fn of<'a>(
     processes: impl Iterator<Item = &'a Followed>,
-    retired: &WholeRun,
+    retired: &Retired,
     now: SystemTime,
 ) -> Vec<Gpu> {
-    let mut profile = Profile { whole_run: retired.clone(), ..Profile::default() };
+    let mut profile = Profile { whole_run: retired.whole_run.clone(), ..Profile::default() };
+    profile.processes.extend(retired.gpus.values().cloned());
     let mut recent: BTreeMap<Uuid, BTreeMap<Metric, f64>> = BTreeMap::new();
     for followed in processes.filter(|it| it.process.hardware.is_some()) {
         profile.processes.push(followed.process.clone());

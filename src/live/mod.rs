@@ -3,6 +3,7 @@
 mod figures;
 mod gpus;
 mod process;
+mod retired;
 
 pub use figures::{Figures, Rates};
 pub use gpus::Gpu;
@@ -11,18 +12,21 @@ pub use process::State;
 use crate::paths::Paths;
 use crate::results;
 use figures::KernelNames;
-use kerntally_collector::hardware::WholeRun;
 use kerntally_collector::profile::{Counts, Process, file};
 use kerntally_collector::stats::Merge;
 use process::Followed;
-use std::collections::{BTreeMap, HashMap};
+use retired::Retired;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// A file that is missing for less may be on a network disk that comes back.
-const GONE_AFTER: Duration = Duration::from_secs(600);
+/// A missing file may be on a network disk that comes back, so its process is kept apart until
+/// those like it take the memory of this many rows.
+const MOST_GONE_ROWS: usize = 200_000;
+/// A retired process counts as one.
 const MOST_PATHS: usize = 1_000_000;
 
 /// A path, and a kernel if the figures are only that one's.
@@ -55,8 +59,8 @@ pub struct Watcher {
     /// With the id of the file's process, or why it has none.
     files: HashMap<PathBuf, (Version, Result<String, String>)>,
     processes: BTreeMap<String, Followed>,
-    /// What the processes whose files are gone had done.
-    retired: (BTreeMap<Key, Figures>, Counts, WholeRun),
+    retired: Retired,
+    most_gone_rows: usize,
 }
 
 impl Watcher {
@@ -68,7 +72,8 @@ impl Watcher {
             names: wants_kernels.then(KernelNames::default),
             files: HashMap::new(),
             processes: BTreeMap::new(),
-            retired: Default::default(),
+            retired: Retired::default(),
+            most_gone_rows: MOST_GONE_ROWS,
         }
     }
 
@@ -114,34 +119,54 @@ impl Watcher {
 
     fn read(&mut self, path: &Path, saved: SystemTime) -> Result<String, String> {
         let mut profile = file::read(path).map_err(|error| error.to_string())?;
-        if self.paths.len() > MOST_PATHS {
-            return Err(format!("over {MOST_PATHS} paths have been seen; start again"));
+        if self.paths.len() + self.retired.saves.len() > MOST_PATHS {
+            return Err(format!("over {MOST_PATHS} paths and processes were seen; start again"));
         }
-        let rows = figures::of(&profile, &mut self.paths, self.names.as_mut());
         let process = profile.processes.pop().ok_or("it describes no process")?;
         let id = process.id.clone();
+        match self.retired.saves.get(&id) {
+            Some(&counted) if counted >= process.end => return Ok(id),
+            Some(_) => return Err("it was missing for too long to be followed; start again".into()),
+            None => {}
+        }
+        let rows = figures::of(&profile, &mut self.paths, self.names.as_mut());
         let followed = self.processes.entry(id.clone()).or_insert_with(|| Followed::new(saved));
         followed.add(process, rows, profile.whole_run, saved, self.window);
         Ok(id)
     }
 
+    /// Those that have been gone for longest go first.
     fn retire(&mut self, now: SystemTime) {
-        let (rows, counts, whole_run) = &mut self.retired;
-        self.processes.retain(|_, followed| {
-            let is_gone = now.duration_since(followed.found).is_ok_and(|it| it > GONE_AFTER);
-            if is_gone {
-                let latest = followed.latest();
-                latest.rows.iter().for_each(|(key, it)| rows.entry(*key).or_default().merge(it));
-                counts.merge(&followed.process.counts);
-                whole_run.merge(&followed.whole_run);
-            }
-            !is_gone
+        let mut gone = Vec::from_iter(self.processes.iter().filter(|it| it.1.found != now));
+        gone.sort_by_key(|it| Reverse(it.1.found));
+        let mut rows = 0;
+        let excess = gone.into_iter().filter(|(_, followed)| {
+            rows += followed.size();
+            rows > self.most_gone_rows
         });
+        for id in Vec::from_iter(excess.map(|it| it.0.clone())) {
+            self.processes.remove(&id).iter().for_each(|it| self.retired.add(it));
+        }
+    }
+
+    /// The processes whose folder holds a later attempt.
+    fn superseded(&self) -> HashSet<&str> {
+        let mut found = HashSet::new();
+        for folder in &self.folders {
+            let inside = self.files.iter().filter(|(path, _)| path.starts_with(folder));
+            let ids = inside.filter_map(|(_, (_, outcome))| outcome.as_ref().ok());
+            let processes = ids.filter_map(|id| Some(&self.processes.get(id)?.process));
+            let latest = processes.clone().filter_map(|it| it.attempt).max();
+            let earlier = processes.filter(|it| it.attempt.is_some() && it.attempt < latest);
+            found.extend(earlier.map(|it| it.id.as_str()));
+        }
+        found
     }
 
     fn sum(&mut self, now: SystemTime) -> Now {
         let folds = self.paths.folds();
-        let (retired, counts, whole_run) = &self.retired;
+        let kernel_names = self.names.as_mut().map(KernelNames::short).unwrap_or_default();
+        let superseded = self.superseded();
         let mut rows: HashMap<Key, (Figures, Rates), foldhash::fast::RandomState> =
             HashMap::default();
         let mut add = |&(path, kernel): &Key, figures: &Figures, counts: bool, per_second: f64| {
@@ -151,8 +176,8 @@ impl Watcher {
             }
             row.1.add(figures, per_second);
         };
-        retired.iter().for_each(|(key, figures)| add(key, figures, true, 0.0));
-        let (mut counts, mut processes) = (counts.clone(), Vec::new());
+        self.retired.rows.iter().for_each(|(key, figures)| add(key, figures, true, 0.0));
+        let (mut counts, mut processes) = (self.retired.counts.clone(), Vec::new());
         for followed in self.processes.values() {
             let earlier = followed.earlier(now, self.window);
             let per_second = earlier.map_or(0.0, |(_, seconds)| 1.0 / seconds);
@@ -162,17 +187,23 @@ impl Watcher {
             }
             counts.merge(&followed.process.counts);
             if followed.found == now {
-                processes.push((followed.process.clone(), followed.state(now)));
+                let state = match followed.state(now) {
+                    State::Stale(_) if superseded.contains(&*followed.process.id) => {
+                        State::Superseded
+                    }
+                    state => state,
+                };
+                processes.push((followed.process.clone(), state));
             }
         }
         processes.sort_by_key(|(process, _)| (process.rank, process.start));
         Now {
             paths: self.paths.clone(),
-            kernel_names: self.names.as_ref().map(KernelNames::all).unwrap_or_default(),
+            kernel_names,
             rows: rows.into_iter().collect(),
             processes,
             counts,
-            gpus: gpus::of(self.processes.values(), whole_run, now),
+            gpus: gpus::of(self.processes.values(), &self.retired, now),
             unreadable: Vec::new(),
         }
     }

@@ -16,17 +16,20 @@ pub enum State {
     Running,
     /// It has not saved for this long, so it was killed, is stopped, or cannot write.
     Stale(Duration),
+    /// Stale, and the job has since been started again with `--append`.
+    Superseded,
     Finished,
 }
 
 impl State {
-    pub const NAMES: [&str; 3] = ["running", "stale", "finished"];
+    pub const NAMES: [&str; 4] = ["running", "stale", "superseded", "finished"];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => Self::NAMES[0],
             Self::Stale(_) => Self::NAMES[1],
-            Self::Finished => Self::NAMES[2],
+            Self::Superseded => Self::NAMES[2],
+            Self::Finished => Self::NAMES[3],
         }
     }
 }
@@ -86,6 +89,11 @@ impl Followed {
     pub fn latest(&self) -> &Save {
         static NONE: Save = Save { at: Nanos(0), rows: Vec::new() };
         self.saves.back().unwrap_or(&NONE)
+    }
+
+    /// Roughly its memory, in rows.
+    pub fn size(&self) -> usize {
+        50 + self.saves.iter().map(|save| save.rows.len()).sum::<usize>()
     }
 
     fn flush_interval(&self) -> Duration {

@@ -23,13 +23,18 @@ pub fn at(second: u64) -> SystemTime {
 
 pub struct Job {
     folder: TempDir,
+    attempt: u32,
     pub watcher: Watcher,
 }
 
 impl Job {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { watcher: Watcher::new(vec![folder.path().into()], WINDOW, true), folder }
+        Self { watcher: Watcher::new(vec![folder.path().into()], WINDOW, true), folder, attempt: 1 }
+    }
+
+    fn remove(&self, rank: u32) {
+        fs::remove_dir_all(self.folder.path().join(format!("rank-{rank}"))).unwrap();
     }
 
     /// Its first ten steps are evaluated too, and it draws 10 W more in each second.
@@ -60,6 +65,7 @@ impl Job {
             id: format!("rank-{rank}"),
             host: "node".into(),
             rank: Some(rank),
+            attempt: Some(self.attempt),
             end: Nanos(ns),
             hardware: Some(Collection { gpus: vec![gpu], ..Collection::default() }),
             ..Process::default()
@@ -93,14 +99,50 @@ fn rates_cover_the_window_and_end_when_the_saves_do() {
 }
 
 #[test]
-fn a_process_counts_once_whether_its_file_comes_back_or_stays_away() {
+fn a_process_counts_once_however_long_its_file_is_away() {
     let mut job = Job::new();
     job.save(0, 1, 10);
-    let remove = |job: &Job| fs::remove_dir_all(job.folder.path().join("rank-0")).unwrap();
-    remove(&job);
-    assert_eq!(step(&job.watcher.look(at(2))).0, 10);
-    assert_eq!(step(&job.save(0, 3, 30)).0, 30);
-    remove(&job);
-    assert_eq!(step(&job.save(1, 1000, 5)).0, 35);
-    assert_eq!(job.watcher.processes.len(), 1);
+    job.remove(0);
+    assert_eq!(step(&job.watcher.look(at(100_000))).0, 10);
+    assert_eq!(step(&job.save(0, 100_001, 30)).0, 30);
+}
+
+#[test]
+fn a_retired_process_keeps_its_totals_and_its_gpu_and_is_never_counted_again() {
+    let mut job = Job::new();
+    job.watcher.most_gone_rows = 100;
+    for rank in 0..2 {
+        job.save(rank, u64::from(rank) + 1, 10);
+        job.remove(rank);
+    }
+    let now = job.watcher.look(at(3));
+    assert_eq!(Vec::from_iter(job.watcher.processes.keys()), ["rank-1"]);
+    assert_eq!((step(&now).0, now.gpus.len()), (20, 2));
+
+    let same = job.save(0, 1, 10);
+    assert_eq!((step(&same).0, same.unreadable.len()), (20, 0));
+    let later = job.save(0, 5, 50);
+    assert_eq!((step(&later).0, later.unreadable.len()), (20, 1));
+}
+
+#[test]
+fn a_restart_supersedes_only_what_is_stale() {
+    let mut job = Job::new();
+    job.save(0, 1, 10);
+    job.attempt = 2;
+    let states = |now: Now| Vec::from_iter(now.processes.iter().map(|it| it.1.name()));
+    assert_eq!(states(job.save(1, 2, 10)), ["running", "running"]);
+    assert_eq!(states(job.watcher.look(at(100))), ["superseded", "stale"]);
+}
+
+#[test]
+fn kernels_are_told_apart_as_they_appear() {
+    let mut names = KernelNames::default();
+    let mut add = |name: &str| {
+        let profile = Profile { names: vec![name.into()], ..Profile::default() };
+        figures::of(&profile, &mut Paths::default(), Some(&mut names));
+        names.short()
+    };
+    assert_eq!(add("_Z4gemmILi64EEvv"), ["gemm"]);
+    assert_eq!(add("_Z4gemmILi128EEvv"), ["gemm<64>", "gemm<128>"]);
 }
