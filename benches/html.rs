@@ -4,6 +4,7 @@ mod synthetic;
 
 use anyhow::{Context, Result, ensure};
 use kerntally_collector::profile::file;
+use nix::unistd::geteuid;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -34,7 +35,10 @@ fn main() -> Result<()> {
     println!("{} rows: {megabytes:.1} MB written in {written:.2?}", profile.rows.len());
     for page in ["report.html", "empty.html"] {
         let mut browser = Command::new("chromium");
-        browser.args(["--headless", "--no-sandbox", "--window-size=1400,900", "--screenshot"]);
+        browser.args(["--headless", "--window-size=1400,900", "--screenshot", "--no-first-run"]);
+        browser.args(["--disable-background-networking", "--disable-component-update"]);
+        // Chromium does not start as root with its sandbox.
+        browser.args(geteuid().is_root().then_some("--no-sandbox"));
         let shown = time(browser.arg(path(page)).current_dir(&folder))?;
         println!("{page}: {shown:.2?} from starting Chromium to a screenshot");
     }
