@@ -13,6 +13,7 @@ mod nsys;
 mod paths;
 mod perfetto;
 mod results;
+mod scrapes;
 mod top;
 mod unpack;
 mod views;

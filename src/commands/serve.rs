@@ -1,20 +1,17 @@
 use crate::live::Watcher;
 use crate::say;
-use crate::views::prometheus::{CONTENT_TYPE, Exporter, FIXED_SERIES};
-use anyhow::{Context, Result, anyhow};
+use crate::scrapes::{self, Latest};
+use crate::views::prometheus::{Exporter, FIXED_SERIES};
+use anyhow::{Context, Result, anyhow, ensure};
 use kerntally_collector::output::Staged;
 use kerntally_collector::settings::DEFAULT_OUTPUT;
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
-use tiny_http::{Header, Method, Request, Response, Server};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9462";
-/// So that a client that stops reading does not hold up the others.
-const ANSWERING_THREADS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,10 +36,12 @@ pub struct Arguments {
     max_series: u32,
 }
 
-type Latest = Arc<Mutex<Arc<[u8]>>>;
-
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { folders, listen, textfile, .. } = arguments;
+    if let Some(path) = textfile.as_ref().filter(|path| path.exists()) {
+        let is_ours = path.extension().is_some_and(|it| it == "prom");
+        ensure!(is_ours, "{} exists and is not a .prom file; name another", path.display());
+    }
     if arguments.once {
         crate::results::find(&folders)?;
     }
@@ -61,10 +60,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             Some(Err(error)) => drop(news.insert(format!("{error:#}"))),
             _ => {}
         }
-        *latest.lock().unwrap_or_else(PoisonError::into_inner) = text.into_bytes().into();
+        latest.set(text);
         // Only now, since a first scrape with nothing in it would look like a fall.
         if let Some(address) = address.take() {
-            listen_on(&address, &latest)?;
+            let bound = scrapes::listen(&address, latest.clone()).map_err(|error| {
+                anyhow!(
+                    "cannot listen on {address}: {error}; give --listen such as {DEFAULT_ADDRESS}"
+                )
+            })?;
+            say(format!("serving http://{bound}/metrics"));
         }
         news.difference(&said.unwrap_or_default()).for_each(say);
         if arguments.once {
@@ -79,40 +83,4 @@ fn write(path: &Path, text: &str) -> Result<()> {
     Staged::write(path.into(), |file| file.write_all(text.as_bytes()))
         .and_then(Staged::commit)
         .with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn listen_on(address: &str, latest: &Latest) -> Result<()> {
-    let server = Server::http(address).map_err(|error| {
-        anyhow!("cannot listen on {address}: {error}; give --listen such as {DEFAULT_ADDRESS}")
-    })?;
-    say(format!("serving http://{}/metrics", server.server_addr()));
-    let server = Arc::new(server);
-    for _ in 0..ANSWERING_THREADS {
-        let (server, latest) = (server.clone(), latest.clone());
-        thread::Builder::new().spawn(move || {
-            loop {
-                match server.recv() {
-                    Ok(request) => answer(request, &latest),
-                    // The server accepts nothing after this, so a supervisor must see it.
-                    Err(error) => {
-                        say(format!("cannot accept connections: {error}"));
-                        std::process::exit(crate::FAILURE.into());
-                    }
-                }
-            }
-        })?;
-    }
-    Ok(())
-}
-
-fn answer(request: Request, latest: &Latest) {
-    let (status, body) = match (request.method(), request.url().split('?').next()) {
-        (Method::Get | Method::Head, Some("/metrics")) => {
-            (200, latest.lock().unwrap_or_else(PoisonError::into_inner).clone())
-        }
-        _ => (404, b"kerntally answers only GET /metrics\n".as_slice().into()),
-    };
-    let headers = Header::from_bytes("Content-Type", CONTENT_TYPE).into_iter().collect();
-    // A client that has gone is its own concern.
-    let _ = request.respond(Response::new(status.into(), headers, &*body, Some(body.len()), None));
 }

@@ -124,6 +124,27 @@ def test_it_waits_for_a_folder_and_its_counters_never_fall(rig, serving):
         get(url.replace("metrics", "other"))
 
 
+def test_idle_and_broken_clients_do_not_stop_a_scrape(serving):
+    _, url = serving(BERT)
+    address = ("127.0.0.1", urllib.parse.urlparse(url).port)
+    with contextlib.ExitStack() as stack:
+
+        def connect():
+            return stack.enter_context(socket.create_connection(address, timeout=30))
+
+        idle = [connect() for _ in range(100)]
+        for request, status in [
+            (f"POST /metrics HTTP/1.1\r\nContent-Length: {2**62}\r\n\r\n", b"404"),
+            ("not HTTP\r\n\r\n", b"400"),
+            ("GET /metrics HTTP/1.1\r\nLong: ".ljust(16 * 1024, "x"), b"431"),
+        ]:
+            client = connect()
+            client.sendall(request.encode())
+            assert client.recv(100).split()[1] == status
+        assert series(get(url))["kerntally_kernels_total"] > 0
+        assert idle[0].recv(1) == b""
+
+
 def test_a_textfile_keeps_the_largest_ranges_under_the_cap(rig):
     script = "".join(ranged(f"r{n}", kernel("k", n)) for n in range(1, 51))
     record(rig, "out", script + ranged("r50", kernel("zero_times", 1)), complete=False)
@@ -137,11 +158,14 @@ def test_a_textfile_keeps_the_largest_ranges_under_the_cap(rig):
 
 
 def test_what_cannot_work_is_said_at_once(rig):
+    (rig.folder / "train.py").write_text("kept")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, reason in [
             (["--listen", f"127.0.0.1:{taken.getsockname()[1]}"], "cannot listen on"),
             (["--textfile", "no/such.prom"], "cannot write no/such.prom"),
             (["--textfile", "k.prom", "--once"], "cannot read out"),
+            (["--textfile", "train.py"], "not a .prom file"),
             (["--interval", "0s"], "from 100ms"),
         ]:
             assert reason in rig.kerntally("serve", "out", *arguments, status=2).stderr
+    assert (rig.folder / "train.py").read_text() == "kept"
