@@ -8,16 +8,21 @@ use kerntally_collector::stats::Distribution;
 use kerntally_collector::text::printable;
 use serde::Serialize;
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-const MOST_BARS: u64 = 32;
+const MOST_BARS: usize = 32;
 /// A narrower bar, as a share of the largest value, could fall between two bins of a distribution.
 const FINEST: f64 = 1.0 / 64.0;
 /// From this ratio of the longest to the shortest, the bars are on a logarithmic axis.
 const WIDE: u64 = 10;
 
-/// Its nanoseconds, whether they are an estimate, and that estimate's margin.
-type Time = (Option<u64>, u8, Option<u64>);
+/// Nanoseconds, if they are known. Only an estimate is an array, with its margin.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Time {
+    Exact(Option<u64>),
+    Estimate(Option<u64>, Option<u64>),
+}
 
 /// These are written as arrays, since there can be 100,000. `common.js` names their members.
 #[derive(Serialize)]
@@ -26,32 +31,35 @@ pub struct Row<'a>(
     Cow<'a, str>,
     u64,
     u64,
-    [Time; 2],
+    Time,
+    Time,
     Option<u64>,
-    [Option<PerCall>; 2],
+    Option<PerCall>,
+    Option<PerCall>,
     Vec<(usize, u64, Time)>,
     Option<([u64; 3], u32, [u64; 3])>,
 );
 
-/// Count, sum, minimum, median, 99th percentile and maximum; whether the axis is logarithmic; the
-/// number of bars; and the place and count of each bar that has any.
+/// Count, sum, minimum, median, 99th percentile and maximum; whether the axis is logarithmic; and
+/// the bars' counts between commas, with nothing for 0. The page splits only those that it draws.
 #[derive(Serialize)]
-struct PerCall([u64; 6], u8, u64, Vec<(u64, u64)>);
+struct PerCall(u64, u64, u64, u64, u64, u64, u8, String);
 
 impl PerCall {
     fn of(values: &Distribution) -> Option<Self> {
         let (min, max) = (values.min()?, values.max()?);
         let is_wide = min > 0 && max / min >= WIDE;
         let scaled = |value: u64| if is_wide { (value as f64).ln() } else { value as f64 };
-        let width = (((max - min) as f64 / max as f64 / FINEST) as u64).clamp(1, MOST_BARS);
-        let mut bars: BTreeMap<u64, u64> = BTreeMap::new();
+        let width = (((max - min) as f64 / max as f64 / FINEST) as usize).clamp(1, MOST_BARS);
+        let mut bars = vec![0; width];
         for (value, count) in values.bins() {
             let place = (scaled(value) - scaled(min)) / (scaled(max) - scaled(min));
-            *bars.entry(((place * width as f64) as u64).min(width - 1)).or_default() += count;
+            bars[((place * width as f64) as usize).min(width - 1)] += count;
         }
         let (median, p99) = (values.percentile(50)?, values.percentile(99)?);
-        let figures = [values.count(), values.sum(), min, median, p99, max];
-        Some(Self(figures, is_wide.into(), width, bars.into_iter().collect()))
+        let text = |count: u64| if count == 0 { String::new() } else { count.to_string() };
+        let bars = Vec::from_iter(bars.into_iter().map(text)).join(",");
+        Some(Self(values.count(), values.sum(), min, median, p99, max, is_wide.into(), bars))
     }
 }
 
@@ -63,7 +71,8 @@ pub fn rows<'a>(
 ) -> (Vec<Row<'a>>, Vec<&'a KernelName>) {
     let is_known = profile.gpu_is_known();
     let time = |sum: &KernelSum| {
-        (sum.known_ns().filter(|_| is_known), sum.is_estimate().into(), sum.margin_ns())
+        let ns = sum.known_ns().filter(|_| is_known);
+        if sum.is_estimate() { Time::Estimate(ns, sum.margin_ns()) } else { Time::Exact(ns) }
     };
     let (mut numbers, mut used) = (HashMap::new(), Vec::new());
     let mut number = |name: &'a KernelName| {
@@ -82,13 +91,15 @@ pub fn rows<'a>(
             if printable(&name) == name { name } else { printable(&name).into_owned().into() },
             calls.count,
             all.kernels,
-            [time(&all), time(&row.totals.own())],
+            time(&all),
+            time(&row.totals.own()),
             calls
                 .span
                 .known_sum()
                 .filter(|_| is_known && !all.is_estimate())
                 .map(|_| calls.busy_ns),
-            [PerCall::of(&calls.gpu).filter(|_| is_known), PerCall::of(&calls.host)],
+            PerCall::of(&calls.gpu).filter(|_| is_known),
+            PerCall::of(&calls.host),
             kernels.map(|it| (number(it.name), it.sum.kernels, time(&it.sum))).collect(),
             spread.of_range(id),
         )

@@ -4,13 +4,14 @@ const byId = (id) => document.getElementById(id);
 const run = JSON.parse(byId("run").textContent);
 const UNKNOWN = "–";
 
-const timeOf = ([ns, isEstimate, margin]) => ({ ns, isEstimate, margin });
+const timeOf = (packed) =>
+  Array.isArray(packed) ? { ns: packed[0], isEstimate: true, margin: packed[1] } : { ns: packed, isEstimate: false, margin: null };
 const added = (a, b) => ({ ns: a.ns === null ? b.ns : a.ns + b.ns, isEstimate: a.isEstimate || b.isEstimate });
 
 function perCallOf(packed) {
   if (!packed) return null;
-  const [[count, sum, min, median, p99, max], isWide, width, bars] = packed;
-  return { count, sum, mean: sum / count, min, median, p99, max, isWide, width, bars };
+  const [count, sum, min, median, p99, max, isWide, bars] = packed;
+  return { count, sum, mean: sum / count, min, median, p99, max, isWide, bars };
 }
 
 // Everything, as if it were one range.
@@ -18,12 +19,16 @@ const root = { name: "all", depth: -1, children: [], kernels: [], launches: 0, t
 // Parents come before their children.
 const ranges = [];
 for (const packed of JSON.parse(byId("rows").textContent)) {
-  const [above, name, calls, launches, [time, own], busy, [gpu, host], kernels, spread] = packed;
+  const [above, name, calls, launches, time, own, busy, gpu, host, kernels, spread] = packed;
   const parent = above === null ? root : ranges[above];
-  const range = { parent, name, calls, launches, busy, spread, depth: parent.depth + 1, children: [] };
-  Object.assign(range, { time: timeOf(time), own: timeOf(own), gpu: perCallOf(gpu), host: perCallOf(host) });
+  // Members that are added later cost an allocation for each range, so all start here.
+  const range = {
+    parent, name, calls, launches, busy, spread, depth: parent.depth + 1, children: [], kernels: null,
+    time: timeOf(time), own: timeOf(own), gpu: perCallOf(gpu), host: perCallOf(host),
+    isOpen: false, isHit: false, isInHit: false, hasHit: false,
+  };
   range.kernels = kernels.map(([kernel, calls, time]) => {
-    return { parent: range, kernel, name: run.kernels[kernel][0], calls, time: timeOf(time) };
+    return { parent: range, kernel, name: run.kernels[kernel][0], calls, time: timeOf(time), isHit: false };
   });
   parent.children.push(range);
   ranges.push(range);

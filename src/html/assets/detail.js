@@ -10,13 +10,13 @@ const detail = (() => {
 
   function histogram(title, calls, kind) {
     if (!calls?.max) return [];
-    const { count, min, median, p99, max, isWide, width, bars } = calls;
+    const { count, min, median, p99, max, isWide, bars } = calls;
+    const counts = bars.split(",").map(Number);
+    const [width, most] = [counts.length, Math.max(...counts)];
     const heading = make("h3", {}, title, make("span.quiet", {}, ` of ${counted(count, "call")}`, isWide ? ", log scale" : ""));
     if (width < FEWEST_BARS) return [heading, make("p", {}, [...new Set([min, max].map(duration))].join(" to "))];
-    const [counts, most] = [new Map(bars), Math.max(...bars.map(([, count]) => count))];
     const edge = (index) => duration(isWide ? min * (max / min) ** (index / width) : min + ((max - min) * index) / width);
-    const columns = Array.from({ length: width }, (_, index) => {
-      const count = counts.get(index) ?? 0;
+    const columns = counts.map((count, index) => {
       const style = { height: count ? `max(2px, ${(100 * count) / most}%)` : 0 };
       return make("div", { style, title: `${counted(count, "call")}, about ${edge(index + 0.5)}` });
     });
