@@ -15,6 +15,7 @@
 mod clock;
 mod control;
 mod cupti;
+mod cutoff;
 mod drain;
 mod guard;
 mod hardware;

@@ -3,6 +3,7 @@
 use crate::clock::{Clock, Reading};
 use crate::control::{self, Control, Toggle};
 use crate::cupti::Tracer;
+use crate::cutoff::Cutoff;
 use crate::hardware::{self, Sampler};
 use crate::outlet::Inbox;
 use crate::record::{Header, Kind, encode_timing};
@@ -41,6 +42,7 @@ pub struct Recorder {
     pub clock: Clock,
     pub start: Reading,
     pub inbox: Inbox,
+    pub cutoff: Cutoff,
     pub pause: Toggle,
     /// While it is on, every kernel is timed in spite of a budget.
     pub suspension: Toggle,
@@ -154,6 +156,7 @@ impl Recorder {
             clock,
             start: clock.read(),
             inbox: Inbox::default(),
+            cutoff: Cutoff::default(),
             tracer: OnceLock::new(),
             pid: std::process::id(),
             stage: AtomicU8::new(Stage::Running as u8),

@@ -110,3 +110,9 @@ def test_ending_while_threads_launch(rig, way, batch):
     for number in range(20 if rig.is_real else 2):
         results = rig.run(rig.program("busy_exit"), way, status=status, out=f"out-{number}")
         assert results.counts["kernels"] == results.counts["launches"]
+
+
+def test_what_threads_do_after_the_end_is_neither_counted_nor_lost(rig):
+    results = rig.run(rig.program("late_flood"), flags=["--exit-timeout", "20s"], status=3)
+
+    assert results.column("calls") == results.kernel_counts() == {"last": 1}

@@ -2,7 +2,8 @@
 
 use super::Tracer;
 use super::records::{Batch, SMALLEST_KERNEL_RECORD, Validity};
-use crate::{guard, recorder};
+use crate::recorder::{self, Stage};
+use crate::{cutoff, guard};
 use crossbeam::queue::SegQueue;
 use cupti_sys::cupti::{CUcontext, Cupti};
 use foldhash::HashMap;
@@ -145,15 +146,23 @@ impl Tracer {
         let mut dropped = 0;
         // SAFETY: the caller's promise. The records are read here and not on the drain thread,
         // because the names that they point to can go stale later.
-        let batch = unsafe {
+        let mut batch = unsafe {
             self.cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped);
             Batch::read(&self.cupti, buffer, valid, &buffers.validity)
         };
         let records = batch.len();
-        let queued = buffers.queued.load(Relaxed) + records;
+        let cutoff = &self.recorder.cutoff;
+        if cutoff.is_set() {
+            batch.retain(|operation| cutoff.wants(operation));
+        }
+        let queued = buffers.queued.load(Relaxed) + batch.len();
         // All that a long kernel held back comes at once, and takes less room here than it did there.
         if queued > QUEUED_RECORDS + buffers.ledger().peak_bytes / SMALLEST_KERNEL_RECORD {
             dropped += batch.len();
+            if self.recorder.has_reached(Stage::Ending) && !cutoff.is_set() {
+                let ids = batch.operations().filter_map(|it| cutoff::plain_id(&it));
+                dropped -= cutoff.doubt(ids.collect());
+            }
         } else if batch.len() > 0 {
             buffers.queued.fetch_add(batch.len(), Relaxed);
             buffers.batches.push(batch);

@@ -194,6 +194,11 @@ impl Batch {
         self.operations.len()
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&Operation) -> bool) {
+        self.operations.retain(|(operation, _)| keep(operation));
+        self.operations.shrink_to_fit();
+    }
+
     pub fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
         self.operations.iter().map(|&(mut operation, index)| {
             if let Work::Kernel { name, .. } = &mut operation.work {

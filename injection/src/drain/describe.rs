@@ -40,7 +40,9 @@ impl Drain {
             devices: devices.collect(),
             counts: Counts {
                 // A launch that came during a switch may have a wrong time or none.
-                dropped: recorder.inbox.dropped.load(Relaxed)
+                dropped: self
+                    .dropped_at_end
+                    .unwrap_or_else(|| recorder.inbox.dropped.load(Relaxed))
                     + tracer.map_or(0, |tracer| tracer.gate.breaches.load(Relaxed)),
                 switches: tracer.map_or(0, |tracer| tracer.switch.switches.load(Relaxed)),
                 dropped_records: tracer

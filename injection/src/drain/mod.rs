@@ -7,6 +7,7 @@ mod settle;
 
 use crate::clock::{Converter, Reading};
 use crate::cupti::Batch;
+use crate::cutoff::Finder;
 use crate::nvtx::strings;
 use crate::recorder::{Recorder, Stage};
 use crate::spool::Spool;
@@ -37,6 +38,9 @@ struct Drain {
     collector: Collector,
     lanes: Lanes,
     settler: Settler,
+    finder: Finder,
+    /// Host events that were dropped later than the end were not wanted.
+    dropped_at_end: Option<u64>,
     identity: Process,
     /// Only for a timeline.
     spool: Option<Spool>,
@@ -62,6 +66,8 @@ pub fn run(recorder: &'static Recorder) {
         collector: Collector::new(&recorder.settings, identity.start),
         lanes: Lanes::default(),
         settler: Settler::default(),
+        finder: Finder::default(),
+        dropped_at_end: None,
         spool: recorder.settings.timeline.then(|| Spool::start(recorder, timeline())),
         journal: None,
         sampling_began: Nanos(0),
@@ -206,8 +212,9 @@ impl Drain {
         let given = self.lanes.drain(&self.recorder.inbox, now.ticks, |thread, header, body| {
             let at = converter.time(header.ticks);
             self.cut_names += u64::from(header.name_was_cut());
-            header.decode(body, ns_per_tick, |action| {
-                collector.handle(Event::Host { at, thread, action })
+            header.decode(body, ns_per_tick, |action| match &action {
+                Action::Launch(launch) if !self.finder.admits(launch, &self.recorder.cutoff) => {}
+                _ => collector.handle(Event::Host { at, thread, action }),
             });
         });
         self.has_changed |= given > 0;
@@ -221,7 +228,7 @@ impl Drain {
             self.collector.handle(Event::Switched);
         }
         let mut devices = 0;
-        for operation in batch.operations() {
+        for operation in batch.operations().filter(|it| self.recorder.cutoff.wants(it)) {
             devices |= 1u64.checked_shl(operation.device).unwrap_or(0);
             self.latest_end = self.latest_end.max(operation.time.map_or(0, |time| time.end));
             self.collector.handle(Event::Operation(operation));
@@ -244,6 +251,8 @@ impl Drain {
     fn end(&mut self) -> Nanos {
         self.round();
         let end = self.reached.time;
+        self.finder.end();
+        self.dropped_at_end = Some(self.recorder.inbox.dropped.load(Relaxed));
         // A thread whose last events were dropped never said what became of its ranges.
         let emptied = (0..=self.domains as u16).map(|id| StackAfterGap {
             domain: DomainId(id),
@@ -264,6 +273,9 @@ impl Drain {
             if self.settler.settled < end {
                 self.collector.handle(Event::Abandoned);
             }
+        }
+        if let Some(tracer) = self.recorder.tracer() {
+            tracer.buffers.dropped_records.fetch_add(self.recorder.cutoff.take_lost(), Relaxed);
         }
         end
     }
