@@ -114,7 +114,7 @@ def test_a_snapshot_while_off_only_warns_and_activating_again_starts_fresh(rig):
 
 
 def test_two_snapshots_with_reset_add_up_to_the_run(rig):
-    script = """cuda push:train push:step spin:300 gauge:loss=4 pop push:early spin:1 pop
+    script = """cuda sleep:200 push:train push:step spin:300 gauge:loss=4 pop push:early spin:1 pop
         reset:out/1 snapshot:empty
         push:step spin:200 spin:100 gauge:loss=2 pop push:idle pop pop reset:out/2"""
     results = rig.run(*words(rig, script), flags=["--hardware"])

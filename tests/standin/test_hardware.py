@@ -9,9 +9,9 @@ from harness import trace
 from harness.control import WHOLE_RUN, hardware, sample_files, samples, words
 from harness.rig import parse_csv
 
-PHASES = (
-    "cuda push:all push:queued spin:1500 pop push:waiting wait pop push:idle sleep:1000 pop pop"
-)
+# The first sleep lets the sampler's thread start before the kernel does.
+PHASES = """cuda sleep:200
+    push:all push:queued spin:1500 pop push:waiting wait pop push:idle sleep:1000 pop pop"""
 
 
 def sampled(rig, script, *flags, **options):
