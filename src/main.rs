@@ -55,6 +55,8 @@ enum Command {
     Import(commands::import::Arguments),
     /// Write a Perfetto trace of a run that had --timeline
     Timeline(commands::timeline::Arguments),
+    /// List the hardware counters that a GPU offers
+    Metrics(commands::metrics::Arguments),
     /// Print shell commands that profile programs without a launcher
     Env(commands::env::Arguments),
     /// Check the driver, GPUs, CUPTI and NVML, and profile one kernel
@@ -83,6 +85,7 @@ fn main() -> ExitCode {
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Timeline(arguments) => commands::timeline::run(arguments),
         Command::Inject(arguments) => commands::inject::run(arguments),
+        Command::Metrics(arguments) => commands::metrics::run(arguments),
         Command::Env(arguments) => commands::env::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Demo(arguments) => commands::demo::run(arguments),

@@ -3,6 +3,7 @@
 //! A source gives [`Event::Host`] events in time order, and an operation only after its launch.
 //! Operations may come in any order and arbitrarily late.
 
+use crate::counters::Counted;
 use crate::hardware::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +79,8 @@ pub enum Event<'a> {
         gpu_floor: u64,
     },
     Hardware(Signal),
+    /// It answers [`crate::Collector::wants_counters`].
+    Counted(&'a Counted),
     /// That launch has had all its operations. It suits a source that can look ahead.
     Answered(Correlation),
     /// The wall clock was set, and is now this far ahead of the host events' times.
@@ -153,6 +156,8 @@ pub enum Timing {
     Waited(u64),
     /// Recording was paused or resumed.
     Paused(bool),
+    /// A stretch of work that is counted as one begins or ends. Nothing in it is timed.
+    Counting(bool),
 }
 
 /// What NVTX was told about a range or a mark.

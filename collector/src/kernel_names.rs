@@ -23,6 +23,13 @@ pub struct KernelName {
     pub full: String,
 }
 
+/// Whether a kernel exchanges data with other processes, as far as its name tells.
+pub fn is_communication(name: &str) -> bool {
+    const LIBRARIES: [&str; 5] = ["nccl", "nvshmem", "mscclpp", "cross_device_reduce", "deep_ep"];
+    let name = name.to_ascii_lowercase();
+    LIBRARIES.iter().any(|part| name.contains(part))
+}
+
 /// A name that is not mangled, or that does not demangle, stays as it is.
 pub fn demangle(name: &str) -> String {
     let demangled = || {

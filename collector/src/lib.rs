@@ -8,6 +8,7 @@
 mod attribution;
 pub mod budget;
 pub mod control;
+pub mod counters;
 pub mod event;
 pub mod hardware;
 pub mod kernel_names;

@@ -3,6 +3,7 @@
 //! Nothing is linked: [`cupti::Cupti`] and [`driver::Driver`] are function tables filled with
 //! `libloading`, so building needs no CUDA. `scripts/regen-bindings` remakes `generated/`.
 
+pub mod counters;
 pub mod locate;
 
 mod devices;
@@ -22,7 +23,11 @@ generated! {
     /// CUPTI's callback and activity interfaces. Records of an older CUPTI are shorter than the
     /// structs here, so read their fields through a raw pointer and never form a reference.
     cupti = "generated/cupti.rs";
-    /// The few driver calls that name devices and run a kernel from PTX.
+    /// CUPTI's range profiler, and its knowledge of each chip's metrics.
+    profiler = "generated/profiler.rs";
+    /// `libcheckpoint`, which comes with CUPTI, and saves and restores a context's memory.
+    checkpoint = "generated/checkpoint.rs";
+    /// The few driver calls that name devices, run a kernel and wait for one.
     driver = "generated/driver.rs";
     /// The tables and structs that NVTX hands to an injected tool.
     nvtx = "generated/nvtx.rs";

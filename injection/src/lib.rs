@@ -14,6 +14,7 @@
 
 mod clock;
 mod control;
+mod counting;
 mod cupti;
 mod cutoff;
 mod drain;

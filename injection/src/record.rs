@@ -261,6 +261,7 @@ pub fn encode_timing(timing: Timing) -> Vec<u8> {
         Timing::Waited(ns) => [2, ns],
         Timing::Paused(is_paused) => [3, is_paused.into()],
         Timing::WholeGraphs => [4, 0],
+        Timing::Counting(is_on) => [5, is_on.into()],
     };
     words.into_iter().flat_map(u64::to_ne_bytes).collect()
 }
@@ -271,6 +272,7 @@ fn decode_timing(mut body: &[u8]) -> Timing {
         [1, flag] => Timing::Off { corrupts_replays: flag != 0 },
         [2, ns] => Timing::Waited(ns),
         [3, flag] => Timing::Paused(flag != 0),
+        [5, flag] => Timing::Counting(flag != 0),
         _ => Timing::WholeGraphs,
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::clock::{Clock, Reading};
 use crate::control::{self, Control, Toggle};
+use crate::counting::Counting;
 use crate::cupti::Tracer;
 use crate::cutoff::Cutoff;
 use crate::hardware::{self, Sampler};
@@ -48,6 +49,7 @@ pub struct Recorder {
     pub suspension: Toggle,
     pub control: Control,
     pub sampler: Sampler,
+    pub counting: Counting,
     /// The ticks of the last [`Self::note`].
     noted: AtomicU64,
     /// Set once the program has started CUDA: `None` if CUPTI could not be had.
@@ -95,6 +97,9 @@ pub fn get_or_start() -> &'static Recorder {
         &*ours
     };
     problems.into_iter().for_each(|problem| recorder.warn(format!("{problem}; using the default")));
+    if let Err(problem) = recorder.settings.check_metrics() {
+        recorder.warn(format!("no kernel gets counters: {problem}"));
+    }
     recorder.begin();
     recorder
 }
@@ -151,6 +156,7 @@ impl Recorder {
             suspension: Toggle::new(false),
             control: Control::new(),
             sampler: Sampler::default(),
+            counting: Counting::new(&settings),
             noted: 0.into(),
             settings,
             clock,

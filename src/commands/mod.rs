@@ -9,6 +9,7 @@ pub mod env;
 pub mod html;
 pub mod import;
 pub mod inject;
+pub mod metrics;
 pub mod report;
 pub mod run;
 pub mod serve;

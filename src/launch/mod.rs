@@ -50,6 +50,7 @@ impl Outcome {
 /// ours is only said, so that the program's own status comes through.
 pub fn profile(command: Command, flags: &Flags, mut settings: Settings) -> Result<Outcome> {
     ensure!(settings.nsys || settings.nsys_arguments.is_empty(), "--nsys-args needs --nsys");
+    crate::commands::metrics::check(&settings)?;
     let needs_nsys = settings.nsys && nsys_session().is_none();
     let nsys = needs_nsys.then(|| UnderNsys::check(&settings)).transpose()?;
     let folder = Folder::prepare(&settings)?;

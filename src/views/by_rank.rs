@@ -6,6 +6,7 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
+use kerntally_collector::kernel_names::is_communication;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Label, Profile, RangeId};
 use kerntally_collector::stats::{Merge, total};
@@ -22,8 +23,6 @@ const COLUMNS: [Column; 7] = [
     ("median", 2),
     ("max", 4),
 ];
-/// In lower case, anywhere in a kernel's name.
-const COMMUNICATION: [&str; 4] = ["nccl", "nvshmem", "mscclpp", "cross_device_reduce"];
 
 /// Compute time, then communication time.
 type Times = [u64; 2];
@@ -45,10 +44,8 @@ impl PerRank {
         else {
             return;
         };
-        let communicates = |name: &String| {
-            COMMUNICATION.iter().any(|part| name.to_ascii_lowercase().contains(part))
-        };
-        let communicates: Vec<_> = profile.names.iter().map(communicates).collect();
+        let communicates: Vec<_> =
+            profile.names.iter().map(|name| is_communication(name)).collect();
         let slim = profile.rows.iter().map(|row| {
             let mut times = Times::default();
             row.totals.each_kernel(|key, _, sum| {

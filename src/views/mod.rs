@@ -4,10 +4,12 @@ mod by_detail;
 mod by_device;
 mod by_hardware;
 mod by_kernel;
+mod by_metric;
 mod by_name;
 mod by_path;
 mod by_process;
 mod by_rank;
+pub mod catalog;
 pub mod diff;
 mod folded;
 pub mod grid;
@@ -40,8 +42,8 @@ const HOW_TO_GET_RANGES: &str = "The program opened no NVTX range. To see which 
     `with kerntally.annotate(\"name\"):`, or in `nvtxRangePushA` and `nvtxRangePop`.";
 
 /// The views that are shown in brief under the tree, and how many rows of each.
-const BRIEFS: [(By, usize); 4] =
-    [(By::Memory, 5), (By::Api, 5), (By::Gauge, 5), (By::Hardware, 12)];
+const BRIEFS: [(By, usize); 5] =
+    [(By::Memory, 5), (By::Api, 5), (By::Gauge, 5), (By::Hardware, 12), (By::Metric, 5)];
 
 /// What every view works from.
 struct Context<'a> {
@@ -87,6 +89,7 @@ impl Context<'_> {
             By::Mark => by_detail::MARKS.grid(self),
             By::Gauge => by_detail::GAUGES.grid(self),
             By::Hardware => by_hardware::grid(self),
+            By::Metric => by_metric::grid(self),
         }
     }
 
@@ -104,6 +107,7 @@ impl Context<'_> {
             By::Mark => by_detail::MARKS.table(self),
             By::Gauge => by_detail::GAUGES.table(self),
             By::Hardware => by_hardware::table(self),
+            By::Metric => by_metric::table(self),
         }
     }
 }

@@ -65,6 +65,8 @@ pub enum By {
     Gauge,
     /// Memory, power and energy of each range on each GPU
     Hardware,
+    /// Hardware counters of the kernels that were replayed
+    Metric,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -178,6 +180,10 @@ impl Options {
             (By::Hardware, _) => ensure!(
                 profile.has_hardware(),
                 "hardware was not sampled; run again with --hardware"
+            ),
+            (By::Metric, _) => ensure!(
+                profile.has_metrics(),
+                "no counters were collected; run again with --metrics and --metrics-range"
             ),
             (By::Rank, _) => ensure!(
                 processes.any(|p| p.rank.is_some()),

@@ -1,6 +1,6 @@
 //! The first lines of a report, and its last.
 
-use super::{by_device, slowdown, units};
+use super::{by_device, by_metric, slowdown, units};
 use crate::results::Results;
 use kerntally_collector::profile::{Process, Profile, Tracing};
 use kerntally_collector::text::counted;
@@ -48,7 +48,8 @@ pub fn heading(profile: &Profile) -> Vec<String> {
 pub fn warnings(profile: &Profile) -> Vec<String> {
     let distinct: BTreeSet<_> =
         profile.processes.iter().flat_map(|process| &process.warnings).collect();
-    distinct.into_iter().take(MOST_WARNINGS).map(|warning| format!("Warning: {warning}.")).collect()
+    let all = distinct.into_iter().take(MOST_WARNINGS).cloned().chain(by_metric::warning(profile));
+    all.map(|warning| format!("Warning: {warning}.")).collect()
 }
 
 /// Whether anything was lost, and what.

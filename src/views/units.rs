@@ -64,6 +64,14 @@ pub fn real(value: f64) -> String {
     }
 }
 
+/// A counter's value, which has its unit beside it.
+pub fn reading(value: f64) -> String {
+    match value {
+        1000.0..1e18 => count(value.round() as u64),
+        _ => real(format!("{value:.3e}").parse().unwrap_or(value)),
+    }
+}
+
 pub fn count(number: impl Into<Option<u64>>) -> String {
     number.into().map_or(UNKNOWN.into(), kerntally_collector::text::grouped)
 }

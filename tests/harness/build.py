@@ -42,20 +42,23 @@ def callback_names(headers, target):
 
 
 def stand_in():
-    """Returns the folder that holds `driver/`, `cupti/` and `nvml/`."""
+    """Returns the folder that holds `driver/`, `cupti/`, `nvml/` and `ncu/`."""
     headers, sim, folder = wheel_headers(), TESTS / "sim", BUILD / "sim"
     folder.mkdir(parents=True, exist_ok=True)
     callback_names(headers, folder / "callback_names.inc")
     sources = list(sim.iterdir())
     compiler = ["c++", "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-pthread", "-isystem", headers]
-    driver = make(
-        folder / "driver" / "libcuda.so.1",
-        sources,
-        [*compiler, sim / "driver.cpp", sim / "graphs.cpp", "-ldl", "-Wl,-soname,libcuda.so.1"],
-    )
-    cupti = [*compiler, "-I", folder, sim / "cupti.cpp", driver]
-    make(folder / "cupti" / "libcupti.so.13", sources, [*cupti, "-Wl,-soname,libcupti.so.13"])
-    make(folder / "nvml" / "libnvidia-ml.so.1", sources, [*compiler, sim / "nvml.cpp", driver])
+
+    def library(path, names, *flags):
+        files = [sim / f"{name}.cpp" for name in names]
+        soname = f"-Wl,-soname,{Path(path).name}"
+        return make(folder / path, sources, [*compiler, *files, *flags, soname])
+
+    driver = library("driver/libcuda.so.1", ["driver", "graphs", "memory"], "-ldl")
+    library("cupti/libcupti.so.13", ["cupti", "profiler"], "-I", folder, driver)
+    library("cupti/libcheckpoint.so", ["checkpoint"], driver)
+    library("nvml/libnvidia-ml.so.1", ["nvml"], driver)
+    library("ncu/libcuda-injection.so", ["ncu_injection"], driver)
     return folder
 
 

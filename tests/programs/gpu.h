@@ -39,7 +39,12 @@
 static const char PTX[] =
     ".version 6.0\n.target sm_50\n.address_size 64\n" SPINNING_KERNEL("spin") SPINNING_KERNEL("other")
     ".visible .entry fault(.param .u64 address) {\n"
-    "  .reg .u64 %to; ld.param.u64 %to, [address]; st.global.u64 [%to], %to; ret;\n}\n";
+    "  .reg .u64 %to; ld.param.u64 %to, [address]; st.global.u64 [%to], %to; ret;\n}\n"
+    ".visible .entry increment(.param .u64 address) {\n"
+    "  .reg .u64 %at; .reg .u32 %block, %width, %index; .reg .f32 %value; ld.param.u64 %at, [address];\n"
+    "  mov.u32 %block, %ctaid.x; mov.u32 %width, %ntid.x; mov.u32 %index, %tid.x;\n"
+    "  mad.lo.u32 %index, %block, %width, %index; mad.wide.u32 %at, %index, 4, %at;\n"
+    "  ld.global.f32 %value, [%at]; add.f32 %value, %value, 1.0; st.global.f32 [%at], %value; ret;\n}\n";
 
 static CUcontext context;
 static CUmodule module;
@@ -74,6 +79,29 @@ static inline CUresult try_launch(CUfunction function, CUstream stream, uint64_t
 static inline void spin_on(CUstream stream, uint64_t microseconds) { CU(try_launch(spin_kernel, stream, microseconds)); }
 static inline void spin(uint64_t microseconds) { spin_on(NULL, microseconds); }
 static inline void wait_for_gpu(void) { CU(cuCtxSynchronize()); }
+
+// Adds 1 to each of 256 floats for each block.
+static inline void increment_on(CUstream stream, CUdeviceptr values, unsigned blocks) {
+  void *arguments[] = {&values};
+  CU(cuLaunchKernel(kernel("increment"), blocks, 1, 1, 256, 1, 1, 0, stream, arguments, NULL));
+}
+
+static inline CUdeviceptr zeros(unsigned blocks) {
+  CUdeviceptr values;
+  void *host = calloc(blocks, 1024);
+  CU(cuMemAlloc(&values, blocks * 1024));
+  CU(cuMemcpyHtoD(values, host, blocks * 1024));
+  // The copy may still be on its way.
+  wait_for_gpu();
+  return free(host), values;
+}
+
+static inline float first_of(CUdeviceptr values) {
+  float value;
+  wait_for_gpu();
+  CU(cuMemcpyDtoH(&value, values, sizeof value));
+  return value;
+}
 
 static inline void begin_capture(CUstream stream) { CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED)); }
 

@@ -34,6 +34,15 @@ void clear(void) {
   CU(cuMemsetD8Async(memory, 0, 1 << 20, NULL));
 }
 
+// Up to 4096 blocks.
+static CUdeviceptr values(void) {
+  static CUdeviceptr made;
+  return made ? made : (made = zeros(4096));
+}
+
+void increment(long blocks) { CU(cuCtxSetCurrent(context)); increment_on(NULL, values(), blocks); }
+long increments(void) { return first_of(values()); }
+
 void fault(void) { try_launch(kernel("fault"), NULL, 0); }
 
 // The stand-in gives this kernel no time.

@@ -107,6 +107,7 @@ struct Cupti : Tool {
   }
 
   void submitted(const Work &work) override {
+    sim_count(work, kinds[work.kind]);
     std::lock_guard guard(lock);
     if (!kinds[work.kind]) return overwrite_last_replay(work);
     if (work.instance) last_replays[work.instance] = work.correlation;

@@ -15,6 +15,11 @@
 #include <vector>
 
 Tool *sim_tool;
+std::atomic<int> sim_destroyed_contexts;
+
+struct CUevent_st {
+  uint64_t time = 0;
+};
 
 namespace {
 
@@ -125,6 +130,7 @@ Call::~Call() {
 void announce(CUpti_CallbackIdResource id, void *descriptor) {
   CUpti_ResourceData data{};
   data.resourceDescriptor = descriptor;
+  data.context = reinterpret_cast<CUcontext>(current_context);
   bool has_data = id != CUPTI_CBID_RESOURCE_CU_INIT_FINISHED;
   if (sim_tool) sim_tool->callback(CUPTI_CB_DOMAIN_RESOURCE, id, has_data ? &data : nullptr);
 }
@@ -133,6 +139,7 @@ Work kernel_work(CUfunction function, void **arguments) {
   Work work;
   work.name = function->name.c_str();
   work.duration = std::max<uint64_t>(500, *static_cast<uint64_t *>(arguments[0]));
+  if (function->name == "increment") work.incremented = *static_cast<float **>(arguments[0]), work.duration = 2000;
   return work;
 }
 
@@ -150,7 +157,7 @@ void submit(const Call &call, CUstream handle, Work work) {
     work.start = std::max(sim_now(), stream->busy_until);
     stream->busy_until = work.end = work.start + work.duration;
     everything_busy_until = std::max(everything_busy_until, work.end);
-    if (work.name) note_busy(work);
+    if (work.name) note_busy(work), work.dram_bytes = touch_memory(work);
   }
   work.correlation = call.correlation();
   work.device = current_context - 1;
@@ -211,13 +218,18 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_ac
   return *flags = 0, *is_active = has_context[device], CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxReset(CUdevice) { return wait_for(everything_busy_until); }
+CUresult cuDevicePrimaryCtxReset(CUdevice) {
+  CUresult result = wait_for(everything_busy_until);
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, nullptr);
+  sim_destroyed_contexts++;
+  return result;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) { return current_context = uintptr_t(context), CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = reinterpret_cast<CUcontext>(current_context), CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = current_context - 1, CUDA_SUCCESS; }
 CUresult cuCtxResetPersistingL2Cache() { return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
@@ -244,6 +256,16 @@ CUresult cuStreamQuery(CUstream stream) {
   if (has_faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;
   return sim_now() < read_locked(resolve(stream)->busy_until) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
+
+CUresult cuEventCreate(CUevent *event, unsigned) { return *event = new CUevent_st, CUDA_SUCCESS; }
+CUresult cuCtxRecordEvent(CUcontext, CUevent event) { return event->time = read_locked(everything_busy_until), CUDA_SUCCESS; }
+
+CUresult cuEventQuery(CUevent event) {
+  if (has_faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  return sim_now() < event->time ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction, int, size_t) { return *blocks = 1, CUDA_SUCCESS; }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   CALL(cuStreamSynchronize, stream);
@@ -305,19 +327,16 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
   return function(data), CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  CALL(cuMemAlloc_v2, address, bytes);
-  return *address = 0x1000, CUDA_SUCCESS;
-}
-
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
   CALL(cuMemcpyHtoD_v2, to, from, bytes);
+  copy_memory(to, reinterpret_cast<void *>(to), from, bytes);
   move(call, nullptr, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, bytes);
   return wait_for(resolve(nullptr)->busy_until);
 }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   CALL(cuMemcpyDtoH_v2, to, from, bytes);
+  copy_memory(from, to, reinterpret_cast<void *>(from), bytes);
   move(call, nullptr, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, bytes);
   return wait_for(resolve(nullptr)->busy_until);
 }

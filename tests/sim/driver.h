@@ -36,6 +36,10 @@ class Call {
 #define CALL_WITHOUT_PARAMETERS(function) Call call(CUPTI_DRIVER_TRACE_CBID_##function, #function, nullptr)
 
 void announce(CUpti_CallbackIdResource id, void *descriptor);
+// Has a kernel's effect on memory and the cache, and returns its DRAM traffic.
+uint64_t touch_memory(const Work &work);
+// It does nothing where `device` is no memory of ours.
+void copy_memory(CUdeviceptr device, void *to, const void *from, size_t bytes);
 Work kernel_work(CUfunction function, void **arguments);
 void submit(const Call &call, CUstream stream, Work work);
 CUgraphNode add_work_node(CUgraph graph, const Work &work);

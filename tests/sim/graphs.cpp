@@ -102,6 +102,7 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  CALL(cuStreamEndCapture, stream, graph);
   *graph = stream->capture;
   return stream->capture = nullptr, CUDA_SUCCESS;
 }

@@ -2,7 +2,8 @@
 // It is built against NVIDIA's own headers and copies what CUPTI 12.8, 13.0 and 13.5 do on an H200.
 //
 // A kernel's one parameter is how many nanoseconds it runs. Work on one stream runs in order, on
-// the real clock, and takes no processor time.
+// the real clock, and takes no processor time. Only `increment` does anything: its parameter is an
+// address, and it adds 1 to a float there for each thread.
 //
 //   SIM_CUPTI_VERSION      18 (11.8), 26 (12.8), 130001 (the default) or 130501
 //   SIM_DEVICES            how many GPUs there are
@@ -13,9 +14,11 @@
 
 #include <cupti.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
+#include <map>
 
 #define SIM_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -27,7 +30,9 @@ struct Work {
   uint64_t bytes = 0;
   uint8_t copy_kind = 0;
   unsigned grid = 1, block = 1, shared = 0;
+  float *incremented = nullptr;
   // Filled in when it is submitted.
+  uint64_t dram_bytes = 0;
   uint64_t start = 0, end = 0;
   uint32_t correlation = 0, device = 0, stream = 0;
   uint64_t node = 0, source_node = 0;
@@ -49,6 +54,7 @@ struct Tool {
   virtual void faulted() = 0;
 };
 extern Tool *sim_tool;
+extern std::atomic<int> sim_destroyed_contexts;
 
 inline uint64_t sim_now() {
   timespec now;
@@ -65,6 +71,13 @@ inline uint32_t sim_cupti_version() {
   static const uint32_t version = sim_setting("SIM_CUPTI_VERSION", 130001);
   return version;
 }
+
+// All that is allocated, on the GPU or pinned, with its size.
+std::map<char *, size_t> sim_memory();
+// The cache holds what `increment` last touched, or after this everything, until it is emptied.
+void sim_fill_cache();
+// Tells the range profiler of work that has been submitted.
+void sim_count(const Work &work, bool is_timed);
 
 // What the stand-in NVML needs to know. A GPU's number is not its CUDA ordinal.
 constexpr int SIM_MOST_GPUS = 16;

@@ -34,6 +34,8 @@ struct Load {
     is_partial: bool,
     /// That is by design, so none of its GPU figures stands for the call.
     is_unsampled: bool,
+    /// The time that replaying its kernels took, which is no part of its host time.
+    held_ns: u64,
 }
 
 impl Load {
@@ -121,6 +123,10 @@ impl Call {
         self.with_load(|load| load.is_partial = true);
     }
 
+    pub fn held_ns(&self) -> u64 {
+        self.with_load(|load| load.held_ns).unwrap_or(0)
+    }
+
     pub fn set_host_ns(&self, host_ns: u64) {
         self.with_load(|load| load.call.host_ns = Some(host_ns));
     }
@@ -179,6 +185,10 @@ impl Place {
 
     pub fn add_transfer(&self, device: u32, time: Interval) {
         self.calls().for_each(|call| _ = call.with_load(|load| load.add_operation(device, time)));
+    }
+
+    pub fn hold(&self, ns: u64) {
+        self.calls().for_each(|call| _ = call.with_load(|load| load.held_ns.merge(&ns)));
     }
 
     pub fn mark_unsampled(&self) {

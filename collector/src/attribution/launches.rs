@@ -190,6 +190,11 @@ impl Launches {
         Some(Origin { is_first: pending.answers == 1, ..origin })
     }
 
+    pub fn recorded_place(&self, correlation: Correlation) -> Option<&Place> {
+        let origin = &self.pending.get(&correlation)?.origin;
+        origin.is_recorded.then_some(&origin.place)
+    }
+
     pub fn is_pending(&self, correlation: Correlation) -> bool {
         self.pending.contains_key(&correlation)
     }

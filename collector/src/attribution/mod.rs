@@ -7,6 +7,7 @@
 
 mod busy;
 mod call;
+mod counting;
 mod graphs;
 mod launches;
 mod missed;
@@ -32,6 +33,7 @@ use crate::event::{Action, Annotation, Event, Nanos, ThreadId, Timing};
 use crate::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
 use crate::settings::Settings;
 use crate::timeline::Chunk;
+use counting::Counting;
 use graphs::Graphs;
 use launches::Launches;
 use missed::MissedReplays;
@@ -61,6 +63,7 @@ pub struct Collector {
     missed_replays: MissedReplays,
     monitor: Monitor,
     probes: Probes,
+    counting: Counting,
     trace: Option<Trace>,
     /// The count when the program began to end. Later launches were not skipped by request.
     skipped_at_end: Option<u64>,
@@ -85,6 +88,7 @@ impl Collector {
             missed_replays: MissedReplays::default(),
             monitor: Monitor::default(),
             probes: Probes::default(),
+            counting: Counting::new(settings),
             skipped_at_end: None,
         }
     }
@@ -113,6 +117,7 @@ impl Collector {
                 self.know_kernels(before, gpu_floor);
             }
             Event::Hardware(signal) => self.hardware(signal),
+            Event::Counted(counted) => self.counted(counted),
             Event::Answered(correlation) => self.launches.close(correlation),
             Event::WallOffset(ns) => {
                 self.sampling.meter.wall_offset_ns = ns;
@@ -159,6 +164,9 @@ impl Collector {
                     at,
                     Annotation { name: &naming.rename(range.name), ..range },
                 );
+                if self.counting.is_choosing() {
+                    self.choose_call(range);
+                }
             }
             Action::Pop(domain) if naming.keeps(domain) => {
                 let closed = threads.pop(thread, at, domain);
@@ -167,6 +175,9 @@ impl Collector {
             Action::Start(id, range) => {
                 let renamed = Annotation { name: &naming.rename(range.name), ..range };
                 threads.start(tree, thread, at, id, naming.keeps(range.domain).then_some(renamed));
+                if self.counting.is_choosing() {
+                    self.choose_call(range);
+                }
             }
             Action::End(id) => {
                 let closed = threads.end(at, id);
@@ -192,6 +203,7 @@ impl Collector {
                 self.window.pause(is_paused, at);
                 self.follow_window(at);
             }
+            Action::Timing(Timing::Counting(is_on)) => self.counting.is_in_stretch = is_on,
             Action::Timing(timing) => {
                 self.sampling.change(timing);
                 threads.is_in_gap = !self.sampling.is_timing() && self.sampling.has_budget();

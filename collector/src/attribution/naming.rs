@@ -2,6 +2,7 @@
 
 use crate::event::DomainId;
 use crate::settings::Settings;
+use crate::text::without_numbers;
 use regex_lite::Regex;
 use std::borrow::Cow;
 
@@ -73,6 +74,13 @@ impl Naming {
         }
         name
     }
+}
+
+/// A setting may give a range's name with its domain, and with `#` for its numbers.
+pub fn is_called(wanted: &str, domain: &str, name: &str) -> bool {
+    let bare =
+        wanted.strip_prefix(domain).and_then(|rest| rest.strip_prefix(':')).unwrap_or(wanted);
+    name == wanted || name == bare || without_numbers(name) == bare
 }
 
 fn strip(name: &mut String, counter: &str) {

@@ -80,7 +80,8 @@ impl Open {
         let Some(opened) = self.opening.as_call() else { return false };
         totals.calls.add(self.style(), opened.start);
         totals.calls.payload.add(self.opening.payload);
-        if let Some(host_ns) = end.map(|end| end.since(opened.start)) {
+        let held_ns = self.call.as_ref().map_or(0, |call| call.held_ns());
+        if let Some(host_ns) = end.map(|end| end.since(opened.start).saturating_sub(held_ns)) {
             totals.calls.host.add(host_ns);
             match &self.call {
                 Some(call) => call.set_host_ns(host_ns),

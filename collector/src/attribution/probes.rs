@@ -4,6 +4,7 @@
 //! payload. So an operation is tied to it as to any range, whatever the thread, stream or graph.
 
 use super::call::Place;
+use crate::counters::Outcome;
 use crate::event::{DomainId, Interval, Work};
 use crate::kernel_names;
 use crate::profile::{Process, WHOLE_GRAPH};
@@ -12,6 +13,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 
 const MOST_OPERATIONS: usize = 1 << 20;
+const MOST_COUNTED: usize = 1 << 17;
 const MOST_NAMES: usize = 4096;
 /// The number of a range around the benchmark's own work, which no enclosing annotation gets.
 const OURS: u64 = 0;
@@ -22,6 +24,7 @@ type Probed = (u64, Option<usize>, u32, u64, u64);
 #[derive(Serialize)]
 struct Taken<'a> {
     operations: Vec<Probed>,
+    counted: Vec<(u64, usize, Outcome)>,
     names: Vec<(String, String, &'a String)>,
     left_out: u64,
     process: &'a Process,
@@ -31,6 +34,8 @@ struct Taken<'a> {
 pub struct Probes {
     pub domain: Option<DomainId>,
     operations: Vec<Probed>,
+    /// The annotation's number, the index of the kernel's name, and its counters.
+    counted: Vec<(u64, usize, Outcome)>,
     names: IndexSet<String, RandomState>,
     left_out: u64,
 }
@@ -38,48 +43,62 @@ pub struct Probes {
 impl Probes {
     #[inline]
     pub fn add(&mut self, place: &Place, work: &Work, device: u32, time: Interval) {
-        if let Some(domain) = self.domain {
-            self.add_in(domain, place, work, device, time);
+        if self.domain.is_some() {
+            self.add_operation(place, work, device, time);
         }
     }
 
-    fn add_in(
-        &mut self,
-        domain: DomainId,
-        place: &Place,
-        work: &Work,
-        device: u32,
-        time: Interval,
-    ) {
-        let calls = place.calls().filter(|call| call.home.step().domain == domain);
-        let numbers = calls.filter_map(|call| Some(call.payload? as u64));
-        for number in numbers.take_while(|&number| number != OURS) {
-            if self.operations.len() >= MOST_OPERATIONS || self.names.len() >= MOST_NAMES {
-                self.left_out += 1;
-                continue;
+    /// Those of the annotations that get the work at `place`.
+    pub fn numbers<'a>(&self, place: &'a Place) -> impl Iterator<Item = u64> + use<'a> {
+        let domain = self.domain;
+        let calls = place.calls().filter(move |call| Some(call.home.step().domain) == domain);
+        calls.filter_map(|call| Some(call.payload? as u64)).take_while(|&number| number != OURS)
+    }
+
+    fn add_operation(&mut self, place: &Place, work: &Work, device: u32, time: Interval) {
+        let name = match *work {
+            Work::Kernel { name, .. } => Some(name),
+            Work::Graph => Some(WHOLE_GRAPH),
+            Work::Transfer { .. } => None,
+        };
+        for number in self.numbers(place) {
+            if self.make_room() {
+                let index = name.map(|name| self.index(name));
+                self.operations.push((number, index, device, time.start, time.end));
             }
-            let name = match *work {
-                Work::Kernel { name, .. } => Some(name),
-                Work::Graph => Some(WHOLE_GRAPH),
-                Work::Transfer { .. } => None,
-            };
-            let index = name.map(|name| {
-                self.names
-                    .get_index_of(name)
-                    .unwrap_or_else(|| self.names.insert_full(name.into()).0)
-            });
-            self.operations.push((number, index, device, time.start, time.end));
         }
+    }
+
+    pub fn add_counted(&mut self, place: &Place, kernel: &str, outcome: &Outcome) {
+        for number in self.numbers(place) {
+            if self.make_room() {
+                let index = self.index(kernel);
+                self.counted.push((number, index, outcome.clone()));
+            }
+        }
+    }
+
+    fn make_room(&mut self) -> bool {
+        let has_room = self.operations.len() < MOST_OPERATIONS
+            && self.counted.len() < MOST_COUNTED
+            && self.names.len() < MOST_NAMES;
+        self.left_out += u64::from(!has_room);
+        has_room
+    }
+
+    fn index(&mut self, name: &str) -> usize {
+        self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into()).0)
     }
 
     /// As JSON, with the process for its counts. Each name is short, demangled and mangled.
     pub fn take(&mut self, process: &Process) -> String {
-        let Self { operations, names, left_out, .. } =
+        let Self { operations, counted, names, left_out, .. } =
             std::mem::replace(self, Self { domain: self.domain, ..Self::default() });
         let mangled = Vec::from_iter(names);
         let readable = kernel_names::readable(&mangled).into_iter().zip(&mangled);
         let names =
             Vec::from_iter(readable.map(|(name, mangled)| (name.short, name.full, mangled)));
-        serde_json::to_string(&Taken { operations, names, left_out, process }).unwrap_or_default()
+        serde_json::to_string(&Taken { operations, counted, names, left_out, process })
+            .unwrap_or_default()
     }
 }

@@ -1,9 +1,9 @@
 //! The part of the run that is recorded: `--skip`, `--delay`, `--duration`, `--capture-range` and pauses.
 //! Recording is on while all of them allow it.
 
+use super::naming::is_called;
 use crate::event::Nanos;
 use crate::settings::Settings;
-use crate::text::without_numbers;
 
 pub struct Window {
     /// The range to wait for, and how many more times it must end.
@@ -71,12 +71,9 @@ impl Window {
         self.skip.is_some()
     }
 
-    /// The range to skip may be given with its domain, and with `#` for its numbers.
     pub fn range_ended(&mut self, domain: &str, name: &str, at: Nanos) {
         let Some((wanted, left)) = &mut self.skip else { return };
-        let bare =
-            wanted.strip_prefix(domain).and_then(|rest| rest.strip_prefix(':')).unwrap_or(wanted);
-        *left -= u64::from(name == wanted || name == bare || without_numbers(name) == bare);
+        *left -= u64::from(is_called(wanted, domain, name));
         if *left == 0 {
             self.skip = None;
             self.changed(at);

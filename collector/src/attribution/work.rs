@@ -25,7 +25,7 @@ impl Collector {
         let origin = Origin {
             launched: at,
             thread: self.threads.os_id(thread),
-            is_recorded: self.window.is_open(),
+            is_recorded: self.window.is_open() && !self.counting.is_in_stretch,
             window: self.sampling.launch(at, thread, &launch, nodes, is_pending),
             ..Origin::unknown(self.threads.place(&mut self.tree, thread, &launch))
         };

@@ -3,6 +3,7 @@
 pub mod details;
 pub mod hardware;
 pub mod kernels;
+pub mod metrics;
 pub mod ranges;
 mod run_json;
 pub mod snapshot;
@@ -18,7 +19,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 /// All that [`write_results`] may write.
-pub const RESULT_FILES: [&str; 8] = [
+pub const RESULT_FILES: [&str; 9] = [
     "ranges.csv",
     "kernels.csv",
     "marks.csv",
@@ -26,6 +27,7 @@ pub const RESULT_FILES: [&str; 8] = [
     "api.csv",
     "gauges.csv",
     "hardware.csv",
+    "metrics.csv",
     "run.json",
 ];
 /// How the default name of a process's raw samples begins.
@@ -53,6 +55,9 @@ fn write_files(folder: &Path, profile: &Profile, run: &Run) -> io::Result<Vec<&'
     if profile.has_hardware() {
         let lines = crate::hardware::lines(profile).into_iter();
         tables.push(("hardware.csv", hardware::table(profile, lines)));
+    }
+    if profile.has_metrics() {
+        tables.push(("metrics.csv", metrics::table(profile, metrics::kernels(profile, &names))));
     }
     let written = tables.iter().map(|table| table.0).chain(["run.json"]).collect();
     for (name, table) in tables {

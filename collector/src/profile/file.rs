@@ -14,6 +14,7 @@ use super::{
     Transfers,
 };
 use crate::budget::Sampled;
+use crate::counters::CounterKey;
 use crate::section::{self, Header, Tag};
 use crate::stats::Distribution;
 use foldhash::HashMap;
@@ -43,6 +44,7 @@ const MARKS: Tag = *b"MARK";
 const SAMPLED: Tag = *b"SMPL";
 const GAUGES: Tag = *b"GAUG";
 const HARDWARE: Tag = *b"HWRD";
+const COUNTERS: Tag = *b"CNTR";
 // Key and value for the two maps in `WholeRun`.
 const RUN_HARDWARE: Tag = *b"HRUN";
 const BOARDS: Tag = *b"HBRD";
@@ -108,6 +110,7 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
     write_section(&mut file, SAMPLED, details(profile, |totals| &totals.sampled))?;
     write_section(&mut file, GAUGES, details(profile, |totals| &totals.gauges))?;
     write_section(&mut file, HARDWARE, details(profile, |totals| &totals.hardware))?;
+    write_section(&mut file, COUNTERS, details(profile, |totals| &totals.counters))?;
     write_section(&mut file, RUN_HARDWARE, &profile.whole_run.usage)?;
     write_section(&mut file, BOARDS, &profile.whole_run.boards)?;
     write_section(&mut file, END, [(); 0])?;
@@ -243,6 +246,12 @@ impl Reader {
             MARKS => self.details(bytes, |totals| &mut totals.marks, |_| None, |_| true),
             GAUGES => self.details(bytes, |totals| &mut totals.gauges, |_| None, |_| true),
             HARDWARE => self.details(bytes, |totals| &mut totals.hardware, |_| None, |_| true),
+            COUNTERS => self.details(
+                bytes,
+                |totals| &mut totals.counters,
+                |key: &CounterKey| Some(key.name),
+                |_| true,
+            ),
             RUN_HARDWARE => self.entries(bytes, TREE_NODE_BYTES, |profile, (sensor, usage)| {
                 check(profile.whole_run.usage.insert(sensor, usage).is_none(), REPEATED)
             }),

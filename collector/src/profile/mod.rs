@@ -170,6 +170,11 @@ impl Profile {
         self.processes.iter().any(|process| process.hardware.is_some())
     }
 
+    /// Whether counters were asked for.
+    pub fn has_metrics(&self) -> bool {
+        self.processes.iter().any(|process| process.metrics_range().is_some())
+    }
+
     pub fn has_gauges(&self) -> bool {
         self.processes.iter().any(|process| process.has_gauges)
     }

@@ -191,6 +191,12 @@ counts! {
     unwritten_samples,
     /// Kernels and stretches of ranges that lack some of the readings of their time.
     without_readings,
+    /// Calls of `--metrics-range` that were chosen for counters.
+    metrics_calls,
+    /// Kernels that ran with timing off, for their counters.
+    replayed,
+    /// Launches that were to get counters and got none.
+    uncounted,
 }
 
 impl Counts {
@@ -230,6 +236,8 @@ impl Counts {
             (self.missed_samples, "hardware sample", "not taken"),
             (self.unwritten_samples, "hardware sample", "missing from the raw file"),
             (self.without_readings, "interval", "left out of the hardware figures"),
+            (self.replayed, "kernel", "replayed for counters, so in no GPU time"),
+            (self.uncounted, "launch", "without counters"),
         ])
     }
 }
@@ -251,6 +259,11 @@ impl Process {
     /// The same for a process and all its snapshots.
     pub fn whole_id(&self) -> &str {
         self.part.and(self.id.rsplit_once("-part-")).map_or(&self.id, |(whole, _)| whole)
+    }
+
+    /// The range whose kernels were to get counters.
+    pub fn metrics_range(&self) -> Option<&str> {
+        self.settings.get("metrics").and(self.settings.get("metrics-range")).map(String::as_str)
     }
 
     pub fn key(&self) -> ProcessKey {

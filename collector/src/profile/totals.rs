@@ -2,6 +2,7 @@
 
 use super::{KernelSum, NameId, Slowest};
 use crate::budget::Sampled;
+use crate::counters::{Counter, CounterKey};
 use crate::event::{LaunchConfig, Nanos, Transfer};
 use crate::hardware::{Sensor, Usage};
 use crate::stats::{Distribution, Merge};
@@ -42,6 +43,8 @@ pub struct Totals {
     pub slowest: Slowest,
     /// Only under a budget.
     pub sampled: HashMap<NameId, Sampled>,
+    /// Of the kernels that were replayed, which are in nothing else.
+    pub counters: HashMap<CounterKey, Counter>,
 }
 
 #[derive(
@@ -116,7 +119,7 @@ pub struct Projection {
 merge_fields!(Projection: span host_ns operations);
 
 /// The scalar payloads of ranges or marks. The last bits of the sum can depend on the order of a
-/// merge, as can those of a budget's estimates, and of nothing else.
+/// merge, as can those of a budget's estimates and of counters, and of nothing else.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Payload {
     pub count: u64,
@@ -231,12 +234,14 @@ impl Totals {
             && self.marks.is_empty()
             && self.gauges.is_empty()
             && self.hardware.is_empty()
+            && self.counters.is_empty()
     }
 
     /// Adds a row of the same process.
     pub(crate) fn absorb(&mut self, other: &Self) {
         self.absorb_with(other, |key| *key);
         merge_map(&mut self.sampled, &other.sampled, Clone::clone);
+        merge_map(&mut self.counters, &other.counters, Clone::clone);
         merge_map(&mut self.calls_with_kernel, &other.calls_with_kernel, Clone::clone);
     }
 
@@ -245,6 +250,8 @@ impl Totals {
     pub(crate) fn absorb_foreign(&mut self, other: &Self, rename: impl Fn(NameId) -> NameId) {
         self.absorb_with(other, |key| KernelKey { name: rename(key.name), thread: 0, ..*key });
         merge_map(&mut self.sampled, &other.sampled, |&name| rename(name));
+        let rekey = |key: &CounterKey| CounterKey { name: rename(key.name), ..key.clone() };
+        merge_map(&mut self.counters, &other.counters, rekey);
     }
 
     fn absorb_with(&mut self, other: &Self, rekey: impl Fn(&KernelKey) -> KernelKey) {

@@ -54,6 +54,10 @@ pub struct Settings {
     pub hardware: bool,
     pub hardware_interval: Duration,
     pub hardware_path: Option<PathBuf>,
+    pub metrics: Vec<String>,
+    pub metrics_range: Option<String>,
+    pub metrics_calls: u64,
+    pub metrics_timeout: Duration,
     pub timeline: bool,
     pub timeline_bytes: u64,
     pub nsys: bool,
@@ -120,6 +124,10 @@ impl Default for Settings {
             hardware: false,
             hardware_interval: Duration::from_millis(100),
             hardware_path: None,
+            metrics: Vec::new(),
+            metrics_range: None,
+            metrics_calls: 1,
+            metrics_timeout: Duration::from_secs(10),
             timeline: false,
             timeline_bytes: 1_000_000_000,
             nsys: false,
@@ -158,6 +166,26 @@ impl Settings {
             }
         }
         (settings, problems)
+    }
+
+    /// The range whose kernels get counters, if any do.
+    pub fn counted_range(&self) -> Option<&str> {
+        self.metrics_range.as_deref().filter(|_| self.check_metrics().is_ok())
+    }
+
+    /// What is wrong with the settings for counters, taken together.
+    pub fn check_metrics(&self) -> Result<(), &'static str> {
+        let has_others = self.metrics_range.is_some() || self.spelled.contains_key("metrics-calls");
+        match (self.metrics.is_empty(), &self.metrics_range) {
+            (true, _) if has_others => Err("--metrics-range and --metrics-calls need --metrics"),
+            (false, None) => {
+                Err("--metrics needs --metrics-range, the range whose kernels get them")
+            }
+            (false, _) if self.nsys => {
+                Err("--metrics cannot be used with --nsys, which holds CUPTI")
+            }
+            _ => Ok(()),
+        }
     }
 }
 

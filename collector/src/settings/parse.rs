@@ -129,6 +129,16 @@ pub fn skip(value: &OsStr) -> Result<(String, u64), String> {
     skip.ok_or_else(|| "expected a range's name and a count, such as step=5".into())
 }
 
+pub fn range_name(value: &OsStr) -> Result<String, String> {
+    let name = Some(text(value)?).filter(|name| !name.is_empty());
+    name.map(String::from).ok_or_else(|| "expected a range's name".into())
+}
+
+pub fn calls(value: &OsStr) -> Result<u64, String> {
+    let count = text(value)?.trim().parse().ok().filter(|count| (1..=1_000_000).contains(count));
+    count.ok_or_else(|| "expected a count from 1 to 1000000".into())
+}
+
 pub fn name(value: &OsStr) -> Result<String, String> {
     let name = text(value)?;
     if (1..=200).contains(&name.len()) {

@@ -173,6 +173,30 @@ pub const ALL: &[Setting] = &[
         apply: |settings, value| set(&mut settings.hardware_path, new_file(value).map(Some)),
     },
     Setting {
+        name: "metrics",
+        form: Form::One("LIST"),
+        help: "Hardware counters for metrics.csv, with commas between: `roofline`, or see `kerntally metrics`",
+        apply: |settings, value| set(&mut settings.metrics, list(value)),
+    },
+    Setting {
+        name: "metrics-range",
+        form: Form::One("NAME"),
+        help: "The range whose kernels are replayed to get them",
+        apply: |settings, value| set(&mut settings.metrics_range, range_name(value).map(Some)),
+    },
+    Setting {
+        name: "metrics-calls",
+        form: Form::One("N"),
+        help: "How many of its calls get them, from the first [default: 1]",
+        apply: |settings, value| set(&mut settings.metrics_calls, calls(value)),
+    },
+    Setting {
+        name: "metrics-timeout",
+        form: Form::One("TIME"),
+        help: "How long a replay waits for the GPU before it skips a kernel [default: 10s]",
+        apply: |settings, value| set(&mut settings.metrics_timeout, duration(value)),
+    },
+    Setting {
         name: "timeline",
         form: Form::Switch,
         help: "Also store each range, kernel and copy, for `kerntally timeline`",

@@ -1409,6 +1409,20 @@ pub struct CUDA_MEMCPY3D_v1_st {
 pub type CUDA_MEMCPY3D_v1 = CUDA_MEMCPY3D_v1_st;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct cuMemFreeHost_params_st {
+    pub p: *mut ::std::os::raw::c_void,
+}
+pub type cuMemFreeHost_params = cuMemFreeHost_params_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct cuMemHostAlloc_params_st {
+    pub pp: *mut *mut ::std::os::raw::c_void,
+    pub bytesize: usize,
+    pub Flags: ::std::os::raw::c_uint,
+}
+pub type cuMemHostAlloc_params = cuMemHostAlloc_params_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct cuMemcpyHtoDAsync_params_st {
     pub dstDevice: CUdeviceptr_v1,
     pub srcHost: *const ::std::os::raw::c_void,
@@ -1600,6 +1614,19 @@ pub struct cuMemcpyHtoAAsync_v2_params_st {
 pub type cuMemcpyHtoAAsync_v2_params = cuMemcpyHtoAAsync_v2_params_st;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct cuMemAllocHost_v2_params_st {
+    pub pp: *mut *mut ::std::os::raw::c_void,
+    pub bytesize: usize,
+}
+pub type cuMemAllocHost_v2_params = cuMemAllocHost_v2_params_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct cuMemHostUnregister_params_st {
+    pub p: *mut ::std::os::raw::c_void,
+}
+pub type cuMemHostUnregister_params = cuMemHostUnregister_params_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct cuMemcpyAsync_params_st {
     pub dst: CUdeviceptr,
     pub src: CUdeviceptr,
@@ -1641,6 +1668,14 @@ pub struct cuMemcpy3DPeerAsync_params_st {
     pub hStream: CUstream,
 }
 pub type cuMemcpy3DPeerAsync_params = cuMemcpy3DPeerAsync_params_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct cuMemHostRegister_v2_params_st {
+    pub p: *mut ::std::os::raw::c_void,
+    pub bytesize: usize,
+    pub Flags: ::std::os::raw::c_uint,
+}
+pub type cuMemHostRegister_v2_params = cuMemHostRegister_v2_params_st;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct cuLaunchCooperativeKernel_params_st {

@@ -2,8 +2,10 @@
 //! release, so these keep their meaning too.
 
 use super::{Status, activation, wait_for_kernels};
+use crate::cupti::{Response, Tracer};
 use crate::guard;
 use crate::nvtx::client::{self, Functions};
+use kerntally_collector::kernel_names;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::time::Duration;
 
@@ -55,16 +57,58 @@ pub extern "C" fn kerntally_python_wait(timeout_ms: c_uint) -> Status {
     guard::entry(Status::Off, || activation::active().map_or(Status::Off, wait))
 }
 
+/// Serves a request of a benchmark that has counters. It and the response, which is for the caller to
+/// `free`, are JSON. CUDA must have been started.
+///
+/// # Safety
+///
+/// `request` must be a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kerntally_python_counters(request: *const c_char) -> *mut c_char {
+    for_python(|| {
+        // SAFETY: the caller's promise.
+        let request = serde_json::from_slice(unsafe { CStr::from_ptr(request) }.to_bytes()).ok()?;
+        let tracer = activation::active()?.tracer();
+        let counters = tracer.ok_or("CUPTI cannot be used".into()).and_then(Tracer::counters);
+        serde_json::to_string(&counters.map_or_else(Response::Failed, |it| it.request(request)))
+            .ok()
+    })
+}
+
+/// The short and the full name of each kernel in a JSON list, as JSON for the caller to `free`. This
+/// starts nothing.
+///
+/// # Safety
+///
+/// `mangled` must be a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kerntally_python_kernel_names(mangled: *const c_char) -> *mut c_char {
+    /// Demangling recurses deeply.
+    const STACK_BYTES: usize = 16 << 20;
+    for_python(|| {
+        // SAFETY: the caller's promise.
+        let mangled: Vec<String> =
+            serde_json::from_slice(unsafe { CStr::from_ptr(mangled) }.to_bytes()).ok()?;
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let names = thread.spawn(move || kernel_names::readable(&mangled)).ok()?.join().ok()?;
+        serde_json::to_string(&Vec::from_iter(names.into_iter().map(|it| (it.short, it.full)))).ok()
+    })
+}
+
+fn for_python(text: impl FnOnce() -> Option<String>) -> *mut c_char {
+    let text = guard::entry(None, || CString::new(text()?).ok());
+    // SAFETY: it copies a C string.
+    text.map_or(std::ptr::null_mut(), |text| unsafe { libc::strdup(text.as_ptr()) })
+}
+
 /// The operations of a benchmark's annotations since the last call, as JSON for the caller to `free`.
 /// It is null if profiling is off.
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_python_take_probes() -> *mut c_char {
-    let json = guard::entry(None, || {
+    for_python(|| {
         let (recorder, (reply, json)) = (activation::active()?, crossbeam::channel::bounded(1));
         recorder.control.probes.push(reply);
         recorder.wake_drain();
-        CString::new(json.recv_timeout(REPLY_TIMEOUT).ok()?).ok()
-    });
-    // SAFETY: it copies a C string.
-    json.map_or(std::ptr::null_mut(), |json| unsafe { libc::strdup(json.as_ptr()) })
+        json.recv_timeout(REPLY_TIMEOUT).ok()
+    })
 }

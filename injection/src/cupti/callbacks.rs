@@ -2,6 +2,7 @@
 
 use super::Tracer;
 use super::calls::{Role, handle};
+use super::counters::Wanted;
 use super::functions;
 use crate::lane::{self, Lane};
 use crate::outlet::IfFull;
@@ -33,6 +34,8 @@ pub struct CallState {
     depth: u32,
     entered: u64,
     pub sent: functions::Sent,
+    /// The launch that it is in, if that is to get counters.
+    pub wanted: Option<Box<Wanted>>,
 }
 
 /// # Safety
@@ -75,6 +78,9 @@ unsafe extern "C" fn in_full(
             (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED) => {
                 tracer.flusher.cuda_is_up()
             }
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) => tracer
+                .loaded_counters()?
+                .context_ends(data.cast::<CUpti_ResourceData>().as_ref()?.context),
             (CUPTI_CB_DOMAIN_RESOURCE, _) => {
                 let graph = data
                     .cast::<CUpti_ResourceData>()
@@ -85,6 +91,11 @@ unsafe extern "C" fn in_full(
             }
             (CUPTI_CB_DOMAIN_DRIVER_API | CUPTI_CB_DOMAIN_RUNTIME_API, _) => {
                 let call = data.cast::<CUpti_CallbackData>().as_ref()?;
+                if let Some(counters) = tracer.loaded_counters()
+                    && domain == CUPTI_CB_DOMAIN_DRIVER_API
+                {
+                    counters.on_call(id, call)?;
+                }
                 let role = tracer.calls.role(id).filter(|_| domain == CUPTI_CB_DOMAIN_DRIVER_API);
                 let is_gated = matches!(
                     role,
@@ -118,7 +129,7 @@ impl Tracer {
     ///
     /// `call` must come from CUPTI, which keeps its `correlationData` until the exit.
     #[inline]
-    unsafe fn enter_gate(&self, call: &CUpti_CallbackData, is_launch: bool) {
+    pub(super) unsafe fn enter_gate(&self, call: &CUpti_CallbackData, is_launch: bool) {
         // SAFETY: the caller's promise.
         if let Some(kept) = unsafe { call.correlationData.as_mut() } {
             self.gate.enter();
@@ -133,7 +144,7 @@ impl Tracer {
     ///
     /// As for [`Self::enter_gate`].
     #[inline]
-    unsafe fn leave_gate(&self, call: &CUpti_CallbackData) {
+    pub(super) unsafe fn leave_gate(&self, call: &CUpti_CallbackData) {
         // SAFETY: the caller's promise.
         let kept = unsafe { call.correlationData.as_mut() };
         if kept.is_some_and(|kept| std::mem::take(kept) == IS_INSIDE) && self.gate.leave() {
@@ -177,6 +188,10 @@ impl Tracer {
                     stream,
                     function: function.unwrap_or(0),
                 });
+                if let Some(counters) = self.loaded_counters() {
+                    // SAFETY: as for `on_call`, and the exit comes below.
+                    lane.call.wanted = unsafe { counters.before(kind, call) }.map(Box::new);
+                }
             }
             Role::Instantiate => lane.call.instantiating = Some(None),
             Role::Profiler(is_start) => {
@@ -200,6 +215,11 @@ impl Tracer {
                 call.functionReturnValue.cast::<u32>().as_ref().is_some_and(|&status| status != 0);
             match role {
                 Role::Launch(_) => {
+                    if let Some((wanted, counters)) =
+                        lane.call.wanted.take().zip(self.loaded_counters())
+                    {
+                        counters.after(*wanted, call, has_failed);
+                    }
                     lane.leave_launch(has_failed);
                     return None;
                 }
@@ -256,6 +276,7 @@ impl Tracer {
                     let launch = lane
                         .current_launch()
                         .filter(|launch| !matches!(launch.kind, LaunchKind::Graph(_)));
+                    lane.call.wanted.iter_mut().for_each(|wanted| wanted.is_captured = true);
                     GraphChange::NodeAdded {
                         node: self.node_id((*data).node)?,
                         captured: launch.map(|launch| launch.correlation),

@@ -8,9 +8,11 @@ use kerntally_collector::event::{InstanceHandle, LaunchKind};
 use kerntally_collector::settings::Settings;
 use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// Well above the ids of today's driver calls.
-const MOST_IDS: u32 = 2048;
+pub const MOST_IDS: u32 = 2048;
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
 
@@ -47,32 +49,31 @@ enum Stream {
 pub struct Calls {
     roles: Vec<Option<Role>>,
     /// The two launch calls that nearly all programs use, unless the settings need the full path.
-    brief: [Option<(CUpti_CallbackId, Launcher)>; 2],
+    brief: [Option<(AtomicU32, Launcher)>; 2],
 }
 
 impl Calls {
     pub fn classify(cupti: &Cupti, settings: &Settings) -> Self {
-        let name_of = |id| {
-            let mut name = std::ptr::null();
-            // SAFETY: CUPTI stores a static string for an id that it knows.
-            let name = unsafe {
-                let status = cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name);
-                (status == CUPTI_SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))
-            };
-            name?.to_str().ok()
-        };
-        let role_of = |id| role(name_of(id)?, !settings.no_memory);
+        let role_of = |id| role(name_of(cupti, id)?, !settings.no_memory);
         let brief = ["cuLaunchKernel", "cuLaunchKernelEx"].map(|name| {
-            let id = (0..MOST_IDS).find(|&id| name_of(id) == Some(name))?;
+            let id = (0..MOST_IDS).find(|&id| name_of(cupti, id) == Some(name))?;
             let Role::Launch(launcher) = role_of(id)? else { return None };
-            (!settings.api && settings.budget.is_none()).then_some((id, launcher))
+            (!settings.api && settings.budget.is_none()).then_some((id.into(), launcher))
         });
         Self { roles: (0..MOST_IDS).map(role_of).collect(), brief }
     }
 
     #[inline(always)]
     pub fn brief(&self, id: CUpti_CallbackId) -> Option<&Launcher> {
-        self.brief.iter().flatten().find(|entry| entry.0 == id).map(|entry| &entry.1)
+        self.brief.iter().flatten().find(|entry| entry.0.load(Relaxed) == id).map(|entry| &entry.1)
+    }
+
+    pub fn allow_brief(&self, is_allowed: bool) {
+        /// No call's id has this bit.
+        const HIDDEN: u32 = 1 << 31;
+        for (id, _) in self.brief.iter().flatten() {
+            id.store(id.load(SeqCst) & !HIDDEN | if is_allowed { 0 } else { HIDDEN }, SeqCst);
+        }
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = CUpti_CallbackId> {
@@ -82,6 +83,16 @@ impl Calls {
     pub fn role(&self, id: CUpti_CallbackId) -> Option<Role> {
         *self.roles.get(id as usize)?
     }
+}
+
+pub fn name_of(cupti: &Cupti, id: CUpti_CallbackId) -> Option<&'static str> {
+    let mut name = std::ptr::null();
+    // SAFETY: CUPTI stores a static string for an id that it knows.
+    let name = unsafe {
+        let status = cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name);
+        (status == CUPTI_SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))
+    };
+    name?.to_str().ok()
 }
 
 fn role(name: &str, with_transfers: bool) -> Option<Role> {

@@ -9,9 +9,9 @@ use crate::recorder::{self, Stage};
 use cupti_sys::DeviceInfo;
 use cupti_sys::cupti::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
 use cupti_sys::driver::Driver;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,8 @@ pub struct Flusher {
     asked: AtomicU64,
     served: AtomicU64,
     should_force: AtomicBool,
+    /// Held during a flush, and by a replay, whose switches must not meet one.
+    pub(super) turn: Mutex<()>,
     pub devices: OnceLock<Vec<DeviceInfo>>,
 }
 
@@ -89,6 +91,11 @@ impl Tracer {
     }
 
     pub(super) fn flush(&self, is_forced: bool) {
+        let _turn = self.flusher.turn.lock();
+        self.flush_in_turn(is_forced);
+    }
+
+    pub(super) fn flush_in_turn(&self, is_forced: bool) {
         let flags = if is_forced { CUPTI_ACTIVITY_FLAG_FLUSH_FORCED } else { 0 };
         // SAFETY: takes no pointer, and this thread is inside no CUPTI callback.
         unsafe { self.cupti.cuptiActivityFlushAll(flags) };

@@ -4,15 +4,19 @@
 //! open ──close──► closing ──(no call is running)──► shut ──► open
 //!                    └──(a launcher has waited long enough)──► open
 //! ```
+//!
+//! A replay for counters also *holds* it, for as long as that takes.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// The state is these two flags over the number of calls that are running.
+/// The state is these three flags over the number of calls that are running.
+const HELD: u64 = 1 << 61;
 const CLOSING: u64 = 1 << 62;
 const SHUT: u64 = 1 << 63;
-const CALLS: u64 = CLOSING - 1;
+const CALLS: u64 = HELD - 1;
 
 /// How long a launcher waits for CUPTI to switch.
 const SHUT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,6 +33,8 @@ pub struct Gate {
     waited_ns: AtomicU64,
     /// Calls that went in during a switch, because it took too long.
     pub breaches: AtomicU64,
+    /// When those who wait may end a hold.
+    held_until: Mutex<Option<Instant>>,
 }
 
 impl Gate {
@@ -51,6 +57,9 @@ impl Gate {
     fn wait_and_enter(&self) {
         let (mut last_look, mut waited) = (Instant::now(), Duration::ZERO);
         while !self.try_enter() {
+            if self.wait_while_held() {
+                continue;
+            }
             if waited > SHUT_TIMEOUT {
                 self.breaches.fetch_add(1, Relaxed);
                 self.state.fetch_add(1, AcqRel);
@@ -93,7 +102,56 @@ impl Gate {
     }
 
     pub fn open(&self) {
-        self.state.fetch_and(CALLS, AcqRel);
+        self.state.fetch_and(CALLS | HELD, AcqRel);
+    }
+
+    /// Only one thread may hold it. Those inside may still be there.
+    pub fn hold(&self) {
+        let mut until = self.held_until();
+        *until = None;
+        self.state.fetch_or(HELD, AcqRel);
+    }
+
+    pub fn release(&self) {
+        self.state.fetch_and(!HELD, AcqRel);
+    }
+
+    pub fn release_after(&self, timeout: Duration) {
+        *self.held_until() = Some(Instant::now() + timeout);
+    }
+
+    /// Takes that back. Returns false if it is too late.
+    pub fn keep_holding(&self) -> bool {
+        self.held_until().take();
+        self.state.load(Acquire) & HELD != 0
+    }
+
+    /// Returns whether it was held.
+    pub fn wait_while_held(&self) -> bool {
+        let is_held = || self.state.load(Acquire) & HELD != 0;
+        let was_held = is_held();
+        while is_held() {
+            std::thread::sleep(Duration::from_micros(200));
+            let until = self.held_until();
+            if until.is_some_and(|until| until <= Instant::now()) {
+                self.release();
+            }
+        }
+        was_held
+    }
+
+    /// Whether no switch is under way, and no more than so many calls are inside.
+    pub fn has_only(&self, calls: u64) -> bool {
+        self.state.load(Acquire) & (SHUT | CALLS) <= calls
+    }
+
+    /// [`Self::enter`] for the thread that holds it.
+    pub fn occupy(&self) {
+        self.state.fetch_add(1, AcqRel);
+    }
+
+    fn held_until(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.held_until.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn take_waited_ns(&self) -> u64 {

@@ -4,6 +4,7 @@ mod brief;
 mod buffers;
 mod callbacks;
 mod calls;
+mod counters;
 mod flusher;
 mod functions;
 mod gate;
@@ -12,12 +13,14 @@ mod stall;
 mod switch;
 
 pub use callbacks::CallState;
+pub use counters::Response;
 pub use records::Batch;
 
 use crate::guard;
 use crate::recorder::{self, Recorder};
 use buffers::Buffers;
 use calls::Calls;
+use counters::Counters;
 use cupti_sys::cupti::*;
 use cupti_sys::locate::Surroundings;
 use flusher::Flusher;
@@ -25,6 +28,8 @@ use gate::Gate;
 use kerntally_collector::event::Timing;
 use kerntally_collector::profile;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::SeqCst;
 use switch::Switch;
 
@@ -45,6 +50,8 @@ pub struct Tracer {
     pub flusher: Flusher,
     pub gate: Gate,
     pub switch: Switch,
+    subscriber: AtomicPtr<CUpti_Subscriber_st>,
+    counters: OnceLock<Result<&'static Counters, String>>,
 }
 
 enum Refusal {
@@ -114,6 +121,8 @@ impl Tracer {
             flusher: Flusher::default(),
             gate: Gate::default(),
             switch: Switch::default(),
+            subscriber: AtomicPtr::default(),
+            counters: OnceLock::new(),
             cupti,
         }));
         let cupti = &tracer.cupti;
@@ -131,7 +140,9 @@ impl Tracer {
             unsafe { cupti.cuptiUnsubscribe(subscriber) };
             return Err(Refusal::Unusable(reason));
         }
+        tracer.subscriber.store(subscriber, SeqCst);
         tracer.start_flusher();
+        tracer.start_counting();
         Ok(tracer)
     }
 

@@ -214,6 +214,11 @@ impl Tracer {
 
     /// No thread may be inside a launch call.
     pub(super) fn set_timing(&self, is_on: bool) -> Result<(), String> {
+        self.set_records(is_on).map(|()| self.switch.is_timing.store(is_on, SeqCst))
+    }
+
+    /// The same, unknown to the switcher, which must be kept waiting until it is undone.
+    pub(super) fn set_records(&self, is_on: bool) -> Result<(), String> {
         let cupti = &self.cupti;
         // SAFETY: neither call takes a pointer.
         let set = |kind| unsafe {
@@ -224,7 +229,6 @@ impl Tracer {
             })
         };
         set(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)?;
-        self.switch.is_timing.store(is_on, SeqCst);
         for kind in TRANSFER_RECORDS.into_iter().filter(|_| !self.recorder.settings.no_memory) {
             if let (Err(reason), true) = (set(kind), is_on) {
                 self.recorder.warn(format!(

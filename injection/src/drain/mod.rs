@@ -151,10 +151,17 @@ impl Drain {
         let buffers = self.recorder.tracer().map(|tracer| &tracer.buffers);
         let first_out = buffers.map_or(0, |buffers| buffers.progress().first_out);
         let batches = buffers.map(|buffers| buffers.take_batches()).unwrap_or_default();
+        let questions = self.recorder.counting.take_questions();
         let now = self.recorder.clock.read();
         self.settler.propose(now, self.latest_end);
 
+        // Before the ends of their ranges.
+        while let Some(counted) = self.recorder.counting.outcomes.pop() {
+            self.has_changed = true;
+            self.collector.handle(Event::Counted(&counted));
+        }
         self.handle_host_events(now);
+        questions.into_iter().for_each(|question| question.answer(&mut self.collector));
         batches.iter().for_each(|batch| self.handle_batch(batch));
 
         if let Some(settled) = self.settler.settle(first_out) {

@@ -4,6 +4,7 @@ use kerntally_collector::hardware::{Metric, Values, WHOLE};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct Host {
@@ -49,6 +50,27 @@ impl Host {
         self.unavailable.extend(of.iter().map(|metric| (metric.column().0.into(), reason.clone())));
         None
     }
+}
+
+/// What this process could take before the host or one of its control groups runs out.
+pub fn available_host_bytes() -> Option<u64> {
+    let read = |path: &Path| std::fs::read_to_string(path).ok();
+    let number = |path: PathBuf| read(&path)?.trim().parse::<u64>().ok();
+    let groups = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
+    let rooms = groups.lines().filter_map(|line| {
+        let (root, [limit, usage]) = match line.split(':').nth(1)? {
+            "" => ("/sys/fs/cgroup", ["memory.max", "memory.current"]),
+            "memory" => {
+                ("/sys/fs/cgroup/memory", ["memory.limit_in_bytes", "memory.usage_in_bytes"])
+            }
+            _ => return None,
+        };
+        let group = Path::new(root).join(line.splitn(3, ':').nth(2)?.trim_start_matches('/'));
+        let room =
+            |it: &Path| Some(number(it.join(limit))?.saturating_sub(number(it.join(usage))?));
+        group.ancestors().take_while(|it| it.starts_with(root)).filter_map(room).min()
+    });
+    rooms.chain([bytes(&read(Path::new("/proc/meminfo"))?, "MemAvailable:")?]).min()
 }
 
 fn cpu_ticks(stat: &str) -> Option<[u64; 2]> {

@@ -13,6 +13,7 @@ mod lateness;
 mod session;
 
 pub use forks::after_fork;
+pub use host::available_host_bytes;
 
 use crate::clock::Reading;
 use crate::guard;

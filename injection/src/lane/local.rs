@@ -118,6 +118,10 @@ pub fn is_launching() -> bool {
     }
 }
 
+pub fn is_excluded() -> bool {
+    LANE.get() == EXCLUDED
+}
+
 pub fn exclude_this_thread() {
     LANE.set(EXCLUDED);
 }

@@ -3,7 +3,8 @@
 mod local;
 
 pub use local::{
-    after_fork, exclude_this_thread, is_launching, with, with_either_shortcut, with_shortcut,
+    after_fork, exclude_this_thread, is_excluded, is_launching, with, with_either_shortcut,
+    with_shortcut,
 };
 
 use crate::cupti::CallState;

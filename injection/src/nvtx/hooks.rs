@@ -4,7 +4,7 @@ use super::names::{Message, Narrow};
 use super::strings;
 use crate::outlet::IfFull;
 use crate::record::{Header, Kind};
-use crate::{guard, lane};
+use crate::{counting, guard, lane};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -43,11 +43,14 @@ unsafe fn annotate<M: Message, R: Copy>(
             let mut buffer = MaybeUninit::uninit();
             // SAFETY: the caller's promise.
             let (header, name) = unsafe { message.read_name(header, &mut buffer) };
-            lane::with(
+            let written = lane::with(
                 #[inline(always)]
                 |lane| write(lane, header, name),
-            )
-            .unwrap_or(fallback)
+            );
+            if matches!(kind, Kind::Push | Kind::Start) {
+                counting::notice(header, name);
+            }
+            written.unwrap_or(fallback)
         },
     )
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from ctypes import addressof, byref, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 from typing import NamedTuple
 
 from ..exceptions import ProfilerException
@@ -16,37 +17,7 @@ from . import driver
 _TIMES_THE_CACHE = 4
 _THREADS, _BLOCKS_IN_MULTIPROCESSOR, _BYTES_IN_LOAD = 256, 8, 16
 
-# The store never happens, since the buffer holds zeros. It keeps the loads from being left out.
-_PTX = b"""
-.version 6.0
-.target sm_50
-.address_size 64
-.visible .entry kerntally_empty_cache(.param .u64 loads, .param .u64 buffer) {
-  .reg .u32 %block, %width, %thread, %blocks, %a, %b, %c, %d, %seen;
-  .reg .u64 %index, %step, %count, %base, %at;
-  .reg .pred %is_over, %is_set;
-  ld.param.u64 %count, [loads];
-  ld.param.u64 %base, [buffer];
-  mov.u32 %block, %ctaid.x; mov.u32 %width, %ntid.x; mov.u32 %thread, %tid.x;
-  mov.u32 %blocks, %nctaid.x;
-  mad.lo.u32 %thread, %block, %width, %thread;
-  cvt.u64.u32 %index, %thread;
-  mul.wide.u32 %step, %blocks, %width;
-  mov.u32 %seen, 0;
-NEXT:
-  setp.ge.u64 %is_over, %index, %count;
-  @%is_over bra DONE;
-  mad.lo.u64 %at, %index, 16, %base;
-  ld.global.cg.v4.u32 {%a, %b, %c, %d}, [%at];
-  or.b32 %a, %a, %b; or.b32 %c, %c, %d; or.b32 %a, %a, %c; or.b32 %seen, %seen, %a;
-  add.u64 %index, %index, %step;
-  bra NEXT;
-DONE:
-  setp.ne.u32 %is_set, %seen, 0;
-  @%is_set st.global.u32 [%base], %seen;
-  ret;
-}
-"""
+_PTX = Path(__file__).with_name("empty_cache.ptx")
 
 
 class _Reader(NamedTuple):
@@ -84,7 +55,7 @@ class Flusher:
             c_void_p(),
             _Reader(c_void_p(), blocks, c_uint64(size // _BYTES_IN_LOAD), c_uint64()),
         )
-        driver.call("cuModuleLoadData", byref(module), _PTX)
+        driver.call("cuModuleLoadData", byref(module), _PTX.read_bytes())
         self._cleanup.callback(_release, context, "cuModuleUnload", module)
         driver.call("cuModuleGetFunction", byref(reader.function), module, b"kerntally_empty_cache")
         driver.call("cuMemAlloc_v2", byref(reader.buffer), c_size_t(size))

@@ -1,5 +1,6 @@
 //! Adds what has been placed to its row, its calls and its device.
 
+mod counters;
 mod marks;
 
 use super::busy::Busy;

@@ -256,6 +256,11 @@ impl Threads {
         all.filter_map(|open| Some((&open.home, open.opening.at?)))
     }
 
+    pub fn open_serials(&self) -> impl Iterator<Item = u64> {
+        let all = self.threads.values().flat_map(|state| state.stack.ranges());
+        all.flat_map(|open| open.hidden.keys().copied().chain([open.opening.serial]))
+    }
+
     pub fn newest_open(&self) -> Option<&Path> {
         let innermost = self.threads.values().filter_map(|state| state.stack.ranges().last());
         innermost.max_by_key(|open| open.opening.serial).map(|open| &open.home)

@@ -1,0 +1,25 @@
+//! Adds a replayed kernel's counters to its row.
+
+use super::Tally;
+use crate::attribution::tree::Path;
+use crate::counters::{Counter, CounterKey, Measurement, Reading};
+use crate::profile::OTHER;
+use crate::stats::Merge;
+
+impl Tally {
+    pub fn ignores(&mut self, kernel: &str) -> bool {
+        self.intern(kernel).1
+    }
+
+    pub fn counters(&mut self, path: &Path, kernel: &str, measurement: &Measurement) {
+        let (name, _) = self.intern(kernel);
+        let counters = &mut path.totals().counters;
+        for Reading { metric, unit, value } in measurement.readings.iter().cloned() {
+            let mut key = CounterKey { name, device: measurement.device, metric, unit };
+            if !counters.contains_key(&key) && !self.make_detail_row() {
+                key.name = self.intern(OTHER).0;
+            }
+            counters.entry(key).or_default().merge(&Counter::of(value, measurement.ns));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What the hooks, the launch callbacks and the drain thread tell each other about counters.
+//!
+//! Only the collector knows which ranges a launch is in, so a launch asks the drain thread and waits.
+//! To spare most launches that, they ask only once a range with a likely name has opened.
+
+use crate::nvtx::strings;
+use crate::record::{Header, REGISTERED};
+use crate::recorder::{self, Recorder};
+use crossbeam::channel::{Sender, bounded};
+use crossbeam::queue::SegQueue;
+use kerntally_collector::Collector;
+use kerntally_collector::counters::{Answer, Counted, Outcome};
+use kerntally_collector::event::{Correlation, Event};
+use kerntally_collector::settings::Settings;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the drain thread waits for one who has asked to listen.
+const LISTEN_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Whether the hooks must look at the names of ranges.
+static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+
+pub struct Question {
+    correlation: Correlation,
+    kernel: String,
+    reply: Sender<Answer>,
+}
+
+#[derive(Default)]
+pub struct Counting {
+    /// What every name has that could be `--metrics-range`.
+    clue: String,
+    /// How many ranges with that have opened, and how many of those are known to be over.
+    noticed: AtomicU64,
+    cleared: AtomicU64,
+    questions: SegQueue<Question>,
+    pub outcomes: SegQueue<Counted>,
+}
+
+/// For a range that has just opened.
+#[inline(always)]
+pub fn notice(header: Header, name: &[u8]) {
+    #[cold]
+    fn look(name: &[u8]) {
+        if let Some(Recorder { counting, .. }) = recorder::current()
+            && String::from_utf8_lossy(name).contains(&counting.clue)
+        {
+            counting.noticed.fetch_add(1, SeqCst);
+        }
+    }
+    if IS_WATCHING.load(Relaxed) {
+        look(if header.flags & REGISTERED != 0 { strings::registered(header.extra) } else { name });
+    }
+}
+
+impl Counting {
+    pub fn new(settings: &Settings) -> Self {
+        let Some(range) = settings.counted_range() else { return Self::default() };
+        IS_WATCHING.store(true, Relaxed);
+        // It may have a domain, stand for numbers, lack PyTorch's counters, or be "(unnamed)".
+        let bare = range.rsplit(':').next().and_then(|it| it.split(['#', ',', '(']).next());
+        let clue = bare.filter(|_| settings.folds.is_empty()).unwrap_or_default();
+        Self { clue: clue.into(), ..Self::default() }
+    }
+
+    pub fn may_be_in_range(&self) -> bool {
+        self.noticed.load(SeqCst) > self.cleared.load(SeqCst)
+    }
+
+    /// For a launch that is in its lane already.
+    pub fn ask(&self, recorder: &Recorder, correlation: Correlation, kernel: &str) -> Answer {
+        let (noticed, (reply, answer)) = (self.noticed.load(SeqCst), bounded(0));
+        self.questions.push(Question { correlation, kernel: kernel.into(), reply });
+        recorder.wake_drain();
+        let Ok(answer) = answer.recv_timeout(ANSWER_TIMEOUT) else { return Answer::default() };
+        if !answer.is_call_open {
+            self.cleared.fetch_max(noticed, SeqCst);
+        }
+        if answer.is_done {
+            IS_WATCHING.store(false, Relaxed);
+        }
+        answer
+    }
+
+    /// Their launches are older than any reading of the clock after this.
+    pub fn take_questions(&self) -> Vec<Question> {
+        std::iter::from_fn(|| self.questions.pop()).collect()
+    }
+}
+
+impl Question {
+    pub fn answer(self, collector: &mut Collector) {
+        let Self { correlation, kernel, reply } = self;
+        let answer = collector.wants_counters(correlation, &kernel);
+        if reply.send_timeout(answer, LISTEN_TIMEOUT).is_err() && answer.is_wanted {
+            let outcome = Outcome::Skipped("kerntally was too busy to look at it".into());
+            let counted = Counted { correlation, kernel, outcome, is_replayed: false, held_ns: 0 };
+            collector.handle(Event::Counted(&counted));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What `analyze.kernel` asks of the counters, and gets back, as JSON.
+
+use super::Counters;
+use super::gpu::Plan;
+use super::replay::Engine;
+use super::worker::Job;
+use crossbeam::channel::bounded;
+use cupti_sys::counters::{Chip, Error};
+use kerntally_collector::counters::Outcome;
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Open {
+        metrics: Vec<String>,
+        device: u32,
+        empties_cache: bool,
+        is_whole: bool,
+    },
+    /// For the next call of the function. Without a pass, each kernel gets all of them.
+    Call {
+        counts_kernels: bool,
+        pass: Option<usize>,
+    },
+    Begin {
+        context: usize,
+        name: String,
+    },
+    End,
+    /// For calls that are timed.
+    Rest,
+    Close,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Response {
+    Opened {
+        units: Vec<(String, String)>,
+        passes: usize,
+    },
+    Outcome(Outcome),
+    Done(bool),
+    /// The arguments are wrong.
+    Invalid(String),
+    Failed(String),
+}
+
+impl From<Error> for Response {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NoMetric(reason) => Self::Invalid(reason),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+impl Counters {
+    pub fn request(&self, request: Request) -> Response {
+        if self.tracer.recorder.settings.counted_range().is_some() {
+            return Response::Failed("they are taken by `kerntally run --metrics`".into());
+        }
+        let (reply, response) = bounded(1);
+        let job = Job::Other(Box::new(move |counters| drop(reply.send(counters.serve(request)))));
+        let timeout = TIMEOUT + 4 * self.tracer.recorder.settings.metrics_timeout;
+        let sent = self.jobs.send_timeout(job, timeout).ok();
+        let response = sent.and_then(|()| response.recv_timeout(timeout).ok());
+        response.unwrap_or(Response::Failed("CUPTI's range profiler did not answer".into()))
+    }
+
+    fn serve(&'static self, request: Request) -> Response {
+        let skipped = |error: Error| Outcome::Skipped(error.to_string());
+        let mut guard = self.engine();
+        let response = match (request, guard.as_mut()) {
+            (Request::Open { metrics, device, empties_cache, is_whole }, _) => {
+                drop(guard);
+                return self
+                    .open(metrics, device, empties_cache, is_whole)
+                    .unwrap_or_else(Into::into);
+            }
+            (_, None) => Response::Done(false),
+            (Request::Call { counts_kernels, pass }, Some(engine)) => {
+                engine.set_pass(pass);
+                self.asks_always.store(counts_kernels, SeqCst);
+                self.arm(true);
+                Response::Done(true)
+            }
+            (Request::Begin { context, name }, Some(engine)) => {
+                match engine.begin_stretch(std::ptr::with_exposed_provenance_mut(context), &name) {
+                    Ok(()) => Response::Done(true),
+                    Err(error) => Response::Outcome(skipped(error)),
+                }
+            }
+            (Request::End, Some(engine)) => match engine.end_stretch() {
+                Some(outcome) => Response::Outcome(outcome.unwrap_or_else(skipped)),
+                None => Response::Done(false),
+            },
+            (request @ (Request::Rest | Request::Close), Some(engine)) => {
+                self.asks_always.store(false, SeqCst);
+                engine.end_stretch();
+                if matches!(request, Request::Close) {
+                    engine.set_pass(None);
+                    engine.release();
+                }
+                self.arm(false);
+                Response::Done(true)
+            }
+        };
+        guard.as_ref().and_then(Engine::failure).map_or(response, |error| error.clone().into())
+    }
+
+    fn open(
+        &'static self,
+        metrics: Vec<String>,
+        device: u32,
+        empties_cache: bool,
+        is_whole: bool,
+    ) -> Result<Response, Error> {
+        if self.engine().as_mut().is_some_and(|engine| !engine.release()) {
+            return Err(Error::Other("a kernel of the last benchmark is still running".into()));
+        }
+        let api = self.api()?;
+        let chip = Chip::new(api, &api.chip_name(device)?, None)?;
+        let Plan { selection, schedule } = Plan::new(chip, &metrics)?;
+        if let Some(metric) = selection.first_patching().filter(|_| is_whole) {
+            return Err(Error::NoMetric(format!(
+                "{metric} is counted by patching one kernel at a time, so it needs replay_mode=\"kernel\""
+            )));
+        }
+        self.choose(metrics, empties_cache);
+        Ok(Response::Opened { units: selection.units(), passes: schedule.passes })
+    }
+}

@@ -1,0 +1,178 @@
+//! What is kept in the one context whose counters are being read.
+
+use super::Counters;
+use super::cache::{Buffer, Reader};
+use cupti_sys::counters::{Chip, Error, RangeProfiler, Schedule, Scope};
+use cupti_sys::driver::*;
+use kerntally_collector::counters::{Catalog, Measurement, Selection};
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+
+const STILL_BUSY: &str = "the GPU stayed busy for longer than --metrics-timeout";
+
+/// The metrics as one chip gives them.
+pub struct Plan {
+    pub selection: Selection,
+    pub schedule: Schedule,
+}
+
+impl Plan {
+    pub fn new(chip: Chip, metrics: &[String]) -> Result<Self, Error> {
+        let catalog = Catalog {
+            bases: chip.bases(),
+            suffixes: &|base| chip.suffixes(base),
+            unit: &|name| Some(chip.properties(name)?.unit),
+        };
+        let selection = Selection::new(metrics, &catalog).map_err(Error::NoMetric)?;
+        Ok(Self { schedule: chip.schedule(&selection.sources())?, selection })
+    }
+}
+
+pub struct Gpu {
+    counters: &'static Counters,
+    pub context: CUcontext,
+    device: CUdevice,
+    event: CUevent,
+    /// The event has not come within the timeout.
+    is_stuck: bool,
+    /// Memory to free. That waits for the GPU, whose kernel may be waiting for the program.
+    kept: ManuallyDrop<Vec<Box<dyn Send>>>,
+    pub plan: Option<Plan>,
+    reader: Option<Reader>,
+    profiler: Option<RangeProfiler>,
+}
+
+// SAFETY: the driver's handles are not tied to a thread.
+unsafe impl Send for Gpu {}
+
+impl Gpu {
+    /// # Safety
+    ///
+    /// This must be dropped before `context` is destroyed.
+    pub unsafe fn new(counters: &'static Counters, context: CUcontext) -> Result<Self, Error> {
+        let (driver, mut device, mut event) = (&counters.driver, 0, null_mut());
+        if driver.cuCtxRecordEvent.is_err() {
+            return Err(Error::Other("counters need a driver for CUDA 12.5 or later".into()));
+        }
+        // SAFETY: the caller's promise, and each call gets a place for its result.
+        unsafe {
+            driver.check("cuCtxSetCurrent", driver.cuCtxSetCurrent(context))?;
+            driver.check("cuCtxGetDevice", driver.cuCtxGetDevice(&mut device))?;
+            driver.check(
+                "cuEventCreate",
+                driver.cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING),
+            )?;
+        }
+        let (plan, reader, profiler) = (None, None, None);
+        Ok(Self {
+            counters,
+            context,
+            device,
+            event,
+            is_stuck: false,
+            kept: ManuallyDrop::default(),
+            plan,
+            reader,
+            profiler,
+        })
+    }
+
+    /// Makes the context current, and waits a bounded time for all its work. That is not waited for
+    /// twice, so a kernel that never ends costs one timeout.
+    pub fn wait_for_idle(&mut self) -> Result<(), Error> {
+        let (driver, event) = (&self.counters.driver, self.event);
+        // SAFETY: the context and its event are live.
+        unsafe {
+            let has_come = || driver.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
+            driver.check("cuCtxSetCurrent", driver.cuCtxSetCurrent(self.context))?;
+            if !self.is_stuck || has_come() {
+                driver.check("cuCtxRecordEvent", driver.cuCtxRecordEvent(self.context, event))?;
+                self.is_stuck = !self.counters.wait(has_come);
+            }
+            if self.is_stuck {
+                return Err(Error::Other(STILL_BUSY.into()));
+            }
+            self.kept.clear();
+            Ok(driver.check("waiting for the GPU", driver.cuEventQuery(event))?)
+        }
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck
+    }
+
+    pub fn keep_until_idle(&mut self, memory: Box<dyn Send>) {
+        self.kept.push(memory);
+    }
+
+    /// Takes the GPU's counters, which must be idle. Returns the number of passes.
+    pub fn claim(&mut self, metrics: &[String]) -> Result<usize, Error> {
+        let api = self.counters.api()?;
+        let plan = match &mut self.plan {
+            Some(plan) => plan,
+            none => {
+                let name = api.chip_name(self.device.unsigned_abs())?;
+                // SAFETY: the context is live.
+                let available = unsafe { api.available_counters(self.context) }?;
+                none.insert(Plan::new(Chip::new(api, &name, Some(&available))?, metrics)?)
+            }
+        };
+        if self.profiler.is_none() {
+            // SAFETY: it is dropped with this.
+            let mut profiler = unsafe { RangeProfiler::enable(api, self.context) }?;
+            // Only a start finds out whether the counters can be had.
+            profiler.start(
+                &plan.schedule,
+                &profiler.blank_data(&plan.schedule)?,
+                0,
+                Scope::Stretch,
+            )?;
+            let _ = profiler.stop();
+            self.profiler = Some(profiler);
+        }
+        Ok(plan.schedule.passes)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.profiler.is_some()
+    }
+
+    /// Leaves the counters to other processes.
+    pub fn release(&mut self) {
+        self.profiler = None;
+    }
+
+    pub fn cache_buffer(&mut self) -> Result<Buffer, Error> {
+        let driver = &self.counters.driver;
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => none.insert(Reader::load(driver, self.device)?),
+        };
+        Ok(reader.buffer(driver)?)
+    }
+
+    fn claimed(&mut self) -> Result<(&Plan, &mut RangeProfiler), Error> {
+        let both = self.plan.as_ref().zip(self.profiler.as_mut());
+        both.ok_or_else(|| Error::Other("the counters have been released".into()))
+    }
+
+    /// Begins a pass that adds to `data`, which is empty before the first.
+    pub fn start(&mut self, data: &[u8], pass: usize, scope: Scope) -> Result<(), Error> {
+        let (Plan { schedule, .. }, profiler) = self.claimed()?;
+        match data {
+            [] => profiler.start(schedule, &profiler.blank_data(schedule)?, pass, scope),
+            _ => profiler.start(schedule, data, pass, scope),
+        }
+    }
+
+    pub fn stop(&mut self) -> Result<Vec<u8>, Error> {
+        self.claimed()?.1.stop()
+    }
+
+    pub fn evaluate(&mut self, data: &[u8]) -> Result<Measurement, Error> {
+        let device = self.device.unsigned_abs();
+        let (Plan { selection, schedule }, _) = self.claimed()?;
+        let (ns, readings) = selection.read(&schedule.evaluate(data)?);
+        Ok(Measurement { device, ns, readings })
+    }
+}

@@ -1,0 +1,194 @@
+//! Follows what the program does that a replay could spoil.
+
+use super::super::calls::{self, Calls};
+use cupti_sys::cupti::*;
+use cupti_sys::driver::{
+    CUDA_ERROR_ILLEGAL_STATE, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+    CUDA_SUCCESS, CUresult,
+};
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// After one of these, something else may write memory that a replay would restore, or the reverse.
+const SHARING: [&str; 10] = [
+    "cuIpcGetMemHandle",
+    "cuIpcOpenMemHandle",
+    "cuMemExportToShareableHandle",
+    "cuMemImportFromShareableHandle",
+    "cuMemPoolExportToShareableHandle",
+    "cuMemPoolImportFromShareableHandle",
+    "cuMemGetHandleForAddressRange",
+    "cuImportExternalMemory",
+    "cuMulticastAddDevice",
+    "cuCtxEnablePeerAccess",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hazard {
+    /// It only must not begin during a replay.
+    Other,
+    /// It changes what there is to save, so a replay also waits for it to end.
+    Memory,
+    Share,
+    Allocate,
+    Register,
+    Unpin,
+    BeginCapture,
+    EndCapture,
+}
+
+/// A piece of pinned host memory.
+struct Pinned {
+    bytes: usize,
+    context: usize,
+    /// The program allocated it, and so may have unmapped it without telling the driver.
+    is_registered: bool,
+}
+
+impl Pinned {
+    fn read(&self, address: usize, to: &mut [u8]) {
+        let part = |iov_base| libc::iovec { iov_base, iov_len: to.len() };
+        let (from, own) =
+            (part(std::ptr::with_exposed_provenance_mut(address)), part(std::ptr::null_mut()));
+        let own = libc::iovec { iov_base: to.as_mut_ptr().cast(), ..own };
+        // SAFETY: the driver's own memory is there for as long as it is listed, and the system call
+        // merely fails where nothing is mapped. Neither writes more than `to` holds.
+        unsafe {
+            if self.is_registered {
+                libc::process_vm_readv(libc::getpid(), &own, 1, &from, 1, 0);
+            } else {
+                libc::memcpy(own.iov_base, from.iov_base, own.iov_len);
+            }
+        }
+    }
+}
+
+pub struct Hazards {
+    /// By callback id. The calls that are followed anyway have none.
+    kinds: Vec<Option<Hazard>>,
+    captures: AtomicI64,
+    pub is_shared: AtomicBool,
+    /// By their starts.
+    pinned: Mutex<BTreeMap<usize, Pinned>>,
+}
+
+fn hazard(name: &str) -> Hazard {
+    match name {
+        "cuMemHostAlloc" | "cuMemAllocHost_v2" => Hazard::Allocate,
+        "cuMemHostRegister_v2" => Hazard::Register,
+        "cuMemFreeHost" | "cuMemHostUnregister" => Hazard::Unpin,
+        _ if SHARING.iter().any(|it| name.starts_with(it)) => Hazard::Share,
+        _ if name.starts_with("cuStreamBeginCapture") => Hazard::BeginCapture,
+        _ if name.starts_with("cuStreamEndCapture") => Hazard::EndCapture,
+        _ if ["cuMem", "cuArray", "cuModule", "cuLibrary"]
+            .iter()
+            .any(|it| name.starts_with(it)) =>
+        {
+            Hazard::Memory
+        }
+        _ => Hazard::Other,
+    }
+}
+
+impl Hazards {
+    pub fn classify(cupti: &Cupti, calls: &Calls) -> Self {
+        let kind = |id| {
+            let hazard = hazard(calls::name_of(cupti, id)?);
+            (calls.role(id).is_none() || hazard == Hazard::BeginCapture).then_some(hazard)
+        };
+        Self {
+            kinds: (0..calls::MOST_IDS).map(kind).collect(),
+            captures: 0.into(),
+            is_shared: false.into(),
+            pinned: Mutex::default(),
+        }
+    }
+
+    pub fn of(&self, id: CUpti_CallbackId) -> Option<Hazard> {
+        *self.kinds.get(id as usize)?
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = CUpti_CallbackId> {
+        (0..calls::MOST_IDS).filter(|&id| self.of(id).is_some_and(|it| it != Hazard::Other))
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = CUpti_CallbackId> {
+        (0..calls::MOST_IDS).filter(|&id| self.of(id) == Some(Hazard::Other))
+    }
+
+    /// A wait for the GPU would make that capture fail.
+    pub fn is_capturing(&self) -> bool {
+        self.captures.load(SeqCst) > 0
+    }
+
+    /// # Safety
+    ///
+    /// `call` must be CUPTI's, for the exit of a call of that `hazard`.
+    pub unsafe fn note(&self, hazard: Hazard, call: &CUpti_CallbackData) {
+        const NO_CAPTURE_ENDED: [CUresult; 3] = [
+            CUDA_ERROR_INVALID_VALUE,
+            CUDA_ERROR_ILLEGAL_STATE,
+            CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+        ];
+        // SAFETY: the caller's promise. The two calls that allocate begin with the same two
+        // parameters, and the two that unpin with the same one.
+        unsafe {
+            let (status, parameters) = (*call.functionReturnValue.cast(), call.functionParams);
+            let (context, is_registered) = (call.context.addr(), hazard == Hazard::Register);
+            let pin = |start: *mut c_void, bytes| {
+                self.pinned()
+                    .insert(start.expose_provenance(), Pinned { bytes, context, is_registered });
+            };
+            match hazard {
+                Hazard::EndCapture if !NO_CAPTURE_ENDED.contains(&status) => {
+                    // It may have begun before this was looking.
+                    let _ =
+                        self.captures.fetch_update(SeqCst, SeqCst, |count| Some(0.max(count - 1)));
+                }
+                _ if status != CUDA_SUCCESS => {}
+                Hazard::BeginCapture => _ = self.captures.fetch_add(1, SeqCst),
+                Hazard::Share => self.is_shared.store(true, SeqCst),
+                Hazard::Allocate => {
+                    let allocation = &*parameters.cast::<cuMemAllocHost_v2_params>();
+                    pin(*allocation.pp, allocation.bytesize);
+                }
+                Hazard::Register => {
+                    let registration = &*parameters.cast::<cuMemHostRegister_v2_params>();
+                    pin(registration.p, registration.bytesize);
+                }
+                Hazard::Unpin => {
+                    self.pinned().remove(&(*parameters.cast::<cuMemFreeHost_params>()).p.addr());
+                }
+                Hazard::Other | Hazard::Memory | Hazard::EndCapture => {}
+            }
+        }
+    }
+
+    /// A context takes its pinned memory with it.
+    pub fn forget(&self, context: CUcontext) {
+        self.pinned().retain(|_, piece| piece.context != context.addr());
+    }
+
+    /// It changes with the content of pinned memory.
+    pub fn fingerprint(&self) -> u64 {
+        const CHUNK_BYTES: usize = 1 << 17;
+        let (pinned, mut chunk) = (self.pinned(), vec![0; CHUNK_BYTES]);
+        let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+        for (&start, piece) in pinned.iter() {
+            for offset in (0..piece.bytes).step_by(CHUNK_BYTES) {
+                let chunk = &mut chunk[..CHUNK_BYTES.min(piece.bytes - offset)];
+                piece.read(start + offset, chunk);
+                hasher.write(chunk);
+            }
+        }
+        hasher.finish()
+    }
+
+    fn pinned(&self) -> MutexGuard<'_, BTreeMap<usize, Pinned>> {
+        self.pinned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,144 @@
+//! Hardware counters for the launches that want them. None of this exists until some are asked for.
+//!
+//! ```text
+//! launch call ─ entry ─► is it wanted? ─► worker: keep other threads out, let the GPU go idle,
+//!      │                                          turn timing off, save memory
+//!   the kernel runs, as the program launched it
+//!      └───────── exit ──────────────────► worker: for each pass, restore memory, empty the
+//!                                                  cache and launch it again
+//! ```
+//!
+//! CUPTI's own replay cannot empty the cache between passes before 13.4, and its saving of memory
+//! then doubles a small kernel's DRAM traffic. Where one pass is enough, the program's launch is it.
+
+mod benchmark;
+mod cache;
+mod gpu;
+mod hazards;
+mod hooks;
+mod launch;
+mod memory;
+mod quiet;
+mod replay;
+mod worker;
+
+pub use benchmark::Response;
+pub use hooks::Wanted;
+
+use super::Tracer;
+use crate::guard;
+use crossbeam::channel::{Sender, bounded};
+use cupti_sys::counters::{Api, Error};
+use cupti_sys::cupti::*;
+use cupti_sys::driver::Driver;
+use hazards::Hazards;
+use replay::Engine;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use worker::Job;
+
+pub struct Counters {
+    tracer: &'static Tracer,
+    /// Loaded at the first launch that is wanted.
+    api: OnceLock<Result<&'static Api, Error>>,
+    driver: Driver,
+    hazards: Hazards,
+    /// Whether launches come through [`hooks`].
+    is_armed: AtomicBool,
+    /// A benchmark wants every launch to ask.
+    asks_always: AtomicBool,
+    /// Every call of `--metrics-range` that was wanted has ended.
+    is_done: AtomicBool,
+    /// The calls inside the gate that wait for the worker.
+    parked: AtomicU64,
+    /// A job is handed over or not asked for, so none is done after its caller has given up.
+    jobs: Sender<Job>,
+    engine: Mutex<Option<Engine>>,
+}
+
+impl Tracer {
+    /// Starts the worker, the first time.
+    pub fn counters(&'static self) -> Result<&'static Counters, String> {
+        let counters = self.counters.get_or_init(|| {
+            let (jobs, taken) = bounded(0);
+            let counters: &Counters = Box::leak(Box::new(Counters {
+                tracer: self,
+                api: OnceLock::new(),
+                driver: Driver::open().map_err(|error| error.to_string())?,
+                hazards: Hazards::classify(&self.cupti, &self.calls),
+                is_armed: false.into(),
+                asks_always: false.into(),
+                is_done: false.into(),
+                parked: 0.into(),
+                jobs,
+                engine: Mutex::default(),
+            }));
+            guard::spawn("kerntally-count", move || counters.work(&taken))
+                .map_err(|error| format!("cannot start a thread: {error}"))?;
+            // These stay on: a call that enters the gate must be seen to leave it.
+            counters.hazards.tracked().for_each(|id| self.enable_call(id, true));
+            self.enable_callback(
+                CUPTI_CB_DOMAIN_RESOURCE,
+                CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+                true,
+            );
+            Ok(counters)
+        });
+        counters.clone()
+    }
+
+    #[inline]
+    pub(super) fn loaded_counters(&self) -> Option<&'static Counters> {
+        self.counters.get()?.as_ref().ok().copied()
+    }
+
+    /// Follows `--metrics`.
+    pub(super) fn start_counting(&'static self) {
+        let settings = &self.recorder.settings;
+        if settings.counted_range().is_some() {
+            match self.counters() {
+                Ok(counters) => {
+                    counters.choose(settings.metrics.clone(), true);
+                    counters.arm(true);
+                }
+                Err(reason) => self.recorder.warn(format!("no kernel gets counters: {reason}")),
+            }
+        }
+    }
+
+    fn enable_call(&self, id: CUpti_CallbackId, is_on: bool) {
+        self.enable_callback(CUPTI_CB_DOMAIN_DRIVER_API, id, is_on);
+    }
+
+    fn enable_callback(&self, domain: CUpti_CallbackDomain, id: CUpti_CallbackId, is_on: bool) {
+        // SAFETY: the subscription is never ended once it has been kept.
+        unsafe {
+            self.cupti.cuptiEnableCallback(is_on.into(), self.subscriber.load(SeqCst), domain, id)
+        };
+    }
+}
+
+impl Counters {
+    fn api(&self) -> Result<&'static Api, Error> {
+        self.api.get_or_init(|| Api::open(&self.tracer.cupti)).clone()
+    }
+
+    fn choose(&'static self, metrics: Vec<String>, empties_cache: bool) {
+        self.engine().get_or_insert_with(|| Engine::new(self)).choose(metrics, empties_cache);
+    }
+
+    /// Otherwise launches take the short path, and most other calls are not followed.
+    fn arm(&self, is_armed: bool) {
+        let tracer = self.tracer;
+        if self.is_armed.swap(is_armed, SeqCst) != is_armed {
+            tracer.calls.allow_brief(!is_armed);
+            let others = self.hazards.others().filter(|_| !tracer.recorder.settings.api);
+            others.for_each(|id| tracer.enable_call(id, is_armed));
+        }
+    }
+
+    fn engine(&self) -> MutexGuard<'_, Option<Engine>> {
+        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,58 @@
+//! The thread that makes every call for counters. CUPTI 13.5 loses the exit callback of a call whose
+//! entry callback loads a module, so none of this is done in a callback.
+
+use super::Counters;
+use super::launch::Launch;
+use crate::recorder::Stage;
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
+use kerntally_collector::counters::Outcome;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+/// After so long without a job, the counters are left to other processes. Taking them again costs
+/// a seventh of a second.
+const IDLE: Duration = Duration::from_secs(1);
+const LONGEST_IDLE: Duration = Duration::from_secs(1000);
+
+pub enum Job {
+    Kernel { launch: Launch, reply: Sender<Reply>, has_succeeded: Receiver<bool> },
+    Other(Box<dyn FnOnce(&'static Counters) + Send>),
+}
+
+pub enum Reply {
+    /// The launch is to go ahead with timing off, and to say how that went.
+    Proceed,
+    Done(Outcome),
+}
+
+impl Counters {
+    pub(super) fn work(&'static self, jobs: &Receiver<Job>) {
+        let mut idle = IDLE;
+        while !self.tracer.recorder.has_reached(Stage::Writing) {
+            let waited = std::mem::replace(&mut idle, IDLE);
+            match jobs.recv_timeout(waited) {
+                Ok(Job::Kernel { launch, reply, has_succeeded }) => {
+                    let mut proceed =
+                        || reply.send(Reply::Proceed).is_ok() && has_succeeded.recv() == Ok(true);
+                    let outcome =
+                        match self.engine().as_mut().map(|it| it.kernel(&launch, &mut proceed)) {
+                            Some(Ok(outcome)) => outcome,
+                            Some(Err(error)) => Outcome::Skipped(error.to_string()),
+                            None => Outcome::Skipped("no metric has been chosen".into()),
+                        };
+                    let _ = reply.send(Reply::Done(outcome));
+                }
+                Ok(Job::Other(job)) => job(self),
+                Err(RecvTimeoutError::Timeout) => {
+                    if self.engine().as_mut().is_some_and(|engine| !engine.release()) {
+                        // A try can keep the program waiting.
+                        idle = waited.saturating_mul(4).min(LONGEST_IDLE);
+                    } else if self.is_done.load(SeqCst) {
+                        return self.arm(false);
+                    }
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+}

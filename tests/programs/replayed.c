@@ -1,0 +1,141 @@
+// Kernels in ranges called `step`, for counters. It prints how often the first float was incremented.
+// Usage: replayed SCENARIO
+#include "gpu.h"
+
+#include <stdatomic.h>
+
+enum { BLOCKS = 1024 };
+static CUdeviceptr values;
+static atomic_int is_over;
+
+static void increment(void) { increment_on(NULL, values, BLOCKS); }
+
+static void steps(void) {
+  RANGE("setup") increment();
+  REPEAT(4) RANGE("step") {
+    RANGE("inner") increment_on(NULL, values, BLOCKS >> i);
+    spin(100);
+  }
+}
+
+static void forms(void) {
+  void *arguments[] = {&values};
+  CUlaunchConfig config = {.gridDimX = 2, 1, 1, 256, 1, 1, .hStream = new_stream()};
+  RANGE("step") {
+    RANGE("extended") CU(cuLaunchKernelEx(&config, kernel("increment"), arguments, NULL));
+    wait_for_gpu();
+    RANGE("cooperative") CU(cuLaunchCooperativeKernel(kernel("increment"), 3, 1, 1, 256, 1, 1, 0, NULL, arguments));
+    RANGE("refused") REQUIRE(cuLaunchKernel(kernel("increment"), 1, 1, 1, 9999, 1, 1, 0, NULL, arguments, NULL));
+  }
+}
+
+static void graph(void) {
+  CUstream stream = new_stream();
+  RANGE("step") {
+    begin_capture(stream);
+    REPEAT(2) increment_on(stream, values, BLOCKS);
+    CU(cuGraphLaunch(instantiate(end_capture(stream)), stream));
+    wait_for_gpu();
+    increment();
+  }
+}
+
+static void communication(void) {
+  static const char text[] = ".version 6.0\n.target sm_50\n.address_size 64\n" SPINNING_KERNEL("ncclDevKernel_AllReduce");
+  CUmodule other;
+  CUfunction function;
+  CU(cuModuleLoadData(&other, text));
+  CU(cuModuleGetFunction(&function, other, "ncclDevKernel_AllReduce"));
+  RANGE("step") {
+    increment();
+    CU(try_launch(function, NULL, 100));
+    increment();
+  }
+}
+
+static void shared(void) {
+  CUipcMemHandle handle;
+  CU(cuIpcGetMemHandle(&handle, values));
+  RANGE("step") increment();
+}
+
+static void busy(void) {
+  kernel("increment");
+  spin_on(new_stream(), 1500000);
+  RANGE("step") REPEAT(3) increment();
+}
+
+static void long_kernel(void) { RANGE("step") spin(1000000), increment(); }
+
+static void *increment_others(void *unused) {
+  CU(cuCtxSetCurrent(context));
+  CUstream stream = new_stream();
+  CUdeviceptr own = zeros(1);
+  long count = 0;
+  for (; !is_over; count++) increment_on(stream, own, 1), usleep(200);
+  REQUIRE(first_of(own) == count);
+  return unused;
+}
+
+static void *write_pinned(void *pinned) {
+  long count = 0;
+  for (; !is_over; count++) ++*(volatile long *)pinned, usleep(100);
+  REQUIRE(*(long *)pinned == count);
+  return NULL;
+}
+
+static void beside(void *(*body)(void *), int calls) {
+  pthread_t started[3];
+  REPEAT(3) started[i] = start_thread(body, NULL);
+  usleep(50000);
+  REPEAT(calls) RANGE("step") increment();
+  is_over = 1;
+  REPEAT(3) pthread_join(started[i], NULL);
+}
+
+static void pinned(void) {
+  void *memory;
+  CU(cuMemHostAlloc(&memory, 1024, 0));
+  memset(memory, 0, 1024);
+  RANGE("step") increment_on(NULL, (CUdeviceptr)memory, 1);
+  REQUIRE(first_of(values) == 0 && *(float *)memory == 1);
+  pthread_t writer = start_thread(write_pinned, memset(memory, 0, 1024));
+  RANGE("step") spin(300000);
+  is_over = 1;
+  pthread_join(writer, NULL);
+  RANGE("step") increment();
+  CU(cuMemFreeHost(memory));
+}
+
+static void *step_thrice(void *unused) {
+  CU(cuCtxSetCurrent(context));
+  REPEAT(3) RANGE("step") increment();
+  return unused;
+}
+
+static void reset(void) {
+  RANGE("step") increment();
+  CU(cuDevicePrimaryCtxReset(0));
+  start_gpu();
+  values = zeros(BLOCKS);
+  RANGE("step") increment();
+}
+
+int main(int count, char **arguments) {
+  REQUIRE(count == 2);
+  const char *scenario = arguments[1];
+  start_gpu();
+  values = zeros(BLOCKS);
+  if (IS(scenario, "steps")) steps();
+  if (IS(scenario, "forms")) forms();
+  if (IS(scenario, "graph")) graph();
+  if (IS(scenario, "communication")) communication();
+  if (IS(scenario, "shared")) shared();
+  if (IS(scenario, "busy")) busy();
+  if (IS(scenario, "long")) long_kernel();
+  if (IS(scenario, "others")) beside(increment_others, 4);
+  if (IS(scenario, "together")) beside(step_thrice, 3);
+  if (IS(scenario, "pinned")) pinned();
+  if (IS(scenario, "reset")) reset();
+  printf("%g\n", first_of(values));
+}
