@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from typing import Any
 
 NAME = "libkerntally.so"
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
@@ -59,6 +60,21 @@ def load() -> ctypes.CDLL:
     if not hasattr(library, "kerntally_python_take_probes"):
         raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
     library.kerntally_python_connect.restype = ctypes.c_bool
-    library.kerntally_python_take_probes.restype = ctypes.c_void_p
     library.kerntally_gauge.argtypes = [ctypes.c_char_p, ctypes.c_double]
     return library
+
+
+def call_with_json(function: str, *arguments: object) -> Any:
+    """For those that take and give JSON. It is `None` if profiling is off."""
+    import json
+
+    if not hasattr(load(), function):
+        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
+    call = getattr(load(), function)
+    call.restype = ctypes.c_void_p
+    if not (address := call(*(json.dumps(it).encode() for it in arguments))):
+        return None
+    try:
+        return json.loads(ctypes.string_at(address))
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 Files = dict[str, bytes]
 
 _TABLES = ["ranges.csv", "kernels.csv", "marks.csv", "memory.csv", "api.csv", "gauges.csv"]
-_NAMES = [*_TABLES, "hardware.csv", "run.json", "snapshot.tally"]
+_NAMES = [*_TABLES, "hardware.csv", "metrics.csv", "run.json", "snapshot.tally"]
 _TEXT = {"path", "name", "domain", "kernel", "full_name", "grid", "block", "operation"}
+_TEXT |= {"metric", "unit"}
 _FRACTIONAL = ("mean_ns", "stddev_ns", "payload_min", "payload_mean", "payload_max", "per_second")
 LOSSES = [
     "untimed",
@@ -63,7 +64,7 @@ def _column(name: str, cells: list[str]) -> Any:
         return pandas.Series(cells, dtype=str)
     if name == "estimated":
         return pandas.Series([cell == "true" for cell in cells], dtype=bool)
-    if name.endswith(_FRACTIONAL):
+    if name.endswith(_FRACTIONAL) or name in ("mean", "min", "max", "total"):
         return pandas.Series([float(cell or "nan") for cell in cells], dtype=float)
     try:
         return pandas.Series([int(cell) if cell else None for cell in cells], dtype="Int64")
@@ -90,6 +91,10 @@ class Results:
     def memory(self) -> pandas.DataFrame:
         """A row for each path and kind of copy or memset, with the columns of `memory.csv`."""
         return self._frame("memory.csv")
+
+    def metrics(self) -> pandas.DataFrame:
+        """A row for each path, kernel and metric of `run --metrics`, as in `metrics.csv`."""
+        return self._frame("metrics.csv")
 
     @property
     def run(self) -> dict[str, Any]:

@@ -34,6 +34,10 @@ def is_sampling() -> bool:
     return bool(_library.load().kerntally_python_state() & _IS_SAMPLING)
 
 
+def has_started() -> bool:
+    return _is_connected
+
+
 def start() -> int:
     """Returns the library's status. Without a launcher, nothing is recorded yet."""
     global _is_connected

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from . import _annotate
+from ._bench import origin
 from ._bench.benchmark import Benchmark
 from ._bench.options import Combiner, Options, VerbosityLevel, with_older_spellings
 from ._bench.plot_options import PlotOptions
@@ -112,7 +113,8 @@ def plot(
 
             with benchmark.checking(options.check_metric):
                 results = measured(*args, **kwargs)
-            plots.show(results, options, benchmark.options.verbosity)
+            if not origin.exchange:
+                plots.show(results, options, benchmark.options.verbosity)
             return results
 
         return plotted

@@ -3,9 +3,11 @@
 from portable.test_abuse import *  # noqa: F403
 from portable.test_annotate_torch import *  # noqa: F403
 from portable.test_attribution import *  # noqa: F403
+from portable.test_benchmark_counters import *  # noqa: F403
 from portable.test_benchmarks import *  # noqa: F403
 from portable.test_budget import *  # noqa: F403
 from portable.test_control import *  # noqa: F403
+from portable.test_counters import *  # noqa: F403
 from portable.test_ctl import *  # noqa: F403
 from portable.test_endings import *  # noqa: F403
 from portable.test_failures import *  # noqa: F403

@@ -176,7 +176,7 @@ def test_wrong_arguments_are_named_before_anything_runs(python):
             "write ((1, 2),)": lambda: kernel(configs=[(1, 2)])(lambda shape: None),
             "configs must be a list": lambda: kernel(configs=5),
             "configs is empty": lambda: kernel(configs=[]),
-            "Did you mean 'gpu__time_duration.sum'": lambda: kernel(metrics=["gpu__time.sum"]),
+            "metrics must be a list of names": lambda: kernel(metrics=["a,b"]),
             "Did you mean 'runs'": lambda: kernel(run=3),
             "must be a whole number from 1": lambda: kernel(runs=0),
             "combine_kernel_metrics has 'add'": lambda: kernel(combine_kernel_metrics="add"),

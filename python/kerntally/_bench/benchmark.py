@@ -10,14 +10,14 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._decorate import takes_turns
 from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError, ProfilerException
-from . import configs, frames, tools
+from . import configs, frames, origin, tools
 from .configs import Config, Parameters
-from .options import Options, VerbosityLevel
+from .options import DURATION, Options, VerbosityLevel
 from .progress import Progress
 from .report import Entry
 from .results import ProfileResults
@@ -25,6 +25,9 @@ from .run import Failure
 from .runner import Runner
 from .samples import name_of
 from .sweep import Point, Sweep
+
+if TYPE_CHECKING:
+    from .ncu.runner import NcuRunner
 
 _calls: Counter[str] = Counter()
 _running = threading.Lock()
@@ -44,7 +47,8 @@ class Benchmark:
         self._configs = self.parameters.fit_all(options.configs or [])
         self._checks: list[Callable[[Sweep], None]] = []
         if options.derive_metric:
-            self.parameters.check_takes("derive_metric", options.derive_metric, "time_ns")
+            values = ["time_ns" if name == DURATION else name for name in options.metrics]
+            self.parameters.check_takes("derive_metric", options.derive_metric, *values)
         frames.check_names(self.parameters.names, options.info_collectors)
 
     @contextlib.contextmanager
@@ -58,17 +62,35 @@ class Benchmark:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: object) -> ProfileResults:
         chosen = self._choose(args, kwargs, given)
-        prefix = self._prepare_output()
         if not _running.acquire(blocking=False):
             raise ProfilerException("a benchmark is running already, and covers every thread")
         try:
-            tools.activate(tools.get_active_tool() or tools.Tool.CUPTI)
-            sweep = Sweep(self.name, _calls[self.name], self.parameters.names, self.options, {})
-            _calls[self.name] += 1
-            with contextlib.closing(Progress(self.name, len(chosen), self.options)) as progress:
-                return self._measure(sweep, chosen, prefix, progress)
+            if self.options.output_csv and self.options.output_prefix is not None:
+                self._prepare_output()
+            tools.activate_default()
+            if tools.ncu is None or tools.ncu[1] is not None:
+                return self._start(chosen)
+            from .ncu import relaunch
+
+            return relaunch.once(self.name, lambda: self._start(chosen))
         finally:
             _running.release()
+
+    def _start(self, chosen: list[Config]) -> ProfileResults:
+        has_files = (self.options.output_csv or tools.ncu) and not origin.exchange
+        prefix = self._prepare_output() if has_files else None
+        sweep = Sweep(self.name, _calls[self.name], self.parameters.names, self.options, {})
+        _calls[self.name] += 1
+        with contextlib.closing(Progress(self.name, len(chosen), self.options)) as progress:
+            if tools.ncu is None:
+                runner: Runner | NcuRunner = Runner(sweep, self.parameters, progress)
+            else:
+                from .ncu import runner as ncu
+
+                runner = ncu.NcuRunner(tools.ncu, sweep, self.parameters, progress)
+                runner.prepare(f"{prefix}ncu-output-{sweep.file_name()}", chosen)
+            csv_prefix = prefix if self.options.output_csv else None
+            return self._measure(sweep, runner, chosen, csv_prefix, progress)
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: object) -> list[Config]:
         if given is not None and (args or kwargs):
@@ -79,9 +101,7 @@ class Benchmark:
             return self._configs
         return [self.parameters.fit(args, kwargs, "the call, which has no configs=,")]
 
-    def _prepare_output(self) -> str | None:
-        if not self.options.output_csv:
-            return None
+    def _prepare_output(self) -> str:
         if self.options.output_prefix is None:
             import tempfile
 
@@ -97,7 +117,12 @@ class Benchmark:
         return os.path.join(folder.absolute(), os.path.basename(prefix))
 
     def _measure(
-        self, sweep: Sweep, chosen: list[Config], prefix: str | None, progress: Progress
+        self,
+        sweep: Sweep,
+        runner: Runner | NcuRunner,
+        chosen: list[Config],
+        prefix: str | None,
+        progress: Progress,
     ) -> ProfileResults:
         def check() -> None:
             for each in self._checks:
@@ -105,15 +130,13 @@ class Benchmark:
 
         entry = Entry(sweep)
         try:
-            with Runner(sweep, self.parameters, progress) as runner:
-                runner.start()
-                for config, point in zip(chosen, map(Point, configs.cells(chosen)), strict=True):
-                    sweep.points.append(point)
-                    runner.measure(config, point, check)
+            with runner:
+                for point in runner.points(chosen, check):
                     entry.add(point)
                     progress.say(_outcome(point), VerbosityLevel.DEBUG)
                     for gap in _gaps(point, self.options.normalize_against):
                         progress.say(f"with {configs.describe(point.cells)}, {gap}")
+                    _warn_of_uncounted(point)
                     progress.end_config(len(sweep.points))
         except BaseException as error:
             report = entry.end(Failure.of(error))
@@ -151,6 +174,14 @@ def _gaps(point: Point, baseline: str | None) -> Iterator[str]:
         yield f"an exception was ignored outside the annotations: {': '.join(point.failure)}"
     if baseline is not None and baseline not in point.samples:
         yield f"normalize_against={baseline!r} names no annotation, so every value is NaN"
+
+
+def _warn_of_uncounted(point: Point) -> None:
+    for name, samples in point.samples.items():
+        if reasons := [sample.uncounted for sample in samples if sample.uncounted]:
+            where = f"{len(reasons)} of {point.runs} runs with {configs.describe(point.cells)}"
+            message = f"{name!r} got no counters in {where}: {reasons[0]}"
+            warnings.warn(message, KerntallyWarning, stacklevel=2)
 
 
 def _outcome(point: Point) -> str:

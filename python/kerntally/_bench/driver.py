@@ -1,4 +1,4 @@
-"""The calls of the CUDA driver that a benchmark makes. None starts CUDA or makes a context."""
+"""The calls of the CUDA driver that a benchmark makes. Only `start` starts CUDA."""
 
 from __future__ import annotations
 
@@ -38,6 +38,16 @@ def call(function: str, *arguments: object) -> None:
         status("cuGetErrorName", code, byref(name))
         reason = name.value.decode() if name.value else f"error {code}"
         raise ProfilerException(f"CUDA's {function} failed with {reason}")
+
+
+def start() -> None:
+    """It makes no context."""
+    global _library
+    try:
+        _library = _library or ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise ProfilerException(f"CUDA's driver cannot be loaded: {error}") from None
+    call("cuInit", 0)
 
 
 def raise_fault() -> None:

@@ -6,7 +6,6 @@ import csv
 import math
 import numbers
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,6 @@ from ..exceptions import InvalidArgumentError
 from . import configs, driver
 from .collectors import CollectionScope, InfoCollector
 from .figures import Figures, geometric_mean
-from .options import DURATION
 from .samples import Sample, name_of
 from .sweep import Sweep
 
@@ -52,7 +50,7 @@ def _source(sweep: Sweep, sample: Sample, metric: str) -> Row:
         )
         gpu = [driver.name(device), *clocks]  # type: ignore[list-item]
     values = [sample.kernel, gpu[0], os.uname().nodename, *gpu[1:], sweep.units[metric]]
-    transformed = metric != DURATION and name_of(sweep.options.derive_metric)
+    transformed = metric not in sweep.options.metrics and name_of(sweep.options.derive_metric)
     named = {"Annotation": sample.annotation, "Metric": metric, "Transformed": transformed}
     return named | dict(zip(_SOURCE, values, strict=True))
 
@@ -166,9 +164,9 @@ def _text(value: Any) -> Any:
 
 
 def write_csv(sweep: Sweep, prefix: str) -> list[str]:
-    name, paths = re.sub(r"[^\w.-]", "_", sweep.name), []
+    paths = []
     for kind, (columns, rows) in {"profiled": raw(sweep), "processed": processed(sweep)}.items():
-        paths.append(f"{prefix}{kind}_data-{name}-{sweep.call}.csv")
+        paths.append(f"{prefix}{kind}_data-{sweep.file_name()}.csv")
         with open(paths[-1], "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
             writer = csv.writer(file)
             writer.writerow(map(_csv.escaped, columns))

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import math
 import os
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,6 +14,16 @@ from ..exceptions import InvalidArgumentError
 from . import checks, collectors, configs
 
 DURATION = "gpu__time_duration.sum"
+# The metrics that kerntally works out itself, and all that "roofline" stands for.
+OURS = ["operations.sum", "operations_per_byte.ratio"]
+_PEAKS = ["gpu__dram_throughput", "gpu__compute_memory_throughput", "sm__throughput"]
+_ROOFLINE = [
+    "dram__bytes.sum",
+    *OURS,
+    *(f"{it}.avg.pct_of_peak_sustained_elapsed" for it in _PEAKS),
+]
+# For `runs="auto"`, whose time limit does not end it before there is an interval.
+FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE = 10, 3
 
 Combiner = Callable[[float, float], float] | Literal["sum", "busy", "span"]
 
@@ -56,9 +67,13 @@ class Options:
         self.metrics = checks.names("metrics", self.metrics)
         self.ignore_kernel_list = checks.names("ignore_kernel_list", self.ignore_kernel_list)
         self.info_collectors = collectors.listed(self.info_collectors)
-        for metric in self.metrics or [None]:
-            checks.one_of("metrics", metric, [DURATION], "the metrics of Tool.CUPTI")
-        self.metrics = list(dict.fromkeys(self.metrics))
+        for metric in self.metrics or [""]:
+            if not re.fullmatch(r"[\w.]+", metric, re.ASCII):
+                raise InvalidArgumentError(
+                    f"metrics must be a list of names such as {DURATION!r}, and has {metric!r}"
+                )
+        expanded = (_ROOFLINE if name == "roofline" else [name] for name in self.metrics)
+        self.metrics = list(dict.fromkeys(name for names in expanded for name in names))
         if self.runs != "auto":
             checks.at_least('runs, unless it is "auto",', self.runs, 1, is_whole=True)
         checks.at_least("warmup", self.warmup, 0, is_whole=True)
@@ -91,6 +106,9 @@ class Options:
             )
         if self.thermal_device is not None:
             checks.at_least("thermal_device", self.thermal_device, 0, is_whole=True)
+
+    def counters(self) -> list[str]:
+        return [name for name in self.metrics if name != DURATION]
 
     def depends_on_timing(self) -> bool:
         """Whether a wait inside an annotation would change its value."""

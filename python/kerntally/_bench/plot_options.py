@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..exceptions import InvalidArgumentError
 from . import checks
-from .options import DURATION
 from .sweep import Sweep
 
 if TYPE_CHECKING:
@@ -63,15 +62,17 @@ class PlotOptions:
                 checks.one_of(
                     name, key, benchmark.parameters.names, f"{benchmark.name}'s parameters"
                 )
-        if benchmark.options.derive_metric is None:
-            checks.one_of("metric", self.metric or DURATION, [DURATION], "the metrics")
-        elif self.metric is None:
+        metrics, has_derived = benchmark.options.metrics, bool(benchmark.options.derive_metric)
+        if self.metric is None and (has_derived or len(metrics) > 1):
             raise InvalidArgumentError(
-                f"with derive_metric there are several metrics, so give metric: {DURATION!r}, the "
-                "name of that function, or a key of the dict that it returns"
+                f"there are several metrics, so give metric: {', '.join(map(repr, metrics))}"
+                + ", the name of the function in derive_metric, or a key of the dict it returns"
+                * has_derived
             )
+        if self.metric is not None and not has_derived:
+            checks.one_of("metric", self.metric, metrics, "the metrics")
 
     def check_metric(self, sweep: Sweep) -> None:
         """A derived metric's name is known once one run has given values."""
-        if len(sweep.units) > 1:
+        if len(sweep.units) > len(sweep.options.metrics):
             checks.one_of("metric", self.metric, sweep.units, "the metrics")

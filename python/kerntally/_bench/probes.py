@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -42,6 +41,33 @@ class Operation(NamedTuple):
     kernel: KernelName | None
 
 
+class Reading(NamedTuple):
+    """The counters of a kernel or of a whole annotation, or why it has none."""
+
+    kernel: KernelName | None
+    ns: float = 0
+    values: dict[str, float] | None = None
+    skipped: str | None = None
+
+    @classmethod
+    def parse(cls, kernel: KernelName | None, outcome: Any) -> list[Reading]:
+        """A pass before the last gives none."""
+        if not isinstance(outcome, dict):
+            return []
+        if "skipped" in outcome:
+            return [cls(kernel, skipped=outcome["skipped"])]
+        pairs = ((it["metric"], it["value"]) for it in outcome["read"]["readings"])
+        values = {metric: math.nan if value is None else value for metric, value in pairs}
+        return [cls(kernel, outcome["read"]["ns"] or 0, values)]
+
+
+class Work(NamedTuple):
+    """By the annotation's number, in the order in which it ran."""
+
+    operations: dict[int, list[Operation]]
+    readings: dict[int, list[Reading]]
+
+
 def start_range(name: str, argb: int | None, number: int | None) -> Callable[[], None]:
     """Returns what ends it. Without a number its work is not kept."""
     tool = _nvtx.tool
@@ -53,13 +79,9 @@ def start_range(name: str, argb: int | None, number: int | None) -> Callable[[],
 
 
 def _take() -> dict[str, Any]:
-    address = _library.load().kerntally_python_take_probes()
-    if not address:
+    taken: dict[str, Any] | None = _library.call_with_json("kerntally_python_take_probes")
+    if taken is None:
         raise ProfilerException("kerntally has been turned off; standard error says why")
-    try:
-        taken: dict[str, Any] = json.loads(ctypes.string_at(address))
-    finally:
-        ctypes.CDLL(None).free(ctypes.c_void_p(address))
     return taken
 
 
@@ -84,8 +106,8 @@ class Probes:
         """What was launched or lost so far does not count."""
         self._wait(KERNELS_TIMEOUT_S)
 
-    def take(self, timeout: float) -> dict[int, list[Operation]]:
-        """Waits for what has been launched. Each list is in the order in which it ran."""
+    def take(self, timeout: float) -> Work:
+        """Waits for what has been launched."""
         before, taken = self._counts, self._wait(timeout)
         lost = {name: self._counts[name] - before[name] for name in [*LOSSES, "unsampled"]}
         reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in lost.items() if count]
@@ -97,11 +119,13 @@ class Probes:
                 "Another profiler may have taken CUPTI"
             )
         names = [KernelName(*name) for name in taken["names"]]
-        operations = defaultdict(list)
+        work = Work(defaultdict(list), defaultdict(list))
         for number, name, device, start, end in sorted(taken["operations"], key=lambda it: it[3]):
             kernel = None if name is None else names[name]
-            operations[number].append(Operation(start, end, device, kernel))
-        return operations
+            work.operations[number].append(Operation(start, end, device, kernel))
+        for number, name, outcome in taken.get("counted", []):
+            work.readings[number] += Reading.parse(names[name], outcome)
+        return work
 
     def _wait(self, timeout: float) -> dict[str, Any]:
         deadline = time.monotonic() + timeout

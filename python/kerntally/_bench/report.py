@@ -77,6 +77,7 @@ class Entry:
             variants.append(
                 {"name": name, "kernel": kernel, "result": result or None}
                 | {"failed_runs": len(failures), "exception": failures[0] if failures else None}
+                | {"uncounted_runs": sum(bool(sample.uncounted) for sample in samples)}
             )
             self._devices |= {sample.device for sample in samples if sample.device is not None}
         means = {name: it.mean for name in point.samples if (it := point.figures(name)).runs}

@@ -41,17 +41,18 @@ class ProfileResults:
 
     def best(
         self,
-        metric: str = DURATION,
+        metric: str | None = None,
         *,
         per: Sequence[str] | None = None,
         maximize: bool | None = None,
     ) -> Any:
-        """The row with the shortest time, or with the highest value of a derived metric.
+        """The row with the shortest time, or with the highest value of another metric.
 
         With `per`, some of the parameters or "Annotation", it is a frame of the best row for each
         of their values. `maximize` chooses the direction. Normalising does not change the choice.
         """
         keys = checks.names("per", per)
+        metric = metric or (DURATION if DURATION in self._units else next(iter(self._units)))
         checks.one_of("metric", metric, self._units, "the metrics")
         for key in keys:
             checks.one_of("per", key, ["Annotation", *self._parameters])

@@ -28,13 +28,22 @@ class Annotated:
     info: dict[str, Any]
     numbers: list[int] = dataclasses.field(default_factory=list)
     failure: Failure | None = None
+    readings: list[probes.Reading] = dataclasses.field(default_factory=list)
+
+
+# Gets an annotation's name, colour, number and level of nesting, and returns what ends it.
+Starter = Callable[[str, int | None, int, int], Callable[[], None]]
 
 
 class Run:
-    def __init__(self, prepare: Callable[[str, bool], dict[str, Any]] | None) -> None:
+    def __init__(
+        self, prepare: Callable[[str, bool], dict[str, Any]] | None, start: Starter | None = None
+    ) -> None:
         """`prepare` gives the info of each annotation, from its name and whether it is nested. A
         warm-up has none."""
-        self._prepare = prepare
+        self._prepare, self._start = prepare, start
+        # The most annotations that were open at once.
+        self.levels = 0
         self._open: dict[int, Callable[[], None]] = {}
         self._names: dict[int, str] = {}
         self.annotations: dict[str, Annotated] = {}
@@ -50,7 +59,7 @@ class Run:
             _annotate.observer = self
             result = function()
         finally:
-            _annotate.observer = None
+            _annotate.observer = self._prepare = self._start = None
             while self._open:
                 self._open.popitem()[1]()
         if self._own_failure:
@@ -58,15 +67,20 @@ class Run:
         return result
 
     def begin(self, name: str, argb: int | None) -> tuple[Callable[[int | None, int], None], int]:
+        number, level = next(probes.numbers), len(self._open)
         try:
-            info = self._prepare(name, bool(self._open)) if self._prepare else {}
+            info = self._prepare(name, level > 0) if self._prepare else {}
+            if self._start:
+                self._open[number] = self._start(name, argb, number, level)
+            else:
+                kept = number if self._prepare else None
+                self._open[number] = probes.start_range(name, argb, kept)
         except Exception as error:
             self._own_failure = error
             raise
-        number = next(probes.numbers)
+        self.levels = max(self.levels, level + 1)
         self.annotations.setdefault(name, Annotated(info)).numbers.append(number)
         self._names[number] = name
-        self._open[number] = probes.start_range(name, argb, number if self._prepare else None)
         return self._end, number
 
     def _end(self, domain: int | None, number: int) -> None:

@@ -1,4 +1,4 @@
-"""Measures the configs of one benchmark in turn."""
+"""Measures the configs of one benchmark in turn, with CUPTI."""
 
 from __future__ import annotations
 
@@ -6,59 +6,59 @@ import contextlib
 import functools
 import math
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..exceptions import ProfilerException
-from . import checks, configs, driver, nvml, probes
+from . import configs, driver, probes
 from .cache import Flusher
+from .caller import Caller
 from .clocks import ClockLock
-from .collectors import Collecting, CollectionScope
 from .configs import Config, Parameters
+from .counters import Counters
+from .options import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
 from .progress import Progress
 from .run import Run
 from .samples import Sampler
 from .sweep import Point, Sweep
-from .thermal import ThermalGuard
 
 # `runs="auto"` ends once each interval is within this share of its mean.
-_WANTED_MARGIN, _FEWEST_RUNS, _MOST_RUNS = 0.01, 10, 100_000
-# Its time limit does not end it before there is an interval.
-_FEWEST_RUNS_WHEN_LATE = 3
+_WANTED_MARGIN, _MOST_RUNS = 0.01, 100_000
 _TIMEOUT_AFTER_ERROR_S = 1
 # The library holds the operations of a batch of runs until they are taken.
 _RUNS_IN_BATCH, _OPERATIONS_IN_BATCH = 1000, 100_000
+# A run is whole only with its counters, which are slow and come after the batch's timed calls.
+_COUNTED_RUNS_IN_BATCH = 10
 
 
 class Runner(contextlib.ExitStack):
     def __init__(self, sweep: Sweep, parameters: Parameters, progress: Progress) -> None:
         super().__init__()
-        self._sweep, self._parameters, self._progress = sweep, parameters, progress
-        self._options = options = sweep.options
-        self._sampler = Sampler(options)
-        self._collecting = Collecting(options.info_collectors)
-        self._thermal = ThermalGuard(options, progress.say)
+        self._sweep, self._progress, self._options = sweep, progress, sweep.options
+        self._sampler = Sampler(sweep.options)
+        self._caller = Caller(sweep, parameters, progress, self._lock_clocks)
         self._probes, self._flusher, self._clocks = probes.Probes(), Flusher(), ClockLock()
-        self._info: dict[str, Any] = {}
-        self._has_warned_of_result = False
+        self._counters = Counters(sweep.options, self._probes) if sweep.options.counters() else None
         sweep.units = self._sampler.units
 
-    def start(self) -> None:
+    def points(self, chosen: list[Config], after_first: Callable[[], None]) -> Iterator[Point]:
+        """`after_first` is called once there is one run, to find mistakes before the others."""
         for part in (self._probes, self._flusher, self._clocks):
             self.callback(part.close)
+        if self._counters:
+            self._sampler.units.update(self._counters.open())
+            self.callback(self._counters.close)
         self._probes.open()
         self._lock_clocks()
-        self._info = self._collecting.gather(CollectionScope.ONCE)
+        for config, point in zip(chosen, map(Point, configs.cells(chosen)), strict=True):
+            self._sweep.points.append(point)
+            self._measure(config, point, after_first)
+            yield point
 
-    def measure(self, config: Config, point: Point, after_first: Callable[[], None]) -> None:
-        """`after_first` is called once there is one run, to find mistakes before the others."""
-        for _ in range(self._options.warmup):
-            self._call(Run(None), config, point)
+    def _measure(self, config: Config, point: Point, after_first: Callable[[], None]) -> None:
+        info = self._caller.warm_up(config, point, lambda: Run(None))
         self._probes.discard()
-        info = self._info | self._collecting.gather(CollectionScope.CONFIG, *config.values())
-        deadline = time.monotonic() + self._options.time_limit - self._thermal.paused_s
-        most = _RUNS_IN_BATCH
+        deadline = time.monotonic() + self._options.time_limit - self._sweep.paused_s
+        most = largest = _COUNTED_RUNS_IN_BATCH if self._counters else _RUNS_IN_BATCH
         while wanted := min(most, self._runs_left(point, deadline)) if point.runs else 1:
             runs = [self._run(config, point, info)]
             try:
@@ -66,25 +66,29 @@ class Runner(contextlib.ExitStack):
                     runs.append(self._run(config, point, info))
             except BaseException:
                 with contextlib.suppress(Exception):
-                    self._collect(runs, config, point, _TIMEOUT_AFTER_ERROR_S)
+                    if not self._counters:
+                        self._collect(runs, config, point, _TIMEOUT_AFTER_ERROR_S)
                 raise
             each = self._collect(runs, config, point, probes.KERNELS_TIMEOUT_S) / len(runs)
-            most = max(1, min(_RUNS_IN_BATCH, int(_OPERATIONS_IN_BATCH / max(each, 1))))
+            most = max(1, min(largest, int(_OPERATIONS_IN_BATCH / max(each, 1))))
             if point.runs == 1:
                 after_first()
 
     def _collect(self, runs: list[Run], config: Config, point: Point, timeout: float) -> int:
         """Returns how many operations they had."""
-        work = self._probes.take(timeout)
+        work = self._probes.take(timeout).operations
         for run in runs:
-            for sample in self._sampler.samples(run, point.runs, config, work):
-                point.samples.setdefault(sample.annotation, []).append(sample)
-            point.runs += 1
+            if self._counters:
+                self._counters.count(run, lambda again: self._caller.call(again, config))
+                self._progress.advance()
+            point.add(self._sampler.samples(run, point.runs, config, work))
+        if self._counters:
+            self._counters.rest()
         return sum(map(len, work.values()))
 
     def _is_late(self, runs: int, deadline: float) -> bool:
-        is_timed = self._options.runs == "auto" and runs >= _FEWEST_RUNS_WHEN_LATE
-        return is_timed and time.monotonic() - self._thermal.paused_s > deadline
+        is_timed = self._options.runs == "auto" and runs >= FEWEST_RUNS_WHEN_LATE
+        return is_timed and time.monotonic() - self._sweep.paused_s > deadline
 
     def _runs_left(self, point: Point, deadline: float) -> int:
         if self._options.runs != "auto":
@@ -95,45 +99,17 @@ class Runner(contextlib.ExitStack):
         )
         if self._is_late(point.runs, deadline) or not figures:
             return 0
-        if point.runs < _FEWEST_RUNS:
-            return _FEWEST_RUNS - point.runs
+        if point.runs < FEWEST_RUNS:
+            return FEWEST_RUNS - point.runs
         return 0 if excess <= 1 else min(point.runs, _MOST_RUNS - point.runs)
 
     def _run(self, config: Config, point: Point, info: dict[str, Any]) -> Run:
-        run = Run(functools.partial(self._prepare, config))
-        self._call(run, config, point, info)
-        run.state = nvml.state(driver.current_device())
-        self._progress.advance()
+        run = self._caller.measure(
+            Run(functools.partial(self._prepare, config)), config, point, info
+        )
+        if not self._counters:
+            self._progress.advance()
         return run
-
-    def _call(
-        self, run: Run, config: Config, point: Point, info: dict[str, Any] | None = None
-    ) -> None:
-        self._thermal.before_run()
-        self._sweep.paused_s = self._thermal.paused_s
-        if info is not None:
-            run.info = info | self._collecting.gather(CollectionScope.RUN, *config.values())
-        result = run.call(lambda: self._parameters.call(config))
-        self._lock_clocks()
-        if result is not None and not self._has_warned_of_result:
-            self._has_warned_of_result = True
-            message = f"what {self._sweep.name} returns is ignored: a benchmark gives its results"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-        # A function may set itself up in its first call, so only a baseline is checked there.
-        baseline, where = self._options.normalize_against, configs.describe(config)
-        if run.failure and not any(it.failure for it in run.annotations.values()):
-            point.failure = run.failure
-        elif not run.annotations and info is not None:
-            raise ProfilerException(
-                f"{self._sweep.name} opened no annotation with {where}; put its kernels in "
-                '`with kerntally.annotate("name"):`, outside torch.compile'
-            )
-        elif baseline is not None and run.annotations and not run.failure:
-            # Once there are results, a config that lacks it must not cost them.
-            if any(it.runs for it in self._sweep.points):
-                return
-            checks.one_of("normalize_against", baseline, run.annotations, f"those with {where}")
 
     def _lock_clocks(self) -> None:
         if (
@@ -144,7 +120,7 @@ class Runner(contextlib.ExitStack):
 
     def _prepare(self, config: Config, name: str, is_nested: bool) -> dict[str, Any]:
         """Earlier work ends first, so it neither overlaps the annotation nor refills the cache."""
-        info = self._collecting.gather(CollectionScope.ANNOTATION, name, *config.values())
+        info = self._caller.annotation_info(config, name)
         if driver.is_capturing() or (is_nested and self._options.depends_on_timing()):
             return info
         self._lock_clocks()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,10 +14,13 @@ from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError, ProfilerException
 from . import configs, nvml
 from .options import DURATION, Options
-from .probes import Operation
+from .probes import Operation, Reading
 from .run import Failure, Run
 
 _MOST_NAMED = 6
+# Metrics that end so add up over kernels. The others are shares and rates.
+_TOTALS = (".sum", ".avg", ".min", ".max")
+_NO_READING = "it ran no kernel when the function was called again"
 
 
 @dataclasses.dataclass
@@ -30,6 +34,8 @@ class Sample:
     kernel: str | None = None
     device: int | None = None
     failure: Failure | None = None
+    # Why its counters are NaN.
+    uncounted: str | None = None
 
 
 def _busy(operations: list[Operation]) -> int:
@@ -55,8 +61,10 @@ class Sampler:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._ignored = set(options.ignore_kernel_list)
-        # Of each metric, in the order in which they were first seen.
-        self.units: dict[str, str | None] = {DURATION: "ns"}
+        # Of each metric that is shown: those asked for, and then the derived ones.
+        self.units: dict[str, str | None] = {
+            name: "ns" if name == DURATION else None for name in options.metrics
+        }
 
     def samples(
         self, run: Run, index: int, config: configs.Config, work: dict[int, list[Operation]]
@@ -68,6 +76,8 @@ class Sampler:
             if sample.failure is None:
                 # One name inside itself gives its work to the inner one alone.
                 self._measure(sample, [work.get(it, []) for it in annotated.numbers], config)
+                self._count(sample, annotated.readings)
+                sample.values |= self._derive(sample.values, config)
             samples.append(sample)
         return samples
 
@@ -99,7 +109,25 @@ class Sampler:
             value = _busy(operations) if combiner == "busy" else sum(durations)
         sample.kernel, sample.device = "|".join(names), operations[0].device
         sample.values = {DURATION: _number("combine_kernel_metrics", value)}
-        sample.values |= self._derive(sample.values[DURATION], config)
+
+    def _count(self, sample: Sample, readings: list[Reading]) -> None:
+        """A sum that lacks a kernel would be wrong, so one that was skipped makes all NaN."""
+        metrics, combiner = self._options.counters(), self._options.combine_kernel_metrics
+        kept = [it for it in readings if not (it.kernel and self._ignored & it.kernel.spellings())]
+        reasons = [it.skipped for it in kept if it.skipped] or [_NO_READING] * (not kept)
+        sample.uncounted = reasons[0] if metrics and reasons else None
+        for metric in metrics:
+            values = [(it.values or {}).get(metric, math.nan) for it in kept]
+            if reasons:
+                value = math.nan
+            elif callable(combiner) and self._options.replay_mode == "kernel":
+                value = functools.reduce(combiner, values)
+            elif metric.endswith(_TOTALS) or len(kept) == 1:
+                value = sum(values)
+            else:
+                weights = [max(it.ns, 1) for it in kept]
+                value = sum(map(operator.mul, values, weights)) / sum(weights)
+            sample.values[metric] = _number("combine_kernel_metrics", value)
 
     def _counts(self, operation: Operation, with_copies: bool) -> bool:
         kernel = operation.kernel
@@ -119,19 +147,19 @@ class Sampler:
             'To leave an annotation unmeasured, give it domain="any name"'
         )
 
-    def _derive(self, duration: float, config: configs.Config) -> dict[str, float]:
+    def _derive(self, measured: dict[str, float], config: configs.Config) -> dict[str, float]:
         derive = self._options.derive_metric
         if derive is None:
             return {}
         try:
-            result = derive(duration, *config.values())
+            result = derive(*map(measured.get, self._options.metrics), *config.values())
         except Exception as error:
             message = f"derive_metric failed with {configs.describe(config)}: {error!r}"
             raise ProfilerException(message) from error
         results = result if isinstance(result, Mapping) else {name_of(derive): result}
         values = {}
         for metric, outcome in results.items():
-            if not isinstance(metric, str) or metric == DURATION:
+            if not isinstance(metric, str) or metric in measured:
                 raise InvalidArgumentError(f"derive_metric cannot call a metric {metric!r}")
             is_pair = isinstance(outcome, tuple) and len(outcome) == 2
             value, unit = outcome if is_pair else (outcome, None)

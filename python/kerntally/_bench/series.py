@@ -50,7 +50,7 @@ def _mean(rows: list[Row]) -> Value:
 
 class Chart:
     def __init__(self, results: ProfileResults, options: PlotOptions) -> None:
-        self._options, self._metric = options, options.metric or DURATION
+        self._options, self._metric = options, options.metric or next(iter(results._units))
         self.baseline, self._unit = results._baseline, results._units.get(self._metric)
         self.rows = [row for row in results._rows if row["Metric"] == self._metric]
         taken = [*options.row_panels, *options.col_panels, *options.variant_fields]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 from .figures import Figures
@@ -23,6 +24,11 @@ class Point:
     # What ended the benchmark here, or was swallowed outside any annotation.
     failure: Failure | None = None
 
+    def add(self, run: list[Sample]) -> None:
+        for sample in run:
+            self.samples.setdefault(sample.annotation, []).append(sample)
+        self.runs += 1
+
     def figures(self, annotation: str, metric: str = DURATION) -> Figures:
         samples = self.samples.get(annotation, [])
         return Figures.of(sample.values.get(metric, math.nan) for sample in samples)
@@ -39,3 +45,6 @@ class Sweep:
     units: dict[str, str | None]
     points: list[Point] = dataclasses.field(default_factory=list)
     paused_s: float = 0
+
+    def file_name(self) -> str:
+        return re.sub(r"[^\w.-]", "_", self.name) + f"-{self.call}"

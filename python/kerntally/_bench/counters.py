@@ -1,0 +1,109 @@
+"""Gets a run's hardware counters from the library, in further calls of the function.
+
+| Options | Passes |
+|---|---|
+| By default | The library replays each kernel, in one call |
+| `cache_control="none"` | A call each, since restoring memory would change the cache |
+| `replay_mode="range"` | A call each, for each level of nested annotations |
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from .. import _library
+from ..exceptions import InvalidArgumentError, ProfilerException
+from . import driver, probes
+from .options import Options
+from .probes import Reading
+from .run import Run
+
+_NOT_OPENED = "the function did not open that annotation when it was called again"
+
+
+def _request(request: object) -> dict[str, Any]:
+    response: dict[str, Any] | None = _library.call_with_json("kerntally_python_counters", request)
+    if response is None:
+        raise ProfilerException("kerntally has been turned off; standard error says why")
+    if "invalid" in response:
+        raise InvalidArgumentError(f"metrics: {response['invalid']}")
+    if "failed" in response:
+        raise ProfilerException(f"counters cannot be read: {response['failed']}")
+    return response
+
+
+def _no_info(name: str, is_nested: bool) -> dict[str, Any]:
+    return {}
+
+
+class Counters:
+    def __init__(self, options: Options, source: probes.Probes) -> None:
+        self._options, self._probes, self._passes = options, source, 1
+        self._is_whole = options.replay_mode == "range"
+
+    def open(self) -> dict[str, str]:
+        """Starts CUDA, to check the names. Returns each one's unit."""
+        driver.start()
+        request = {
+            "metrics": self._options.counters(),
+            "device": driver.current_device() or 0,
+            "empties_cache": self._options.cache_control == "all",
+            "is_whole": self._is_whole,
+        }
+        opened = _request({"open": request})["opened"]
+        self._passes = opened["passes"]
+        return dict(opened["units"])
+
+    def rest(self) -> None:
+        """For before timed calls."""
+        self._probes.discard()
+        _request("rest")
+
+    def close(self) -> None:
+        _library.call_with_json("kerntally_python_counters", "close")
+
+    def count(self, run: Run, call: Callable[[Run], object]) -> None:
+        """Adds the readings to the annotations of `run`, which was timed."""
+        found: dict[str, list[Reading]] = defaultdict(list)
+        is_replayed = not self._is_whole and self._options.cache_control == "all"
+        for depth in range(run.levels if self._is_whole else 1):
+            for number in [None] if is_replayed else range(self._passes):
+                _request({"call": {"counts_kernels": not self._is_whole, "pass": number}})
+                again, readings = (
+                    self._stretches(call, depth) if self._is_whole else self._kernels(call)
+                )
+                for name, annotated in again.annotations.items():
+                    found[name] += [
+                        it for each in annotated.numbers for it in readings.get(each, [])
+                    ]
+                    if name in run.annotations and annotated.failure:
+                        run.annotations[name].failure = annotated.failure
+        # This raises what spoils every reading, such as a lack of permission.
+        _request({"call": {"counts_kernels": False, "pass": None}})
+        for name, annotated in run.annotations.items():
+            annotated.readings = found.get(name) or [Reading(None, skipped=_NOT_OPENED)]
+
+    def _kernels(self, call: Callable[[Run], object]) -> tuple[Run, dict[int, list[Reading]]]:
+        call(again := Run(_no_info))
+        return again, self._probes.take(probes.KERNELS_TIMEOUT_S).readings
+
+    def _stretches(
+        self, call: Callable[[Run], object], depth: int
+    ) -> tuple[Run, dict[int, list[Reading]]]:
+        readings: dict[int, list[Reading]] = {}
+
+        def start(name: str, argb: int | None, number: int, level: int) -> Callable[[], None]:
+            def keep(response: dict[str, Any]) -> None:
+                readings[number] = Reading.parse(None, response.get("outcome"))
+
+            with driver.context() as context:
+                if level != depth or not context:
+                    return lambda: None
+                begun = _request({"begin": {"context": context, "name": name}})
+            keep(begun)
+            return (lambda: None) if "outcome" in begun else lambda: keep(_request("end"))
+
+        call(again := Run(_no_info, start))
+        return again, readings

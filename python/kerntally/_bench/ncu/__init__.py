@@ -1,0 +1,1 @@
+"""Benchmarks that Nsight Compute measures."""

@@ -1,0 +1,108 @@
+"""One benchmark's use of ncu: its options, its two files, and what they say."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from ... import _library
+from ...exceptions import ProfilerException
+from .. import probes
+from ..options import DURATION, Options
+from ..probes import KernelName, Operation, Reading, Work
+from .install import Ncu, errors_in
+
+# Replaying one of these would hang. `collector/src/kernel_names.rs` has the same list.
+_NOT_COMMUNICATION = "regex:^(?!.*(nccl|nvshmem|mscclpp|cross_device_reduce|deep_ep))"
+# ncu lists a range as id:domain:name:type:payload:…
+_NUMBER = re.compile(rf":{re.escape(probes.DOMAIN)}:[^:]*:Uint64:(\d+):")
+_WHOLE = KernelName("(range)", "(range)", "(range)")
+
+
+def start_range(name: str, argb: int | None, number: int) -> Callable[[], None]:
+    """ncu does not quote a name, so it gets only plain characters."""
+    return probes.start_range(re.sub(r"[^\w .+=-]", "_", name, flags=re.ASCII)[:100], argb, number)
+
+
+class Session:
+    def __init__(self, ncu: Ncu, options: Options, stem: str) -> None:
+        self.ncu, self._options = ncu, options
+        self.report, self.log = Path(f"{stem}.ncu-rep"), Path(f"{stem}.log")
+        self._metrics = list(dict.fromkeys([*options.metrics, DURATION]))
+        # An older one would be taken for this benchmark's.
+        self.report.unlink(missing_ok=True)
+        self.log.unlink(missing_ok=True)
+
+    def arguments(self) -> list[str]:
+        options = self._options
+        chosen = {
+            "config-file": "off",
+            "nvtx-include": f"regex:{probes.DOMAIN}@.+",
+            "metrics": ",".join(self._metrics),
+            "replay-mode": options.replay_mode,
+            "cache-control": options.cache_control,
+            "clock-control": options.clock_control,
+            # It expands % in a file's name.
+            "log-file": str(self.log).replace("%", "%%"),
+            "export": str(self.report).replace("%", "%%"),
+        }
+        if options.replay_mode == "kernel":
+            chosen |= {"kernel-name-base": "mangled", "kernel-name": _NOT_COMMUNICATION}
+        if self.ncu.version >= (2025, 3):
+            # Each of PyTorch's modules would add megabytes.
+            chosen["import-sass"] = "no"
+        return [word for name, value in chosen.items() for word in (f"--{name}", value)]
+
+    def failure(self, status: int | None) -> ProfilerException | None:
+        reason = errors_in(self.log.read_text(errors="replace")) if self.log.exists() else ""
+        if not reason and not status:
+            return None
+        return ProfilerException(f"ncu failed: {reason or f'status {status}'} (see {self.log})")
+
+    def read(self) -> tuple[Work, dict[str, str]]:
+        """Each annotation's work, and each metric's unit. There is no report without a kernel."""
+        work = Work(defaultdict(list), defaultdict(list))
+        if not self.report.exists():
+            return work, {}
+        output = self.ncu.ask(
+            *("--import", str(self.report), "--config-file", "off", "--csv", "--page", "raw"),
+            *("--print-units", "base", "--print-kernel-base", "mangled"),
+            *("--metrics", ",".join(self._metrics)),
+            timeout=None,
+        )
+        table = csv.DictReader(it for it in output.splitlines() if it.startswith('"'))
+        units, rows = next(table, {}), list(table)
+        if missing := [name for name in self._metrics if name not in units]:
+            raise ProfilerException(f"ncu gave no value of {', '.join(missing)} (see {self.log})")
+        column = next((it for it in units if "Start/Stop_Range" in it), "")
+        names, end = self._names([row["Kernel Name"] for row in rows]), 0
+        for row in rows:
+            values = {name: _number(row[name]) for name in self._metrics}
+            kernel, ns = names[row["Kernel Name"]], values[DURATION]
+            if math.isnan(ns):
+                raise ProfilerException(f"ncu could not measure {kernel.short} (see {self.log})")
+            # It runs them one at a time.
+            start, end = end, end + round(ns)
+            for number in map(int, _NUMBER.findall(row.get(column, ""))):
+                work.operations[number].append(Operation(start, end, int(row["Device"]), kernel))
+                work.readings[number].append(Reading(kernel, ns, values))
+        return work, {name: units[name] for name in self._metrics}
+
+    def _names(self, listed: list[str]) -> dict[str, KernelName]:
+        mangled = list(dict.fromkeys(listed))
+        if self._options.replay_mode == "range":
+            return dict.fromkeys(mangled, _WHOLE)
+        readable = _library.call_with_json("kerntally_python_kernel_names", mangled)
+        pairs = zip(mangled, readable or zip(mangled, mangled, strict=True), strict=True)
+        return {name: KernelName(short, full, name) for name, (short, full) in pairs}
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.replace(",", ""))
+    except ValueError:
+        return math.nan

@@ -1,0 +1,13 @@
+"""How this process began, noted at import, for a script that ncu must run again."""
+
+import contextlib
+import os
+
+VARIABLE = "KERNTALLY_RELAUNCH"
+
+# In that second run, the folder that it shares with the first. Its own children must not see it.
+exchange = os.environ.pop(VARIABLE, None)
+pid = os.getpid()
+folder: str | None = None
+with contextlib.suppress(OSError):
+    folder = os.getcwd()

@@ -1,0 +1,156 @@
+"""Counters in `analyze.kernel`. `tests/standin/test_ncu.py` and `tests/gpu` run the first of these
+under `Tool.NCU` too."""
+
+import json
+
+import pytest
+
+from .test_benchmarks import bench
+
+PRELUDE = """
+        BLOCKS, TIME, DRAM = "sm__ctas_launched.sum", "gpu__time_duration.sum", "dram__bytes.sum"
+
+        def increment(blocks):
+            start()
+            library.increment(blocks)
+
+        def table(results):
+            rows = results.to_dataframe().sort_values("n").groupby(["Annotation", "Metric"])
+            return {" ".join(key): list(group.AvgValue) for key, group in rows}
+"""
+
+SWEEP = """
+        @kernel(
+            configs=[8, 2], runs=2, metrics=[BLOCKS, TIME, {more}], combine_kernel_metrics="sum",
+            derive_metric=lambda blocks, *others: {{"threads": (256 * blocks, "thread")}},
+            verbosity=0, {options}
+        )
+        def work(n):
+            increment(100)
+            with annotate("outer"):
+                spin(100)
+                with annotate("inner"):
+                    increment(n)
+                    increment(n)
+
+        results = work()
+        frame = results.to_dataframe()
+        show([table(results), dict(zip(frame.Metric, frame.Unit)), list(frame.columns)])
+"""
+
+
+def counting(program):
+    return bench(PRELUDE + program)
+
+
+def check_sweep(python, more="", options="", **arguments):
+    """Returns the means, and the frame's columns."""
+    done = python.alone(counting(SWEEP.format(more=more, options=options)), **arguments)
+    found, units, columns = json.loads(done.stdout.splitlines()[-1])
+
+    print(found, done.stderr)
+    assert "Warning" not in done.stderr
+    assert found["inner sm__ctas_launched.sum"] == [4, 16]
+    assert found["outer sm__ctas_launched.sum"] == [5, 17]
+    assert found["inner threads"] == [1024, 4096]
+    assert all(it > 100_000 for it in found["outer gpu__time_duration.sum"])
+    assert units["sm__ctas_launched.sum"] == "block" and units["gpu__time_duration.sum"] == "ns"
+    return found, columns
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("options", ["", "cache_control='none'", "replay_mode='range'"])
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_a_sweep_gives_counters_beside_times(python, each_cupti, options, is_replayed):
+    peak = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
+    found, _ = check_sweep(python, f"{peak!r}, DRAM" * is_replayed, options, env=each_cupti)
+
+    assert not is_replayed or all(0 < it < 100 for it in found[f"inner {peak}"])
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("mode", ["kernel", "range"])
+def test_the_cache_is_emptied_for_every_pass_or_for_none(python, mode):
+    program = f"""
+        def work(n):
+            increment(n)
+            with annotate("a"):
+                increment(n)
+
+        metrics = [DRAM, "sm__throughput.avg.pct_of_peak_sustained_elapsed"]
+        options = {{"metrics": metrics, "replay_mode": {mode!r}, "runs": 3}}
+        both = [kernel(cache_control=it, **options)(work)(4096) for it in ["all", "none"]]
+        show([table(it)["a " + DRAM][0] for it in both])
+    """
+    cold, warm = python.printed(counting(program))
+
+    print(cold, warm)
+    assert cold == pytest.approx(4 << 20, rel=0.1) and warm < cold / 10
+
+
+@pytest.mark.timed
+def test_replays_leave_the_programs_results_and_the_times_alone(rig, python):
+    program = """
+        calls = []
+
+        @kernel(metrics=[TIME, "roofline"], runs=3, combine_kernel_metrics="sum")
+        def work(n):
+            calls.append(n)
+            with annotate("a"):
+                increment(n)
+            with annotate("b"):
+                spin(100)
+
+        found = table(work(16))
+        show([library.increments(), len(calls), found["a operations.sum"], found["b " + TIME]])
+    """
+    increments, calls, operations, times = python.printed(counting(program))
+
+    assert increments == calls == 7
+    assert operations == [16 * 256] and times == [rig.near(100)]
+
+
+@pytest.mark.timed
+def test_a_graph_has_counters_only_as_a_range(python):
+    program = """
+        def work(n):
+            start()
+            with annotate("graph"):
+                library.replay()
+            with annotate("plain"):
+                spin()
+
+        options = {"metrics": [BLOCKS], "combine_kernel_metrics": "sum"}
+        show([table(kernel(replay_mode=it, **options)(work)(1)) for it in ["kernel", "range"]])
+    """
+    done = python.alone(counting(program))
+
+    assert json.loads(done.stdout, parse_constant=str) == [
+        {"graph sm__ctas_launched.sum": [graph], "plain sm__ctas_launched.sum": [1]}
+        for graph in ["NaN", 3]
+    ]
+    assert "'graph' got no counters in 1 of 1 runs with n=1: a CUDA graph's" in done.stderr
+    assert [it["configs"][0]["variants"][0].get("uncounted_runs") for it in python.report()] == [
+        1,
+        0,
+    ]
+
+
+@pytest.mark.timed
+def test_wrong_metrics_are_refused_before_the_function_runs(python):
+    program = """
+        def work():
+            raise SystemExit("it ran")
+
+        show([
+            error_of(kernel(metrics=["dram__byte.sum"])(work)),
+            error_of(kernel(metrics=["dram__bytes"])(work)),
+            error_of(kernel(metrics=["launch__grid_size"])(work)),
+            error_of(kernel(metrics=["roofline"], replay_mode="range")(work)),
+        ])
+    """
+    typo, bare, foreign, patched = python.printed(counting(program))
+
+    assert typo.startswith("InvalidArgumentError") and "nearest: dram__bytes.sum" in typo
+    assert "nearest: dram__bytes.sum" in bare and "only Nsight Compute" in foreign
+    assert 'needs replay_mode="kernel"' in patched

@@ -1,0 +1,95 @@
+"""A stand-in for `ncu`, with the output of 2025.3 and three metrics. Its report is JSON.
+
+SIM_NCU_VERSION  what it calls itself
+SIM_NCU_FOLDER   where its library is
+SIM_NCU_EVENTS   the file that its library writes
+SIM_NCU_ERROR    what it logs in place of a report
+"""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+UNITS = {
+    "gpu__time_duration.sum": "ns",
+    "sm__ctas_launched.sum": "block",
+    "dram__bytes.sum": "byte",
+}
+RANGES = "Id:Domain:Start/Stop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
+SWITCHES = ["--version", "--csv", "--nvtx", "--query-metrics", "--list-injection-path-64"]
+EVENTS = Path(os.environ["SIM_NCU_EVENTS"])
+
+words, options = sys.argv[1:], {}
+while words and words[0].startswith("--"):
+    name = words.pop(0)
+    options[name] = name in SWITCHES or words.pop(0)
+metrics = options.get("--metrics", "").split(",")
+table = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
+
+
+def file(option):
+    return Path(options[option].replace("%%", "%"))
+
+
+def results():
+    """In range mode, the outermost range of each kernel is one result."""
+    included = options["--nvtx-include"].removeprefix("regex:").partition("@")[0]
+    wanted, found = options.get("--kernel-name", "").removeprefix("regex:"), defaultdict(list)
+    for index, line in enumerate(it for it in EVENTS.read_text().splitlines() if it != "end"):
+        kernel, ns, blocks, device, *ranges = line.split("\t")
+        if re.search(wanted, kernel) and any(it.split(":")[1] == included for it in ranges):
+            is_whole = options["--replay-mode"] == "range"
+            key = (0, "range", device, ranges[0]) if is_whole else (index, kernel, device, *ranges)
+            found[key].append([int(ns), int(blocks), 1024 * int(blocks)])
+    for (_, kernel, device, *ranges), values in found.items():
+        row = {"Kernel Name": kernel, "Device": device}
+        row[RANGES] = "".join(f' "{it}" ' for it in ranges)
+        yield row | dict(zip(UNITS, map(sum, zip(*values, strict=True)), strict=True))
+
+
+def profile():
+    error, status = os.environ.get("SIM_NCU_ERROR"), 0
+    file("--log-file").write_text(f"==PROF== Connected\n{f'==ERROR== {error}' * bool(error)}\n")
+    if options.get("--mode") == "attach":
+        while not (error or (EVENTS.exists() and EVENTS.read_text().endswith("end\n"))):
+            time.sleep(0.01)
+    else:
+        EVENTS.write_text("")
+        library = f"{os.environ['SIM_NCU_FOLDER']}/libcuda-injection.so"
+        names = ["NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH"]
+        child = subprocess.Popen(words, env=os.environ | dict.fromkeys(names, library))
+        while child.returncode is None:
+            try:
+                status = child.wait()
+            except KeyboardInterrupt:
+                continue
+    if not error and (found := list(results())):
+        file("--export").write_text(json.dumps({"options": options, "results": found}))
+    EVENTS.unlink(missing_ok=True)
+    return 1 if error else status
+
+
+if "--version" in options:
+    version = os.environ.get("SIM_NCU_VERSION", "2025.3.1.0")
+    print(f"NVIDIA (R) Nsight Compute Command Line Profiler\nVersion {version} (build 1)")
+elif "--list-injection-path-64" in options:
+    print(os.environ["SIM_NCU_FOLDER"])
+elif "--query-metrics" in options:
+    table.writerow(["Metric name", "Metric type", "Metric unit", "Metric description", "GPU"])
+    for name, unit in UNITS.items():
+        base = name.partition(".")[0]
+        if "--metrics" not in options or base in metrics:
+            table.writerow([name if "--metrics" in options else base, "Counter", unit, ""])
+elif "--import" in options:
+    columns = [RANGES, "Kernel Name", "Device", *filter(UNITS.get, metrics)]
+    table.writerows([columns, [UNITS.get(it, "") for it in columns]])
+    for row in json.loads(Path(options["--import"]).read_text())["results"]:
+        table.writerow(row[it] for it in columns)
+else:
+    sys.exit(profile())

@@ -1,0 +1,121 @@
+"""Counters where the machine refuses them, and in other commands."""
+
+import shutil
+
+import pytest
+from harness.python import PACKAGES, needs
+from harness.rig import parse_csv
+from portable.test_benchmark_counters import counting
+from portable.test_counters import ONE_PASS, SEVERAL_PASSES, count, readings, tally
+
+NO_PERMISSION, BUSY = 35, 26
+
+
+@pytest.fixture(params=["permission", "busy", "old"])
+def refusal(request, rig):
+    """Returns the remedy that must be named."""
+    if request.param == "old":
+        old = rig.folder / "libcupti.so.13"
+        function = b"cuptiRangeProfilerEnable"
+        old.write_bytes(rig.libcupti.read_bytes().replace(function, function.swapcase()))
+        rig.env["KERNTALLY_CUPTI"] = old
+        return "need CUPTI 12.6 or later"
+    rig.env["SIM_COUNTERS_ERROR"] = NO_PERMISSION if request.param == "permission" else BUSY
+    return "NVreg_RestrictProfiling" if request.param == "permission" else "dcgmi profile --pause"
+
+
+def test_without_counters_a_run_still_has_all_its_times(rig, refusal):
+    results = count(rig, "steps")
+
+    assert tally(results) == (5, 0, 2) and refusal in results.process.stderr
+    assert results.kernel_counts() == {"setup": 1, "step": 4, "step > inner": 4}
+
+
+def test_without_counters_a_benchmark_says_why(python, refusal):
+    program = """
+        def work():
+            with annotate("a"):
+                spin()
+
+        print(error_of(kernel(metrics=[BLOCKS])(work)), means(kernel(work)()))
+    """
+    done = python.alone(counting(program))
+
+    assert refusal in done.stdout + done.stderr and done.stdout.endswith("{'a': [10000.0]}\n")
+
+
+@pytest.mark.parametrize("restores", [0, 2])
+def test_a_replay_that_fails_leaves_the_kernels_effect(rig, restores):
+    results = count(rig, "steps", env={"SIM_RESTORES": restores})
+
+    assert tally(results) == (5, 2, 2) and "memory cannot be restored" in results.process.stderr
+
+
+def test_one_pass_needs_no_checkpoints(rig):
+    alone = {"KERNTALLY_CUPTI": shutil.copy(rig.libcupti, rig.folder)}
+
+    assert tally(count(rig, "steps", ONE_PASS, env=alone)) == (5, 2, 0)
+    results = count(rig, "steps", SEVERAL_PASSES, env=alone, out="other")
+    assert tally(results) == (5, 0, 2) and "libcheckpoint.so" in results.process.stderr
+
+
+def test_nothing_is_loaded_unless_metrics_are_asked_for(rig):
+    env = {"LD_DEBUG": "files"}
+    plain = rig.run(rig.program("replayed"), "steps", env=env)
+
+    assert "libcheckpoint" in count(rig, "steps", env=env, out="other").process.stderr
+    assert "libcheckpoint" not in plain.process.stderr and "libnvperf" not in plain.process.stderr
+    assert not (plain.folder / "metrics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--metrics", "roofline"], "--metrics-range"),
+        (["--metrics-range", "step"], "--metrics"),
+        (["--metrics", "roofline", "--metrics-range", "a", "--metrics-calls", "0"], "calls"),
+        (["--metrics", "roofline", "--metrics-range", "a", "--nsys"], "--nsys"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(rig, flags, message):
+    done = rig.kerntally("run", *flags, "--", "echo", "it ran", status=None)
+
+    assert done.returncode and done.stdout == "" and message in done.stderr
+
+
+def test_a_range_that_never_opens_is_named_with_the_nearest(rig):
+    flags = ["--metrics", "roofline", "--metrics-range", "steps"]
+    results = rig.run(rig.program("replayed"), "steps", flags=flags)
+
+    assert tally(results) == (5, 0, 0)
+    assert 'no call of "steps" was recorded' in results.process.stderr
+    assert 'the nearest is "step"' in results.process.stderr
+
+
+def test_processes_are_merged_and_read_back(rig, python):
+    needs("pandas")
+    script = f"{rig.program('replayed')} steps; {rig.program('replayed')} steps"
+    results = rig.run("sh", "-c", script, flags=["--metrics", ONE_PASS, "--metrics-range", "inner"])
+
+    assert readings(results) == {"step > inner": 2048}
+    table = results.table("metrics.csv")
+    assert parse_csv(rig.report("out", "--by", "metric", "--format", "csv")) == table
+    program = "import kerntally; print(list(kerntally.load('out').metrics().total))"
+    assert python.printed(program) == [2048]
+
+
+def test_real_chips_are_listed_with_no_gpu(rig):
+    needs("nvidia/cu13/lib/libcupti.so.13")
+    cupti = ["--cupti", PACKAGES / "nvidia/cu13/lib/libcupti.so.13"]
+    env = {"LD_LIBRARY_PATH": None}
+
+    def listed(*words, **options):
+        return rig.kerntally("metrics", *cupti, *words, env=env, **options)
+
+    rows = parse_csv(listed("--chip", "gh100", "--format", "csv", "dram__bytes").stdout)
+    units = {row["metric"]: row["unit"] for row in rows}
+    assert units["dram__bytes.sum"] == units["dram__bytes_read.sum"] == "byte"
+    assert units["dram__bytes.sum.per_second"] == "byte/s"
+    assert all(row["description"] for row in rows)
+    assert "nearest: dram__bytes.sum" in listed("--chip=GA100", "dram_bytes", status=None).stderr
+    assert "does not know the chip" in listed("--chip", "GH1", status=None).stderr

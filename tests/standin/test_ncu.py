@@ -1,0 +1,171 @@
+"""`Tool.NCU`, with a stand-in for Nsight Compute."""
+
+import json
+import signal
+import sys
+
+import pytest
+from harness.build import TESTS
+from portable.test_benchmark_counters import check_sweep, counting
+from portable.test_benchmarks import bench, in_notebook
+
+ATTACHES = "2026.2.1.0"
+each_version = pytest.mark.parametrize("version", ["2025.3.1.0", ATTACHES])
+
+
+@pytest.fixture
+def version():
+    return "2025.3.1.0"
+
+
+@pytest.fixture(autouse=True)
+def ncu(rig, stand_in, version):
+    command = rig.folder / "bin" / "ncu"
+    command.parent.mkdir()
+    command.write_text(f"#!{sys.executable}\n{(TESTS / 'sim' / 'ncu.py').read_text()}")
+    command.chmod(0o755)
+    rig.env |= {"SIM_NCU_FOLDER": stand_in / "ncu", "SIM_NCU_EVENTS": rig.folder / "events"}
+    rig.env |= {"SIM_NCU_VERSION": version, "KERNTALLY_TOOL": "ncu", "TMPDIR": rig.folder}
+    rig.env["PATH"] = f"{command.parent}:{rig.env['PATH']}"
+
+
+@each_version
+@pytest.mark.parametrize("mode", ["kernel", "range"])
+def test_both_tools_give_the_same_frame(rig, python, mode):
+    options = f"replay_mode={mode!r}, output_prefix='100% out/a-', output_csv=True"
+    theirs, their_columns = check_sweep(python, "", options)
+    (report,) = rig.folder.glob("100% out/a-ncu-output-work-0.ncu-rep")
+    ours, our_columns = check_sweep(python, "", options, env={"KERNTALLY_TOOL": None})
+
+    assert their_columns == our_columns and theirs.keys() == ours.keys()
+    assert theirs["outer gpu__time_duration.sum"] == [104_000] * 2
+    assert report.with_suffix(".log").read_text().startswith("==PROF==")
+    given = json.loads(report.read_text())["options"]
+    assert (given["--clock-control"], given["--cache-control"]) == ("none", "all")
+
+
+@each_version
+def test_a_script_with_several_benchmarks_says_everything_once(rig, python, version):
+    program = """
+        def work(n):
+            print("call", n)
+            with annotate("a:b"):
+                increment(n)
+
+        print("start", file=open("starts", "a"))
+        print("before")
+        measure = kernel(metrics=[BLOCKS], warmup=0)(work)
+        (first,) = table(measure(3))["a:b " + BLOCKS]
+        print(error_of(kernel(lambda: 1 / 0)))
+        print(table(measure(int(2 * first))))
+    """
+    done = python.alone(counting(program))
+
+    assert done.stdout.splitlines() == [
+        "before",
+        "call 3",
+        "ZeroDivisionError: division by zero",
+        "call 6",
+        "{'a:b sm__ctas_launched.sum': [6.0]}",
+    ]
+    assert (rig.folder / "starts").read_text().count("start") == (1 if version == ATTACHES else 4)
+    reports = list(rig.folder.glob("kerntally-*/ncu-output-work-*.ncu-rep"))
+    assert len(reports) == 2 and all(f"wrote {it}" in done.stderr for it in reports)
+
+
+@each_version
+def test_an_interrupt_keeps_what_was_measured(rig, python):
+    program = """
+        import time
+
+        @kernel(configs=[1, 2, 3], metrics=[BLOCKS], verbosity=0)
+        def work(n):
+            if n == 3:
+                print("interrupt me", flush=True)
+                time.sleep(100)
+            with annotate("a"):
+                increment(n)
+
+        try:
+            work()
+        except KeyboardInterrupt as error:
+            show(table(error.results))
+    """
+    with rig.start(*python.words(counting(program)), env=python.env()) as process:
+        assert process.stdout.readline() == "interrupt me\n"
+        process.send_signal(signal.SIGINT)
+        printed, _ = process.communicate(timeout=60)
+
+    assert json.loads(printed) == {"a sm__ctas_launched.sum": [1, 2]}
+
+
+@each_version
+@pytest.mark.parametrize(
+    ("before", "env", "message"),
+    [
+        ("", {"KERNTALLY_NCU": "/no/ncu"}, "NCUNotAvailableError: Nsight Compute was not found"),
+        ("", {"SIM_NCU_VERSION": "2023.1.0.0"}, "is too old: it is 2023.1.0.0"),
+        ("start()", {}, "ProfilerException: it is too late for Tool.NCU"),
+        ("", {"SIM_NCU_ERROR": "ERR_NVGPUCTRPERM"}, "NVreg_RestrictProfilingToAdminUsers=0"),
+        ("", {"SIM_NCU_ERROR": "LaunchFailed"}, "ProfilerException: ncu failed: LaunchFailed"),
+        ("BLOCKS = 'sm__cta_launched.sum'", {}, "(nearest: sm__ctas_launched.sum"),
+        ("BLOCKS = 'launch__nothing'", {}, "ncu gave no value of launch__nothing"),
+        ("BLOCKS = 'roofline'", {}, "is kerntally's own; use Tool.CUPTI"),
+    ],
+)
+def test_what_is_wrong_is_said(python, before, env, message):
+    program = f"""
+        def work():
+            with annotate("a"):
+                spin()
+
+        {before}
+        show(error_of(kernel(metrics=[BLOCKS])(work)))
+    """
+    assert message in python.printed(counting(program), env=env)
+
+
+def test_a_script_that_goes_another_way_the_second_time_is_an_error(python):
+    program = """
+        open("only once", "x")
+        show(error_of(kernel(lambda: None)))
+    """
+    error = python.printed(bench(program))
+
+    assert "when ncu ran it again, the script ended before" in error and "FileExistsError" in error
+
+
+@each_version
+def test_a_notebook_needs_a_version_that_attaches(python, version):
+    cell = """
+        @kernel(verbosity=0)
+        def work():
+            with annotate("a"):
+                spin(5)
+
+        show(means(work()))
+    """
+    (found,) = in_notebook(python, [bench(cell)])
+
+    if version == ATTACHES:
+        assert json.loads(found["stdout"]) == {"a": [5000]}
+    else:
+        assert "2025.3 can only run the whole script again" in found["error"]
+
+
+def test_the_tools_exclude_each_other(python):
+    program = """
+        from kerntally import Tool, activate, deactivate, get_active_tool
+
+        first, second = map(Tool, __import__("sys").argv[1:])
+        activate(first)
+        activate(first)
+        refused = error_of(lambda: activate(second))
+        deactivate()
+        show([refused.partition(":")[0], get_active_tool(), error_of(lambda: activate(second))])
+    """
+    done = python.alone(bench(program), "ncu", "cupti")
+    refused, active, again = python.printed(bench(program), "cupti", "ncu")
+
+    assert json.loads(done.stdout)[:2] == ["RuntimeError", "ncu"] and "stays active" in done.stderr
+    assert (refused, active) == ("RuntimeError", None) and "after Tool.CUPTI" in again
