@@ -34,7 +34,7 @@ def callback_names(headers, target):
     lines = []
     for api in ["driver", "runtime"]:
         text = (headers / f"cupti_{api}_cbid.h").read_text()
-        for name, number in re.findall(r"TRACE_CBID_(cu\w+)\s*=\s*(\d+)", text):
+        for name, number in re.findall(r"TRACE_CBID_(cu\w+|INVALID)\s*=\s*(\d+)", text):
             lines.append(f'{{CUPTI_CB_DOMAIN_{api.upper()}_API, {number}, "{name}"}},\n')
     temporary = target.with_suffix(f".{os.getpid()}")
     temporary.write_text("".join(lines))

@@ -7,6 +7,7 @@ import pytest
 
 from .test_benchmarks import bench
 
+PEAK = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
 PRELUDE = """
         BLOCKS, TIME, DRAM = "sm__ctas_launched.sum", "gpu__time_duration.sum", "dram__bytes.sum"
 
@@ -49,7 +50,7 @@ def check_sweep(python, more="", options="", **arguments):
     found, units, columns = json.loads(done.stdout.splitlines()[-1])
 
     print(found, done.stderr)
-    assert "Warning" not in done.stderr
+    assert done.stderr.count("Warning") == done.stderr.count("Warning: CUPTI 12 counts the time")
     assert found["inner sm__ctas_launched.sum"] == [4, 16]
     assert found["outer sm__ctas_launched.sum"] == [5, 17]
     assert found["inner threads"] == [1024, 4096]
@@ -62,10 +63,9 @@ def check_sweep(python, more="", options="", **arguments):
 @pytest.mark.parametrize("options", ["", "cache_control='none'", "replay_mode='range'"])
 @pytest.mark.parametrize("is_replayed", [False, True])
 def test_a_sweep_gives_counters_beside_times(python, each_cupti, options, is_replayed):
-    peak = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
-    found, _ = check_sweep(python, f"{peak!r}, DRAM" * is_replayed, options, env=each_cupti)
+    found, _ = check_sweep(python, f"{PEAK!r}, DRAM" * is_replayed, options, env=each_cupti)
 
-    assert not is_replayed or all(0 < it < 100 for it in found[f"inner {peak}"])
+    assert not is_replayed or all(0 < it < 100 for it in found[f"inner {PEAK}"])
 
 
 @pytest.mark.timed
@@ -77,7 +77,7 @@ def test_the_cache_is_emptied_for_every_pass_or_for_none(python, mode):
             with annotate("a"):
                 increment(n)
 
-        metrics = [DRAM, "sm__throughput.avg.pct_of_peak_sustained_elapsed"]
+        metrics = [DRAM, {PEAK!r}]
         options = {{"metrics": metrics, "replay_mode": {mode!r}, "runs": 3}}
         both = [kernel(cache_control=it, **options)(work)(4096) for it in ["all", "none"]]
         show([table(it)["a " + DRAM][0] for it in both])
@@ -86,6 +86,27 @@ def test_the_cache_is_emptied_for_every_pass_or_for_none(python, mode):
 
     print(cold, warm)
     assert cold == pytest.approx(4 << 20, rel=0.1) and warm < cold / 10
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("options", ["cache_control='none'", "replay_mode='range'"])
+def test_calls_that_are_passes_must_be_alike(python, each_cupti, options):
+    program = f"""
+        calls = __import__("itertools").count()
+
+        @kernel(configs=[1, 2], metrics=[BLOCKS, {PEAK!r}], {options})
+        def work(n):
+            for name in "abcd"[: 3 if n == 1 and next(calls) == 3 else 4]:
+                with annotate(name):
+                    increment(ord(name))
+
+        found = table(work())
+        show([found[f"{{name}} {{BLOCKS}}"] for name in "abcd"])
+    """
+    done = python.alone(counting(program), env=each_cupti)
+
+    assert json.loads(done.stdout, parse_constant=str) == [["NaN", ord(it)] for it in "abcd"]
+    assert "did other work in a later call" in done.stderr
 
 
 @pytest.mark.timed

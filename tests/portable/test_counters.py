@@ -59,8 +59,8 @@ def test_a_roofline_has_the_kernels_own_traffic_and_operations(rig, each_cupti):
 
 @pytest.mark.timed
 @each_way
-def test_every_form_of_launch_is_counted(rig, metrics):
-    results = count(rig, "forms", metrics)
+def test_every_form_of_launch_is_counted(rig, each_cupti, metrics):
+    results = count(rig, "forms", metrics, env=each_cupti)
 
     assert tally(results) == (2, 2, 0)
     assert readings(results) == {"step > extended": 2, "step > cooperative": 3}

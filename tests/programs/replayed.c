@@ -22,10 +22,10 @@ static void forms(void) {
   void *arguments[] = {&values};
   CUlaunchConfig config = {.gridDimX = 2, 1, 1, 256, 1, 1, .hStream = new_stream()};
   RANGE("step") {
+    RANGE("refused") REQUIRE(cuLaunchKernel(kernel("increment"), 1, 1, 1, 9999, 1, 1, 0, NULL, arguments, NULL));
     RANGE("extended") CU(cuLaunchKernelEx(&config, kernel("increment"), arguments, NULL));
     wait_for_gpu();
     RANGE("cooperative") CU(cuLaunchCooperativeKernel(kernel("increment"), 3, 1, 1, 256, 1, 1, 0, NULL, arguments));
-    RANGE("refused") REQUIRE(cuLaunchKernel(kernel("increment"), 1, 1, 1, 9999, 1, 1, 0, NULL, arguments, NULL));
   }
 }
 

@@ -237,6 +237,7 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle, CUpti_C
   bool is_too_new = domain == CUPTI_CB_DOMAIN_RESOURCE && id > 21 && sim_cupti_version() < 130000;
   is_too_new |= domain == CUPTI_CB_DOMAIN_DRIVER_API && id > NEWEST_DRIVER_CALL;
   if (is_too_new) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (id == 0) return cuptiEnableDomain(enable, nullptr, domain);
   return cupti.callbacks[domain][id] = enable, CUPTI_SUCCESS;
 }
 

@@ -1,5 +1,6 @@
 // The stand-in libcupti's range profiler, for a chip with a few metrics. As on a real one, a value
 // needs its pass, kernel timing adds instructions, and a launch that is a range waits for its kernel.
+// It also has the real one's traps, each of which is marked.
 //
 //   SIM_COUNTERS_ERROR   the error that asking for the GPU's counters gives
 
@@ -73,18 +74,22 @@ struct CUpti_Profiler_Host_Object {
 struct CUpti_RangeProfiler_Object {
   int destroyed_before = sim_destroyed_contexts;
   Data *data = nullptr, pass{};
-  bool is_automatic = false, is_started = false, is_pushed = false;
+  size_t passes = 0;
+  bool is_automatic = false, is_started = false, is_pushed = false, is_spoilt = false;
 };
 
 namespace {
 std::mutex &lock = *new std::mutex;
 CUpti_RangeProfiler_Object *enabled;
+bool is_initialised;
 CUptiResult refusal() { return CUptiResult(sim_setting("SIM_COUNTERS_ERROR", 0)); }
 }  // namespace
 
 void sim_count(const Work &work, bool is_timed) {
   std::lock_guard guard(lock);
   if (!enabled || !enabled->is_started || !work.name) return;
+  // Trap: CUPTI 12 sees no kernel by itself.
+  if (enabled->is_automatic && sim_cupti_version() < 130000) return;
   if (enabled->is_automatic ? work.instance || enabled->pass.ranges++ : !enabled->is_pushed) return;
   for (size_t i = 0; i < METRICS.size(); i++) enabled->pass.values[i] += METRICS[i].of(work, is_timed);
   while (enabled->is_automatic && sim_now() < work.end) usleep(100);
@@ -94,11 +99,11 @@ void sim_count(const Work &work, bool is_timed) {
 #define RANGE(function) CUptiResult cuptiRangeProfiler##function(CUpti_RangeProfiler_##function##_Params *p)
 #define OK return CUPTI_SUCCESS
 
-CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *) { OK; }
+CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *) { is_initialised = true; OK; }
 CUptiResult cuptiDeviceGetChipName(CUpti_Device_GetChipName_Params *p) { p->pChipName = "SIM100"; OK; }
 
 CUptiResult cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params *p) {
-  return p->counterAvailabilityImageSize = 1, refusal();
+  return p->counterAvailabilityImageSize = 1, is_initialised ? refusal() : CUPTI_ERROR_NOT_INITIALIZED;
 }
 
 HOST(Initialize) {
@@ -152,14 +157,18 @@ HOST(EvaluateToGpuValues) {
   OK;
 }
 
+// Trap: it runs a kernel, which no launch call announces.
 RANGE(Enable) {
+  Work own;
+  own.name = "WaitNs", own.start = own.end = sim_now();
+  sim_tool->submitted(own);
   std::lock_guard guard(lock);
   if (enabled) return CUPTI_ERROR_HARDWARE_BUSY;
   p->pRangeProfilerObject = enabled = new CUpti_RangeProfiler_Object;
   OK;
 }
 
-// The real one crashes too.
+// Trap: it must come before the context ends.
 RANGE(Disable) {
   std::lock_guard guard(lock);
   if (p->pRangeProfilerObject->destroyed_before != sim_destroyed_contexts) abort();
@@ -176,11 +185,15 @@ CUptiResult cuptiRangeProfilerCounterDataImageInitialize(CUpti_RangeProfiler_Cou
 
 RANGE(SetConfig) {
   std::lock_guard guard(lock);
-  enabled->data = reinterpret_cast<Data *>(p->pCounterDataImage), enabled->pass = {0, 1, {}};
+  // Trap: only the first image is ever written.
+  if (!enabled->data) enabled->data = reinterpret_cast<Data *>(p->pCounterDataImage);
+  enabled->pass = {0, 1, {}};
   enabled->is_automatic = p->range == CUPTI_AutoRange;
   auto &groups = *reinterpret_cast<const Groups *>(p->pConfig);
+  // Trap: the passes come in turn, whatever `passIndex` says.
+  size_t due = enabled->passes++ % std::max<size_t>(groups.count(), 1);
   for (size_t group = 0, pass = 0; group < groups.size(); group++)
-    if (groups[group] && pass++ == p->passIndex) enabled->pass.done[group] = true;
+    if (groups[group] && pass++ == due) enabled->pass.done[group] = true;
   OK;
 }
 
@@ -196,6 +209,8 @@ RANGE(Stop) { std::lock_guard guard(lock); p->pRangeProfilerObject->is_started =
 
 RANGE(DecodeData) {
   Data &pass = p->pRangeProfilerObject->pass, &data = *p->pRangeProfilerObject->data;
+  // Trap: a pass that gets no kernel spoils those after it.
+  if (enabled->is_spoilt |= pass.ranges == 0) pass.done = 1;
   data.ranges = std::min<size_t>(pass.ranges, 1), data.done |= pass.done;
   for (size_t i = 0; i < METRICS.size(); i++)
     if (pass.done[METRICS[i].group]) data.values[i] = pass.values[i];

@@ -40,7 +40,7 @@ pub struct Counted {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Read(Measurement),
-    /// The values come with a later launch, which is the last pass.
+    /// The values come in another call of a benchmark's function.
     Pass,
     Skipped(String),
     /// The launch failed, or was captured.

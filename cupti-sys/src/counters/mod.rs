@@ -65,6 +65,18 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+impl From<&str> for Error {
+    fn from(reason: &str) -> Self {
+        Self::Other(reason.into())
+    }
+}
+
+impl From<String> for Error {
+    fn from(reason: String) -> Self {
+        Self::Other(reason)
+    }
+}
+
 impl From<crate::DriverError> for Error {
     fn from(error: crate::DriverError) -> Self {
         Self::Other(error.to_string())
@@ -74,6 +86,8 @@ impl From<crate::DriverError> for Error {
 pub struct Api {
     functions: Profiler,
     checkpoints: Result<Checkpoints, String>,
+    /// CUPTI 12 sees no kernel in [`Scope::Kernel`], so [`Scope::Stretch`] stands in for it there.
+    pub has_kernel_scope: bool,
 }
 
 impl Api {
@@ -100,11 +114,13 @@ impl Api {
                 .for_each(|name| mem::forget(libloading::Library::new(beside(name))));
             let checkpoints = Checkpoints::new(beside("libcheckpoint.so"));
             let checkpoints = checkpoints.map_err(|error| crate::locate::describe(&error));
-            Ok(Box::leak(Box::new(Self { functions, checkpoints })))
+            let has_kernel_scope = cupti.api_version() >= 130_000;
+            Ok(Box::leak(Box::new(Self { functions, checkpoints, has_kernel_scope })))
         }
     }
 
-    /// The name of a device's chip, such as `GH100`. The driver must have been initialised.
+    /// The name of a device's chip, such as `GH100`. The driver must have been initialised. This
+    /// starts the profiler, so it comes before any call about a context.
     pub fn chip_name(&self, device: u32) -> Result<String, Error> {
         // SAFETY: neither struct has a pointer to fill in, and the name is a static string.
         unsafe {

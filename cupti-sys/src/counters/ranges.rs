@@ -6,7 +6,8 @@ use crate::profiler::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// The next kernel alone. Its launch call returns only when it has ended.
+    /// The next kernel alone. Its launch call returns only when it has ended. A pass that gets no
+    /// kernel spoils those after it.
     Kernel,
     /// Everything from the start to the stop.
     Stretch,
@@ -17,10 +18,13 @@ pub enum Scope {
 pub struct RangeProfiler {
     api: &'static Api,
     object: *mut CUpti_RangeProfiler_Object,
-    /// CUPTI keeps pointers to these two.
-    config: Vec<u8>,
-    data: Vec<u8>,
-    running: Option<Scope>,
+    scope: Scope,
+    /// CUPTI keeps the first pointers that it gets to these two.
+    config: Box<[u8]>,
+    data: Box<[u8]>,
+    passes: usize,
+    pass: usize,
+    is_running: bool,
 }
 
 // SAFETY: CUPTI does not tie the object to a thread.
@@ -51,72 +55,70 @@ impl RangeProfiler {
     /// # Safety
     ///
     /// `context` must outlive this.
-    pub unsafe fn enable(api: &'static Api, context: CUcontext) -> Result<Self, Error> {
-        // SAFETY: the caller's promise.
-        let enabled = unsafe {
-            call!(api, cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params => pRangeProfilerObject) {
-                ctx: context.cast(),
-            })
-        };
-        let object = enabled?.pRangeProfilerObject;
-        Ok(Self { api, object, config: Vec::new(), data: Vec::new(), running: None })
-    }
-
-    /// The data of a kernel or a stretch that has had no pass yet.
-    pub fn blank_data(&self, schedule: &Schedule) -> Result<Vec<u8>, Error> {
-        let mut names = schedule.names();
-        // SAFETY: the object is live, and each buffer has the size that is given with it.
+    pub unsafe fn enable(
+        api: &'static Api,
+        context: CUcontext,
+        schedule: &Schedule,
+        scope: Scope,
+    ) -> Result<Self, Error> {
+        let (config, mut names) = (schedule.image.as_slice().into(), schedule.names());
+        let scope = if api.has_kernel_scope { scope } else { Scope::Stretch };
+        // SAFETY: the caller's promise, and the names are as many as is said.
         unsafe {
-            let sized = call!(self.api, cuptiRangeProfilerGetCounterDataSize(CUpti_RangeProfiler_GetCounterDataSize_Params => counterDataSize) {
-                pRangeProfilerObject: self.object,
+            let enabled = call!(api, cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params => pRangeProfilerObject) {
+                ctx: context.cast(),
+            });
+            let object = enabled?.pRangeProfilerObject;
+            let (data, passes) = (Box::default(), schedule.passes);
+            let mut this =
+                Self { api, object, scope, config, data, passes, pass: 0, is_running: false };
+            let sized = call!(api, cuptiRangeProfilerGetCounterDataSize(CUpti_RangeProfiler_GetCounterDataSize_Params => counterDataSize) {
+                pRangeProfilerObject: object,
                 pMetricNames: names.as_mut_ptr(),
                 numMetrics: names.len(),
                 maxNumOfRanges: 1,
                 maxNumRangeTreeNodes: 1,
             })?;
-            let mut data = vec![0; sized.counterDataSize];
-            call!(self.api, cuptiRangeProfilerCounterDataImageInitialize(CUpti_RangeProfiler_CounterDataImage_Initialize_Params => pCounterData) {
-                pRangeProfilerObject: self.object,
-                counterDataSize: data.len(),
-                pCounterData: data.as_mut_ptr(),
-            })?;
-            Ok(data)
+            this.data = vec![0; sized.counterDataSize].into();
+            Ok(this)
         }
     }
 
-    /// Begins pass number `pass`, which adds to `data`.
-    pub fn start(
-        &mut self,
-        schedule: &Schedule,
-        data: &[u8],
-        pass: usize,
-        scope: Scope,
-    ) -> Result<(), Error> {
+    /// The number of the pass that is due. CUPTI takes them in turn, whatever it is told.
+    pub fn pass(&self) -> usize {
+        self.pass
+    }
+
+    pub fn start(&mut self) -> Result<(), Error> {
         let _ = self.stop();
-        // The old buffers stay until CUPTI has let go of them.
-        let _old = [(&mut self.config, &schedule.image[..]), (&mut self.data, data)]
-            .map(|(kept, new)| std::mem::replace(kept, new.into()));
-        // SAFETY: the object is live, and so are the buffers until the next start or the drop.
+        // SAFETY: the object is live, and the buffers outlive it.
         unsafe {
+            if self.pass == 0 {
+                call!(self.api, cuptiRangeProfilerCounterDataImageInitialize(CUpti_RangeProfiler_CounterDataImage_Initialize_Params => pCounterData) {
+                    pRangeProfilerObject: self.object,
+                    counterDataSize: self.data.len(),
+                    pCounterData: self.data.as_mut_ptr(),
+                })?;
+            }
             call!(self.api, cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params => targetNestingLevel) {
                 pRangeProfilerObject: self.object,
                 configSize: self.config.len(),
                 pConfig: self.config.as_ptr(),
                 counterDataImageSize: self.data.len(),
                 pCounterDataImage: self.data.as_mut_ptr(),
-                range: if scope == Scope::Kernel { CUPTI_AutoRange } else { CUPTI_UserRange },
+                range: if self.scope == Scope::Kernel { CUPTI_AutoRange } else { CUPTI_UserRange },
                 replayMode: CUPTI_ApplicationReplay,
                 maxRangesPerPass: 1,
                 numNestingLevels: 1,
                 minNestingLevel: 1,
                 targetNestingLevel: 1,
-                passIndex: pass,
+                passIndex: self.pass,
             })?;
             call!(self.api, cuptiRangeProfilerStart(CUpti_RangeProfiler_Start_Params => pRangeProfilerObject) {
                 pRangeProfilerObject: self.object,
             })?;
-            self.running = Some(scope);
-            if scope == Scope::Stretch {
+            self.is_running = true;
+            if self.scope == Scope::Stretch {
                 call!(self.api, cuptiRangeProfilerPushRange(CUpti_RangeProfiler_PushRange_Params => pRangeName) {
                     pRangeProfilerObject: self.object,
                     pRangeName: c"kerntally".as_ptr(),
@@ -126,12 +128,14 @@ impl RangeProfiler {
         Ok(())
     }
 
-    /// Waits for the pass, and gives the data with it.
-    pub fn stop(&mut self) -> Result<Vec<u8>, Error> {
-        let scope = self.running.take().ok_or_else(|| Error::Other("no pass began".into()))?;
+    /// Waits for the pass. After the last one it gives the data.
+    pub fn stop(&mut self) -> Result<Option<&[u8]>, Error> {
+        if !std::mem::take(&mut self.is_running) {
+            return Err(Error::Other("no pass began".into()));
+        }
         // SAFETY: the object is live, and so are the buffers that it was given.
         unsafe {
-            let popped = (scope == Scope::Stretch).then(|| {
+            let popped = (self.scope == Scope::Stretch).then(|| {
                 call!(self.api, cuptiRangeProfilerPopRange(CUpti_RangeProfiler_PopRange_Params => pRangeProfilerObject) {
                     pRangeProfilerObject: self.object,
                 })
@@ -144,7 +148,8 @@ impl RangeProfiler {
                 pRangeProfilerObject: self.object,
             })?;
         }
-        Ok(self.data.clone())
+        self.pass = (self.pass + 1) % self.passes;
+        Ok((self.pass == 0).then_some(&self.data))
     }
 }
 

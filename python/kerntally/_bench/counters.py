@@ -1,14 +1,13 @@
 """Gets a run's hardware counters from the library, in further calls of the function.
 
-| Options | Passes |
-|---|---|
-| By default | The library replays each kernel, in one call |
-| `cache_control="none"` | A call each, since restoring memory would change the cache |
-| `replay_mode="range"` | A call each, for each level of nested annotations |
+By default the library replays each kernel, in one call. But restoring memory would change the cache
+under `cache_control="none"`, and a range cannot be replayed. There, unless one pass is enough, each
+pass of each kernel or annotation takes a call.
 """
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +53,8 @@ class Counters:
         }
         opened = _request({"open": request})["opened"]
         self._passes = opened["passes"]
+        if opened["warning"]:
+            warnings.warn(opened["warning"], _library.KerntallyWarning, stacklevel=2)
         return dict(opened["units"])
 
     def rest(self) -> None:
@@ -68,9 +69,12 @@ class Counters:
         """Adds the readings to the annotations of `run`, which was timed."""
         found: dict[str, list[Reading]] = defaultdict(list)
         is_replayed = not self._is_whole and self._options.cache_control == "all"
+        is_call_a_pass = self._passes > 1 and not is_replayed
+        count = {"counts_kernels": not self._is_whole, "is_call_a_pass": is_call_a_pass}
+        # The library counts one annotation at a time, so each level of nested ones takes its calls.
         for depth in range(run.levels if self._is_whole else 1):
-            for number in [None] if is_replayed else range(self._passes):
-                _request({"call": {"counts_kernels": not self._is_whole, "pass": number}})
+            response = _request({"count": count})
+            while response.get("done"):
                 again, readings = (
                     self._stretches(call, depth) if self._is_whole else self._kernels(call)
                 )
@@ -80,8 +84,9 @@ class Counters:
                     ]
                     if name in run.annotations and annotated.failure:
                         run.annotations[name].failure = annotated.failure
-        # This raises what spoils every reading, such as a lack of permission.
-        _request({"call": {"counts_kernels": False, "pass": None}})
+                response = _request("called")
+            for name in run.annotations:
+                found[name] += Reading.parse(None, response.get("outcome"))
         for name, annotated in run.annotations.items():
             annotated.readings = found.get(name) or [Reading(None, skipped=_NOT_OPENED)]
 
@@ -103,7 +108,7 @@ class Counters:
                     return lambda: None
                 begun = _request({"begin": {"context": context, "name": name}})
             keep(begun)
-            return (lambda: None) if "outcome" in begun else lambda: keep(_request("end"))
+            return (lambda: keep(_request("end"))) if begun.get("done") else lambda: None
 
         call(again := Run(_no_info, start))
         return again, readings

@@ -1,8 +1,9 @@
 //! What `analyze.kernel` asks of the counters, and gets back, as JSON.
 
 use super::Counters;
+use super::engine::Engine;
 use super::gpu::Plan;
-use super::replay::Engine;
+use super::rota::Rota;
 use super::worker::Job;
 use crossbeam::channel::bounded;
 use cupti_sys::counters::{Chip, Error};
@@ -12,6 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+const DIFFERS: &str = "the function did other work in a later call, and each call is a pass";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,11 +24,13 @@ pub enum Request {
         empties_cache: bool,
         is_whole: bool,
     },
-    /// For the next call of the function. Without a pass, each kernel gets all of them.
-    Call {
+    /// For the calls of the function that give one run its counters.
+    Count {
         counts_kernels: bool,
-        pass: Option<usize>,
+        is_call_a_pass: bool,
     },
+    /// After each of those. The answer is whether another is needed.
+    Called,
     Begin {
         context: usize,
         name: String,
@@ -43,6 +47,7 @@ pub enum Response {
     Opened {
         units: Vec<(String, String)>,
         passes: usize,
+        warning: Option<String>,
     },
     Outcome(Outcome),
     Done(bool),
@@ -84,15 +89,20 @@ impl Counters {
                     .unwrap_or_else(Into::into);
             }
             (_, None) => Response::Done(false),
-            (Request::Call { counts_kernels, pass }, Some(engine)) => {
-                engine.set_pass(pass);
+            (Request::Count { counts_kernels, is_call_a_pass }, Some(engine)) => {
+                engine.rota = is_call_a_pass.then(Rota::default);
                 self.asks_always.store(counts_kernels, SeqCst);
                 self.arm(true);
                 Response::Done(true)
             }
+            (Request::Called, Some(engine)) => {
+                let is_needed = engine.rota.as_mut().map_or(Some(false), Rota::end_call);
+                is_needed
+                    .map_or(Response::Outcome(Outcome::Skipped(DIFFERS.into())), Response::Done)
+            }
             (Request::Begin { context, name }, Some(engine)) => {
                 match engine.begin_stretch(std::ptr::with_exposed_provenance_mut(context), &name) {
-                    Ok(()) => Response::Done(true),
+                    Ok(has_begun) => Response::Done(has_begun),
                     Err(error) => Response::Outcome(skipped(error)),
                 }
             }
@@ -103,8 +113,8 @@ impl Counters {
             (request @ (Request::Rest | Request::Close), Some(engine)) => {
                 self.asks_always.store(false, SeqCst);
                 engine.end_stretch();
+                engine.rota = None;
                 if matches!(request, Request::Close) {
-                    engine.set_pass(None);
                     engine.release();
                 }
                 self.arm(false);
@@ -126,13 +136,15 @@ impl Counters {
         }
         let api = self.api()?;
         let chip = Chip::new(api, &api.chip_name(device)?, None)?;
-        let Plan { selection, schedule } = Plan::new(chip, &metrics)?;
+        let plan = Plan::new(chip, &metrics)?;
+        let (warning, Plan { selection, schedule }) =
+            (plan.warning(api).filter(|_| !is_whole), plan);
         if let Some(metric) = selection.first_patching().filter(|_| is_whole) {
             return Err(Error::NoMetric(format!(
                 "{metric} is counted by patching one kernel at a time, so it needs replay_mode=\"kernel\""
             )));
         }
         self.choose(metrics, empties_cache);
-        Ok(Response::Opened { units: selection.units(), passes: schedule.passes })
+        Ok(Response::Opened { units: selection.units(), passes: schedule.passes, warning })
     }
 }

@@ -2,9 +2,9 @@
 
 use super::Counters;
 use super::cache::{Buffer, Reader};
-use cupti_sys::counters::{Chip, Error, RangeProfiler, Schedule, Scope};
+use cupti_sys::counters::{Api, Chip, Error, RangeProfiler, Schedule, Scope};
 use cupti_sys::driver::*;
-use kerntally_collector::counters::{Catalog, Measurement, Selection};
+use kerntally_collector::counters::{Catalog, Measurement, Outcome, Selection};
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
@@ -26,6 +26,15 @@ impl Plan {
         let selection = Selection::new(metrics, &catalog).map_err(Error::NoMetric)?;
         Ok(Self { schedule: chip.schedule(&selection.sources())?, selection })
     }
+
+    /// For passes over single kernels.
+    pub fn warning(&self, api: &Api) -> Option<String> {
+        let metric = self.selection.first_depending_on_time().filter(|_| !api.has_kernel_scope)?;
+        Some(format!(
+            "CUPTI 12 counts the time around a kernel's launch with it, so {metric} is off for \
+             short kernels; CUPTI 13, which KERNTALLY_CUPTI can name, does not"
+        ))
+    }
 }
 
 pub struct Gpu {
@@ -40,6 +49,8 @@ pub struct Gpu {
     pub plan: Option<Plan>,
     reader: Option<Reader>,
     profiler: Option<RangeProfiler>,
+    /// Its last passes did not end well, so it is not used again.
+    pub is_doubtful: bool,
 }
 
 // SAFETY: the driver's handles are not tied to a thread.
@@ -70,6 +81,7 @@ impl Gpu {
             device,
             event,
             is_stuck: false,
+            is_doubtful: false,
             kept: ManuallyDrop::default(),
             plan,
             reader,
@@ -105,32 +117,31 @@ impl Gpu {
         self.kept.push(memory);
     }
 
-    /// Takes the GPU's counters, which must be idle. Returns the number of passes.
-    pub fn claim(&mut self, metrics: &[String]) -> Result<usize, Error> {
+    /// Takes the counters of the GPU, which must be idle and untimed, since CUPTI runs a kernel of its
+    /// own. Returns the number of passes.
+    pub fn claim(&mut self, metrics: &[String], scope: Scope, pass: usize) -> Result<usize, Error> {
         let api = self.counters.api()?;
-        let plan = match &mut self.plan {
-            Some(plan) => plan,
-            none => {
-                let name = api.chip_name(self.device.unsigned_abs())?;
-                // SAFETY: the context is live.
-                let available = unsafe { api.available_counters(self.context) }?;
-                none.insert(Plan::new(Chip::new(api, &name, Some(&available))?, metrics)?)
-            }
-        };
-        if self.profiler.is_none() {
-            // SAFETY: it is dropped with this.
-            let mut profiler = unsafe { RangeProfiler::enable(api, self.context) }?;
-            // Only a start finds out whether the counters can be had.
-            profiler.start(
-                &plan.schedule,
-                &profiler.blank_data(&plan.schedule)?,
-                0,
-                Scope::Stretch,
-            )?;
-            let _ = profiler.stop();
-            self.profiler = Some(profiler);
+        let due = self.profiler.as_ref().map_or(0, RangeProfiler::pass);
+        if std::mem::take(&mut self.is_doubtful) || due != pass {
+            self.release();
         }
-        Ok(plan.schedule.passes)
+        if self.profiler.is_none() {
+            if pass > 0 {
+                return Err("its earlier passes were on another GPU".into());
+            }
+            let name = api.chip_name(self.device.unsigned_abs())?;
+            // SAFETY: the context is live. This is also what says that the counters cannot be had.
+            let available = unsafe { api.available_counters(self.context) }?;
+            let plan = match &mut self.plan {
+                Some(plan) => plan,
+                none => none.insert(Plan::new(Chip::new(api, &name, Some(&available))?, metrics)?),
+            };
+            // SAFETY: it is dropped with this.
+            let enabled =
+                unsafe { RangeProfiler::enable(api, self.context, &plan.schedule, scope) };
+            self.profiler = Some(enabled?);
+        }
+        Ok(self.claimed()?.0.schedule.passes)
     }
 
     pub fn is_claimed(&self) -> bool {
@@ -156,23 +167,17 @@ impl Gpu {
         both.ok_or_else(|| Error::Other("the counters have been released".into()))
     }
 
-    /// Begins a pass that adds to `data`, which is empty before the first.
-    pub fn start(&mut self, data: &[u8], pass: usize, scope: Scope) -> Result<(), Error> {
-        let (Plan { schedule, .. }, profiler) = self.claimed()?;
-        match data {
-            [] => profiler.start(schedule, &profiler.blank_data(schedule)?, pass, scope),
-            _ => profiler.start(schedule, data, pass, scope),
-        }
+    /// Begins the pass that is due.
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.is_doubtful = true;
+        self.claimed()?.1.start()
     }
 
-    pub fn stop(&mut self) -> Result<Vec<u8>, Error> {
-        self.claimed()?.1.stop()
-    }
-
-    pub fn evaluate(&mut self, data: &[u8]) -> Result<Measurement, Error> {
+    pub fn stop(&mut self) -> Result<Outcome, Error> {
         let device = self.device.unsigned_abs();
-        let (Plan { selection, schedule }, _) = self.claimed()?;
+        let (Plan { selection, schedule }, profiler) = self.claimed()?;
+        let Some(data) = profiler.stop()? else { return Ok(Outcome::Pass) };
         let (ns, readings) = selection.read(&schedule.evaluate(data)?);
-        Ok(Measurement { device, ns, readings })
+        Ok(Outcome::Read(Measurement { device, ns, readings }))
     }
 }

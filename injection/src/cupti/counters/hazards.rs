@@ -97,7 +97,8 @@ fn hazard(name: &str) -> Hazard {
 impl Hazards {
     pub fn classify(cupti: &Cupti, calls: &Calls) -> Self {
         let kind = |id| {
-            let hazard = hazard(calls::name_of(cupti, id)?);
+            // Switching the id of no call switches them all.
+            let hazard = hazard(calls::name_of(cupti, id).filter(|&name| name != "INVALID")?);
             (calls.role(id).is_none() || hazard == Hazard::BeginCapture).then_some(hazard)
         };
         Self {

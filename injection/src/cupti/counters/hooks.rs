@@ -30,8 +30,8 @@ pub struct Wanted {
     correlation: Correlation,
     kernel: String,
     began: Instant,
-    /// The ends of the worker's channels, or why it has none.
-    turn: Result<(Sender<bool>, Receiver<Reply>), String>,
+    /// The ends of the worker's channels, or what becomes of it without them.
+    turn: Result<(Sender<bool>, Receiver<Reply>), Outcome>,
     pub is_captured: bool,
 }
 
@@ -88,21 +88,18 @@ impl Counters {
         // SAFETY: the caller's promise.
         unsafe { replace_mark(call, IS_INSIDE, IS_WANTED) };
         let turn = match kind {
-            LaunchKind::Graph(_) => {
-                Err("a CUDA graph's kernels cannot be replayed one by one".into())
-            }
+            LaunchKind::Graph(_) => skip("a CUDA graph's kernels cannot be replayed one by one"),
             _ if communicates || kind == LaunchKind::Kernels => {
-                Err("a kernel that communicates with other processes or GPUs cannot be replayed"
-                    .into())
+                skip("a kernel that communicates with other processes or GPUs cannot be replayed")
             }
-            _ if self.hazards.is_capturing() => Err(CAPTURING.into()),
+            _ if self.hazards.is_capturing() => skip(CAPTURING),
             // SAFETY: the caller's promise, and `after` waits for the worker.
             _ => self.wait_for_turn(unsafe { Launch::of(call, kernel.clone()) }),
         };
         Some(Wanted { correlation, kernel, began, turn, is_captured: false })
     }
 
-    fn wait_for_turn(&self, launch: Launch) -> Result<(Sender<bool>, Receiver<Reply>), String> {
+    fn wait_for_turn(&self, launch: Launch) -> Result<(Sender<bool>, Receiver<Reply>), Outcome> {
         let ((reply, replies), (tell, has_succeeded)) = (bounded(0), bounded(1));
         let timeout = WORKER_TIMEOUT + 4 * self.tracer.recorder.settings.metrics_timeout;
         self.parked.fetch_add(1, SeqCst);
@@ -111,8 +108,8 @@ impl Counters {
         self.parked.fetch_sub(1, SeqCst);
         match first {
             Some(Reply::Proceed) => Ok((tell, replies)),
-            Some(Reply::Done(Outcome::Skipped(reason))) => Err(reason),
-            _ => Err("CUPTI's range profiler did not answer".into()),
+            Some(Reply::Done(outcome)) => Err(outcome),
+            _ => skip("CUPTI's range profiler did not answer"),
         }
     }
 
@@ -132,7 +129,7 @@ impl Counters {
                 Ok(Ok(Ok(Reply::Done(outcome)))) => outcome,
                 Ok(_) => Outcome::Skipped("an internal error".into()),
                 Err(_) if has_failed || is_captured => Outcome::NotRun,
-                Err(reason) => Outcome::Skipped(reason),
+                Err(outcome) => outcome,
             };
         // A benchmark says so itself.
         if let (Outcome::Skipped(reason), false) = (&outcome, self.asks_always.load(SeqCst)) {
@@ -158,6 +155,10 @@ impl Counters {
         };
         wait_until(WORKER_TIMEOUT, || forget().is_some());
     }
+}
+
+fn skip<T>(reason: &str) -> Result<T, Outcome> {
+    Err(Outcome::Skipped(reason.into()))
 }
 
 /// # Safety

@@ -13,6 +13,7 @@
 
 mod benchmark;
 mod cache;
+mod engine;
 mod gpu;
 mod hazards;
 mod hooks;
@@ -20,6 +21,7 @@ mod launch;
 mod memory;
 mod quiet;
 mod replay;
+mod rota;
 mod worker;
 
 pub use benchmark::Response;
@@ -31,8 +33,8 @@ use crossbeam::channel::{Sender, bounded};
 use cupti_sys::counters::{Api, Error};
 use cupti_sys::cupti::*;
 use cupti_sys::driver::Driver;
+use engine::Engine;
 use hazards::Hazards;
-use replay::Engine;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};

@@ -1,0 +1,244 @@
+//! Takes the GPU over for one kernel, or for one stretch of a benchmark.
+
+use super::Counters;
+use super::gpu::Gpu;
+use super::launch::Launch;
+use super::quiet::{Hold, Untimed};
+use super::replay::{NOT_ALONE, Proceed, Replay};
+use super::rota::Rota;
+use cupti_sys::counters::{Error, Scope};
+use cupti_sys::driver::CUcontext;
+use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::Timing;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+const SHARED: &str = "this process shares GPU memory, which a replay would restore under the others; \
+    metrics that fit in one pass need no replay";
+
+struct Stretch {
+    context: CUcontext,
+    untimed: Untimed,
+}
+
+pub struct Engine {
+    counters: &'static Counters,
+    metrics: Vec<String>,
+    empties_cache: bool,
+    gpus: Vec<Gpu>,
+    /// What trying again would not change.
+    failure: Option<Error>,
+    /// Without one, whatever is wanted gets all its passes at once.
+    pub rota: Option<Rota>,
+    stretch: Option<Stretch>,
+    /// Until then the driver is wiping the last copy of memory.
+    noisy_until: Instant,
+}
+
+// SAFETY: a context's handle is not tied to a thread.
+unsafe impl Send for Engine {}
+
+impl Engine {
+    pub fn new(counters: &'static Counters) -> Self {
+        Self {
+            counters,
+            metrics: Vec::new(),
+            empties_cache: true,
+            gpus: Vec::new(),
+            failure: None,
+            rota: None,
+            stretch: None,
+            noisy_until: Instant::now(),
+        }
+    }
+
+    pub fn choose(&mut self, metrics: Vec<String>, empties_cache: bool) {
+        (self.metrics, self.empties_cache, self.failure) = (metrics, empties_cache, None);
+        self.gpus.iter_mut().for_each(|gpu| gpu.plan = None);
+    }
+
+    /// A failure that is not about one kernel.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    fn gpu(&mut self, context: CUcontext) -> Result<&mut Gpu, Error> {
+        let known = self.gpus.iter().position(|gpu| gpu.context == context);
+        if known.is_none() {
+            // SAFETY: `forget` drops it in time.
+            self.gpus.push(unsafe { Gpu::new(self.counters, context) }?);
+        }
+        let index = known.unwrap_or(self.gpus.len() - 1);
+        Ok(&mut self.gpus[index])
+    }
+
+    /// For a context that is about to be destroyed.
+    pub fn forget(&mut self, context: CUcontext) {
+        self.gpus.retain(|gpu| gpu.context != context);
+    }
+
+    /// Returns with the GPU idle.
+    fn take_over(&mut self, context: CUcontext) -> Result<Hold, Error> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let hold = self.counters.hold()?;
+        // Two contexts on one GPU could not both have its counters.
+        for gpu in self.gpus.iter_mut().filter(|gpu| gpu.context != context && gpu.is_claimed()) {
+            gpu.wait_for_idle().map(|()| gpu.release())?;
+        }
+        self.gpu(context)?.wait_for_idle().map(|()| hold)
+    }
+
+    /// Returns the number of passes.
+    fn claim(&mut self, context: CUcontext, scope: Scope, _: &Untimed) -> Result<usize, Error> {
+        let (counters, metrics) = (self.counters, self.metrics.clone());
+        let (pass, gpu) = (self.pass(), self.gpu(context)?);
+        let passes = gpu.claim(&metrics, scope, pass);
+        // A benchmark says so itself.
+        if let (Some(plan), Some(_)) =
+            (&gpu.plan, counters.tracer.recorder.settings.counted_range())
+        {
+            plan.warning(counters.api()?)
+                .into_iter()
+                .for_each(|it| counters.tracer.recorder.warn(it));
+        }
+        self.failure = passes.clone().err().filter(|it| pass == 0 && !matches!(it, Error::Busy));
+        passes
+    }
+
+    /// Notes how the passes in `context` ended.
+    fn conclude(
+        &mut self,
+        context: CUcontext,
+        outcome: Result<Outcome, Error>,
+    ) -> Result<Outcome, Error> {
+        match &outcome {
+            Ok(outcome @ (Outcome::Read(_) | Outcome::Pass)) => {
+                self.rota.iter_mut().for_each(|rota| rota.note(outcome));
+                self.gpu(context)?.is_doubtful = false;
+            }
+            Err(Error::NoPermission) => self.failure = Some(Error::NoPermission),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn pass(&self) -> usize {
+        self.rota.as_ref().map_or(0, |rota| rota.pass)
+    }
+
+    fn is_turn_of(&mut self, name: &str) -> bool {
+        self.rota.as_mut().is_none_or(|rota| rota.meet(name))
+    }
+
+    /// Returns false if the counters are still ours.
+    pub fn release(&mut self) -> bool {
+        if self.stretch.is_none()
+            && self.rota.is_none()
+            && self.gpus.iter().any(Gpu::is_claimed)
+            && let Ok(_hold) = self.counters.hold()
+        {
+            for gpu in self.gpus.iter_mut().filter(|gpu| gpu.is_claimed()) {
+                let _ = gpu.wait_for_idle().map(|()| gpu.release());
+            }
+        }
+        !self.gpus.iter().any(Gpu::is_claimed)
+    }
+
+    /// If `proceed` is not called, the launch is timed as usual.
+    pub fn kernel(&mut self, launch: &Launch, proceed: Proceed) -> Result<Outcome, Error> {
+        let (counters, context) = (self.counters, launch.context);
+        if !self.is_turn_of(&launch.kernel) {
+            return Ok(Outcome::Pass);
+        }
+        let hold = self.take_over(context)?;
+        let _flushes = hold.stop_flushes(counters);
+        let untimed = hold.stop_timing()?;
+        let passes = self.claim(context, Scope::Kernel, &untimed)?;
+        let is_replayed = passes > 1 && self.rota.is_none();
+        if is_replayed && counters.hazards.is_shared.load(SeqCst) {
+            return Err(SHARED.into());
+        } else if is_replayed && !launch.can_repeat() {
+            return Err("it was launched with cuLaunch or cuLaunchGrid".into());
+        }
+        // The launch call may wait for its kernel, and that for another thread.
+        let proceed = &mut || {
+            counters.tracer.gate.release_after(counters.tracer.recorder.settings.metrics_timeout);
+            proceed()
+        };
+        launch.load(&counters.driver);
+        let outcome = if is_replayed {
+            let (empties_cache, noisy_until) = (self.empties_cache, self.noisy_until);
+            let mut replay = Replay { counters, launch, passes, empties_cache, noisy_until };
+            let outcome = replay.run(self.gpu(context)?, proceed);
+            self.noisy_until = replay.noisy_until;
+            outcome
+        } else {
+            self.start(context).and_then(|()| {
+                let has_run = proceed();
+                let was_alone = counters.tracer.gate.keep_holding();
+                let outcome = self.stop(context);
+                match (has_run, was_alone) {
+                    (false, _) => Ok(Outcome::NotRun),
+                    (_, false) => Err(NOT_ALONE.into()),
+                    _ => outcome,
+                }
+            })
+        };
+        self.conclude(context, outcome)
+    }
+
+    /// Returns false if it is not its turn.
+    pub fn begin_stretch(&mut self, context: CUcontext, name: &str) -> Result<bool, Error> {
+        let tracer = self.counters.tracer;
+        if !self.is_turn_of(name) {
+            return Ok(false);
+        } else if self.stretch.is_some() {
+            return Err("another annotation is being counted".into());
+        }
+        let hold = self.take_over(context)?;
+        let flushes = hold.stop_flushes(self.counters);
+        // An untimed replay of a graph would overwrite the times of one that is not delivered yet.
+        flushes.iter().for_each(|_| tracer.flush_in_turn(false));
+        let untimed = hold.stop_timing()?;
+        self.claim(context, Scope::Stretch, &untimed)?;
+        self.start(context)?;
+        tracer.gate.occupy();
+        self.counters.parked.fetch_add(1, SeqCst);
+        tracer.recorder.note(Timing::Counting(true));
+        self.stretch = Some(Stretch { context, untimed });
+        Ok(true)
+    }
+
+    /// `None` if there is none.
+    pub fn end_stretch(&mut self) -> Option<Result<Outcome, Error>> {
+        let (counters, Stretch { context, untimed }) = (self.counters, self.stretch.take()?);
+        let hold = counters.hold();
+        let is_known = self.gpus.iter().any(|gpu| gpu.context == context);
+        let outcome = match is_known {
+            true => self.stop(context),
+            false => Err("its context was destroyed".into()),
+        };
+        let _flushes = hold.as_ref().map(|hold| hold.stop_flushes(counters));
+        drop(untimed);
+        counters.tracer.recorder.note(Timing::Counting(false));
+        counters.parked.fetch_sub(1, SeqCst);
+        counters.tracer.gate.leave();
+        Some(self.conclude(context, outcome))
+    }
+
+    fn start(&mut self, context: CUcontext) -> Result<(), Error> {
+        let (empties_cache, gpu) = (self.empties_cache, self.gpu(context)?);
+        if empties_cache {
+            let buffer = gpu.cache_buffer()?;
+            buffer.empty_cache()?;
+            gpu.keep_until_idle(Box::new(buffer));
+        }
+        gpu.start()
+    }
+
+    fn stop(&mut self, context: CUcontext) -> Result<Outcome, Error> {
+        let gpu = self.gpu(context)?;
+        let outcome = gpu.stop()?;
+        gpu.wait_for_idle().map(|()| outcome)
+    }
+}
