@@ -97,6 +97,12 @@ def test_flags_that_do_not_fit_are_refused(rig, flags, message):
     assert done.returncode and done.stdout == "" and message in done.stderr
 
 
+def test_skipped_calls_and_ignored_kernels_get_no_counters(rig):
+    results = count(rig, "steps", ONE_PASS, "--skip", "step=2", "--ignore-kernel", "spin")
+
+    assert tally(results) == (5, 1, 0) and readings(results) == {"step > inner": 256}
+
+
 def test_a_range_that_never_opens_is_named_with_the_nearest(rig):
     flags = ["--metrics", "roofline", "--metrics-range", "steps"]
     results = rig.run(rig.program("replayed"), "steps", flags=flags)
