@@ -24,6 +24,8 @@ _IS_RECORDING, _IS_SAMPLING = 1, 2
 _LONGEST_CALL_MS = 200
 
 lock = threading.RLock()
+# A tool that has the GPU in our place.
+rival: str | None = None
 _holders: list[Holder] = []
 # Those for whose time a budget is suspended.
 _exact: set[Holder] = set()
@@ -41,6 +43,8 @@ def has_started() -> bool:
 def start() -> int:
     """Returns the library's status. Without a launcher, nothing is recorded yet."""
     global _is_connected
+    if rival:
+        raise KerntallyError(f"kerntally cannot profile a process in which {rival} is active")
     with lock:
         status: int = _library.load().kerntally_python_activate()
         if status != _library.OFF and not _is_connected and not _library.is_launched():

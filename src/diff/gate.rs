@@ -25,6 +25,8 @@ pub enum Doubt {
     FewSamples,
     /// A major share of the GPU time is new, and in no range that is judged
     New,
+    /// A run has kernels that were replayed for counters, and so have no time
+    Replayed,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -80,6 +82,11 @@ fn doubts(comparison: &Comparison) -> Vec<(Doubt, String)> {
     for Input { name, results } in comparison.inputs.iter().flatten() {
         if results.profile.counts().kernels == 0 {
             doubts.push((Doubt::NoKernels, format!("{name} has no timed kernel")));
+        }
+        if results.profile.counts().replayed > 0 {
+            let text =
+                format!("{name} has no time for the kernels that were replayed for --metrics");
+            doubts.push((Doubt::Replayed, text));
         }
         if !results.run.is_complete(&results.profile) {
             let verdict = summary::verdict(results);

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from harness.python import PACKAGES, needs
 from harness.rig import parse_csv
-from portable.test_benchmark_counters import counting
+from portable.test_benchmark_counters import PEAK, counting
 from portable.test_counters import ONE_PASS, SEVERAL_PASSES, count, readings, tally
 
 NO_PERMISSION, BUSY = 35, 26
@@ -122,6 +122,65 @@ def test_processes_are_merged_and_read_back(rig, python):
     assert parse_csv(rig.report("out", "--by", "metric", "--format", "csv")) == table
     program = "import kerntally; print(list(kerntally.load('out').metrics().total))"
     assert python.printed(program) == [2048]
+
+
+def test_the_gate_refuses_a_run_with_replays(rig):
+    count(rig, "steps", ONE_PASS)
+    rig.run(rig.program("replayed"), "steps", out="plain")
+    done = rig.kerntally("diff", "plain", "out", "--fail-above=5%", status=2)
+
+    assert "(--allow replayed)" in done.stdout
+
+
+def test_several_kernels_are_combined_by_what_each_metric_is(python):
+    program = """
+        @kernel(metrics=["roofline"], combine_kernel_metrics="sum")
+        def work(n):
+            with annotate("a"):
+                increment(n)
+                spin(6)
+
+        show(table(work(8)))
+    """
+    found = python.printed(counting(program))
+
+    assert found["a operations_per_byte.ratio"] == [0.25]
+    assert found[f"a {PEAK}"] == [(40 * 2 + 1 * 6) / 8]
+
+
+def test_counters_of_other_kernels_than_were_timed_are_not_given(python):
+    program = """
+        counts = iter([1, 1, 3])
+
+        @kernel(metrics=[BLOCKS, TIME])
+        def work(n):
+            with annotate("a"):
+                for _ in range(next(counts)):
+                    increment(n)
+
+        print(list(table(work(8)).values()))
+        options = {"metrics": [BLOCKS], "replay_mode": "range", "ignore_kernel_list": "a"}
+        print(error_of(lambda: kernel(**options)))
+    """
+    done = python.alone(counting(program))
+
+    assert done.stdout.startswith("[[2000.0], [nan]]\nInvalidArgumentError")
+    assert "it ran other kernels when the function was called again" in done.stderr
+
+
+def test_automatic_runs_wait_for_the_counters_to_settle(python):
+    program = """
+        import random
+
+        @kernel(metrics=[BLOCKS], runs="auto", time_limit=100)
+        def work():
+            with annotate("a"):
+                increment(random.randint(93, 107))
+
+        random.seed(0)
+        show(int(work().to_dataframe().NumRuns[0]))
+    """
+    assert 20 < python.printed(counting(program)) < 400
 
 
 def test_real_chips_are_listed_with_no_gpu(rig):

@@ -125,6 +125,84 @@ def test_what_is_wrong_is_said(python, before, env, message):
     assert message in python.printed(counting(program), env=env)
 
 
+@pytest.mark.parametrize(
+    "options",
+    ["combine_kernel_metrics='span'", "replay_mode='range', ignore_kernel_list=['spin']"],
+)
+def test_what_ncu_cannot_measure_is_refused(python, options):
+    program = f"show(error_of(kernel({options})(lambda: None)))"
+
+    assert python.printed(bench(program)).startswith("InvalidArgumentError")
+
+
+@pytest.mark.parametrize("tool", ["ncu", "cupti"])
+@pytest.mark.parametrize("mode", ["kernel", "range"])
+def test_a_name_inside_itself_counts_once(python, tool, mode):
+    program = f"""
+        @kernel(metrics=[BLOCKS], replay_mode={mode!r}, combine_kernel_metrics="sum")
+        def work(n):
+            with annotate("a"):
+                increment(1)
+                with annotate("a"):
+                    increment(n)
+
+        show(list(table(work(8)).values()))
+    """
+    assert python.printed(counting(program), env={"KERNTALLY_TOOL": tool}) == [[9]]
+
+
+def test_one_wrong_config_costs_no_other(python):
+    program = """
+        @kernel(configs=[1, 2, 3], metrics=[BLOCKS])
+        def work(n):
+            with annotate("a"):
+                increment(n)
+                n == 2 and spin()
+
+        try:
+            work()
+        except Exception as error:
+            show([str(error), *table(error.results).values()])
+    """
+    error, values = python.printed(counting(program))
+
+    assert "n=2 ran 2 kernels" in error and values == [1, 3]
+
+
+def test_the_scripts_own_classes_cross_a_relaunch(python):
+    program = """
+        import dataclasses
+
+        @kernel(metrics=[BLOCKS])
+        def work(n):
+            if getattr(n, "blocks", 0) > 9:
+                raise TooBig
+            with annotate("a"):
+                increment(getattr(n, "blocks", 1))
+
+        work(1)
+        class TooBig(Exception): ...
+        @dataclasses.dataclass
+        class Tile:
+            blocks: int
+
+        best = work(configs=[Tile(2), Tile(8)]).best().n
+        show([error_of(lambda: work(Tile(10))), work(best).best().AvgValue])
+    """
+    assert python.printed(counting(program)) == ["TooBig: ", 8]
+
+
+def test_configs_that_differ_the_second_time_are_an_error(python):
+    program = """
+        import os
+
+        configs = [2, 1] if os.path.exists("mark") else [1, 2]
+        open("mark", "w")
+        show(error_of(kernel(configs=configs)(lambda n: None)))
+    """
+    assert "had the config n=2 in place of n=1" in python.printed(bench(program))
+
+
 def test_a_script_that_goes_another_way_the_second_time_is_an_error(python):
     program = """
         open("only once", "x")
@@ -162,6 +240,7 @@ def test_the_tools_exclude_each_other(python):
         activate(first)
         refused = error_of(lambda: activate(second))
         deactivate()
+        assert first != "ncu" or "Tool.NCU is active" in error_of(nsight.profile().__enter__)
         show([refused.partition(":")[0], get_active_tool(), error_of(lambda: activate(second))])
     """
     done = python.alone(bench(program), "ncu", "cupti")

@@ -60,6 +60,8 @@ pub struct Reading {
     pub metric: String,
     pub unit: String,
     pub value: f64,
+    /// Over several kernels, a rate or a share is the sum of the first over that of the second.
+    pub parts: [f64; 2],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,27 +72,30 @@ pub struct CounterKey {
     pub unit: String,
 }
 
-/// One metric over the launches of one kernel. A value that is not finite is left out.
+/// One metric over the launches of one kernel. A value that is not finite is not in `values`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counter {
     pub values: Payload,
-    /// The sum of the launches' durations, and that of each value times its duration.
+    /// The sum of the launches' durations, and those of [`Reading::parts`].
     pub ns: f64,
-    weighted: f64,
+    parts: [f64; 2],
 }
 
 impl Counter {
-    pub fn of(value: f64, ns: f64) -> Self {
-        let ns = if ns.is_finite() { ns.max(1.0) } else { 1.0 };
+    pub fn of(reading: &Reading, ns: f64) -> Self {
+        let Reading { value, parts, .. } = *reading;
         let values = Payload { count: 1, sum: value, min: value, max: value };
-        if value.is_finite() { Self { values, ns, weighted: value * ns } } else { Self::default() }
+        Self {
+            values: if value.is_finite() { values } else { Payload::default() },
+            ns: if ns.is_finite() { ns } else { 0.0 },
+            parts: if parts.iter().all(|part| part.is_finite()) { parts } else { [0.0; 2] },
+        }
     }
 
-    /// A share or a rate counts for as long as its launch took.
     pub fn mean(&self, metric: &str) -> Option<f64> {
         let mean = match self.total(metric) {
             Some(total) => total / self.values.count as f64,
-            None => (self.weighted / self.ns).max(self.values.min).min(self.values.max),
+            None => self.parts[0] / self.parts[1],
         };
         (self.values.count > 0 && mean.is_finite()).then_some(mean)
     }
@@ -106,6 +111,6 @@ impl Merge for Counter {
     fn merge(&mut self, other: &Self) {
         self.values.merge(&other.values);
         self.ns += other.ns;
-        self.weighted += other.weighted;
+        self.parts = [0, 1].map(|index| self.parts[index] + other.parts[index]);
     }
 }

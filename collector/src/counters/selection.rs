@@ -86,7 +86,9 @@ impl Selection {
             let sum: f64 =
                 metric.terms.iter().map(|&(source, factor)| values[source] * factor).sum();
             let value = sum / metric.divisor.map_or(1.0, |source| values[source]);
-            Reading { metric: metric.name.clone(), unit: metric.unit.clone(), value }
+            let ns = values[0].max(1.0);
+            let parts = metric.divisor.map_or([value * ns, ns], |source| [sum, values[source]]);
+            Reading { metric: metric.name.clone(), unit: metric.unit.clone(), value, parts }
         };
         (values[0], self.metrics.iter().map(reading).collect())
     }

@@ -15,7 +15,8 @@ from . import checks, collectors, configs
 
 DURATION = "gpu__time_duration.sum"
 # The metrics that kerntally works out itself, and all that "roofline" stands for.
-OURS = ["operations.sum", "operations_per_byte.ratio"]
+INTENSITY = "operations_per_byte.ratio"
+OURS = ["operations.sum", INTENSITY]
 _PEAKS = ["gpu__dram_throughput", "gpu__compute_memory_throughput", "sm__throughput"]
 _ROOFLINE = [
     "dram__bytes.sum",
@@ -90,7 +91,15 @@ class Options:
         if self.combine_kernel_metrics is not None and not callable(self.combine_kernel_metrics):
             ways = ["sum", "busy", "span"]
             checks.one_of("combine_kernel_metrics", self.combine_kernel_metrics, ways)
+        if self.counters():
+            self.check_range_is_whole("counters")
         self._check_thermal()
+
+    def check_range_is_whole(self, why: str) -> None:
+        if self.replay_mode == "range" and self.ignore_kernel_list:
+            raise InvalidArgumentError(
+                f'with {why}, replay_mode="range" cannot leave out those of ignore_kernel_list'
+            )
 
     def _check_thermal(self) -> None:
         checks.one_of("thermal_mode", self.thermal_mode, ["auto", "manual", "off"])

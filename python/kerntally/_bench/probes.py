@@ -45,8 +45,9 @@ class Reading(NamedTuple):
     """The counters of a kernel or of a whole annotation, or why it has none."""
 
     kernel: KernelName | None
-    ns: float = 0
     values: dict[str, float] | None = None
+    # Over several kernels, a rate or a share is the sum of the first over that of the second.
+    parts: dict[str, list[float]] | None = None
     skipped: str | None = None
 
     @classmethod
@@ -56,9 +57,11 @@ class Reading(NamedTuple):
             return []
         if "skipped" in outcome:
             return [cls(kernel, skipped=outcome["skipped"])]
-        pairs = ((it["metric"], it["value"]) for it in outcome["read"]["readings"])
-        values = {metric: math.nan if value is None else value for metric, value in pairs}
-        return [cls(kernel, outcome["read"]["ns"] or 0, values)]
+        values, parts = {}, {}
+        for it in outcome["read"]["readings"]:
+            numbers = (math.nan if each is None else each for each in [it["value"], *it["parts"]])
+            values[it["metric"]], *parts[it["metric"]] = numbers
+        return [cls(kernel, values, parts)]
 
 
 class Work(NamedTuple):

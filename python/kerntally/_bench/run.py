@@ -70,7 +70,10 @@ class Run:
         number, level = next(probes.numbers), len(self._open)
         try:
             info = self._prepare(name, level > 0) if self._prepare else {}
-            if self._start:
+            if self._start and name in map(self._names.get, self._open):
+                # The outer one of that name has its work already.
+                self._open[number] = lambda: None
+            elif self._start:
                 self._open[number] = self._start(name, argb, number, level)
             else:
                 kept = number if self._prepare else None

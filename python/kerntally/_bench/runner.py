@@ -93,7 +93,8 @@ class Runner(contextlib.ExitStack):
     def _runs_left(self, point: Point, deadline: float) -> int:
         if self._options.runs != "auto":
             return self._options.runs - point.runs
-        figures = [it for it in map(point.figures, point.samples) if it.runs]
+        every = (point.figures(name, it) for name in point.samples for it in self._options.metrics)
+        figures = [it for it in every if it.runs]
         excess = max(
             (it.margin / (_WANTED_MARGIN * it.mean or math.inf) for it in figures), default=0
         )

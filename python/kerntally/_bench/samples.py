@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import operator
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,14 +12,14 @@ from typing import Any
 from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError, ProfilerException
 from . import configs, nvml
-from .options import DURATION, Options
+from .options import DURATION, INTENSITY, Options
 from .probes import Operation, Reading
 from .run import Failure, Run
 
 _MOST_NAMED = 6
 # Metrics that end so add up over kernels. The others are shares and rates.
 _TOTALS = (".sum", ".avg", ".min", ".max")
-_NO_READING = "it ran no kernel when the function was called again"
+_DIFFERS = "it ran other kernels when the function was called again"
 
 
 @dataclasses.dataclass
@@ -50,6 +49,10 @@ def _span(operations: list[Operation]) -> int:
     return max(it.end for it in operations) - operations[0].start
 
 
+def _kernels(work: Iterable[Operation | Reading]) -> list[str]:
+    return sorted(it.kernel.mangled for it in work if it.kernel)
+
+
 def _listing(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:_MOST_NAMED]) + ", …" * (len(distinct) > _MOST_NAMED)
@@ -75,15 +78,17 @@ class Sampler:
             sample.failure = annotated.failure
             if sample.failure is None:
                 # One name inside itself gives its work to the inner one alone.
-                self._measure(sample, [work.get(it, []) for it in annotated.numbers], config)
-                self._count(sample, annotated.readings)
+                timed = self._measure(
+                    sample, [work.get(it, []) for it in annotated.numbers], config
+                )
+                self._count(sample, annotated.readings, timed)
                 sample.values |= self._derive(sample.values, config)
             samples.append(sample)
         return samples
 
     def _measure(
         self, sample: Sample, parts: list[list[Operation]], config: configs.Config
-    ) -> None:
+    ) -> list[Operation]:
         is_whole = self._options.replay_mode == "range"
         kept = [[it for it in part if self._counts(it, is_whole)] for part in parts]
         operations = sorted((it for part in kept for it in part), key=lambda it: it.start)
@@ -109,24 +114,31 @@ class Sampler:
             value = _busy(operations) if combiner == "busy" else sum(durations)
         sample.kernel, sample.device = "|".join(names), operations[0].device
         sample.values = {DURATION: _number("combine_kernel_metrics", value)}
+        return operations
 
-    def _count(self, sample: Sample, readings: list[Reading]) -> None:
+    def _count(self, sample: Sample, readings: list[Reading], timed: list[Operation]) -> None:
         """A sum that lacks a kernel would be wrong, so one that was skipped makes all NaN."""
         metrics, combiner = self._options.counters(), self._options.combine_kernel_metrics
+        if not metrics:
+            return
         kept = [it for it in readings if not (it.kernel and self._ignored & it.kernel.spellings())]
-        reasons = [it.skipped for it in kept if it.skipped] or [_NO_READING] * (not kept)
-        sample.uncounted = reasons[0] if metrics and reasons else None
+        is_whole = self._options.replay_mode == "range"
+        is_alike = bool(kept) if is_whole else _kernels(kept) == _kernels(timed)
+        sample.uncounted = next(filter(None, (it.skipped for it in kept)), None)
+        sample.uncounted = sample.uncounted or (None if is_alike else _DIFFERS)
         for metric in metrics:
             values = [(it.values or {}).get(metric, math.nan) for it in kept]
-            if reasons:
+            if sample.uncounted:
                 value = math.nan
-            elif callable(combiner) and self._options.replay_mode == "kernel":
+            elif callable(combiner) and not is_whole and metric != INTENSITY:
                 value = functools.reduce(combiner, values)
             elif metric.endswith(_TOTALS) or len(kept) == 1:
                 value = sum(values)
             else:
-                weights = [max(it.ns, 1) for it in kept]
-                value = sum(map(operator.mul, values, weights)) / sum(weights)
+                above, below = map(
+                    sum, zip(*((it.parts or {})[metric] for it in kept), strict=True)
+                )
+                value = above / below if below else math.nan
             sample.values[metric] = _number("combine_kernel_metrics", value)
 
     def _counts(self, operation: Operation, with_copies: bool) -> bool:

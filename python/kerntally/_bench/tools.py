@@ -49,7 +49,7 @@ def activate(tool: Tool) -> None:
         raise
     except _library.KerntallyError as error:
         raise ProfilerException(str(error)) from None
-    _active = tool
+    _active, _session.rival = tool, ncu and "Tool.NCU"
 
 
 def activate_default() -> None:

@@ -14,12 +14,13 @@ impl Tally {
     pub fn counters(&mut self, path: &Path, kernel: &str, measurement: &Measurement) {
         let (name, _) = self.intern(kernel);
         let counters = &mut path.totals().counters;
-        for Reading { metric, unit, value } in measurement.readings.iter().cloned() {
+        for reading in &measurement.readings {
+            let Reading { metric, unit, .. } = reading.clone();
             let mut key = CounterKey { name, device: measurement.device, metric, unit };
             if !counters.contains_key(&key) && !self.make_detail_row() {
                 key.name = self.intern(OTHER).0;
             }
-            counters.entry(key).or_default().merge(&Counter::of(value, measurement.ns));
+            counters.entry(key).or_default().merge(&Counter::of(reading, measurement.ns));
         }
     }
 }

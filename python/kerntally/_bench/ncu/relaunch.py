@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -31,10 +33,11 @@ _ALTERNATIVE = "Use Tool.CUPTI, or Nsight Compute 2026.2.1 or later, which attac
 
 
 class Outcome(NamedTuple):
-    """Of a benchmark: its results, or its exception."""
+    """Of a benchmark: its results or its exception, or its configs' labels if it is yet to run."""
 
     name: str
-    value: Any
+    # A child has the script's classes only once it has got that far.
+    pickled: bytes
 
 
 # Those of this process so far. A child takes its parent's in turn.
@@ -66,9 +69,7 @@ def portable(value: Any) -> Any:
     if isinstance(value, str | int | float | None):
         return value
     with contextlib.suppress(Exception):
-        # The script may define it only after the benchmark.
-        if b"__main__" not in (pickled := pickle.dumps(value)):
-            return pickle.loads(pickled)
+        return pickle.loads(pickle.dumps(value))
     if isinstance(value, BaseException):
         return ProfilerException(f"{type(value).__name__}: {value}")
     return configs.label(value)
@@ -77,18 +78,29 @@ def portable(value: Any) -> Any:
 def once(name: str, measure: Callable[[], ProfileResults]) -> ProfileResults:
     """Has the parent measure a benchmark, and later children get what that gave."""
     if outcome := _earlier(name) if origin.exchange else None:
-        if isinstance(outcome.value, BaseException):
-            raise outcome.value
+        if isinstance(value := pickle.loads(outcome.pickled), BaseException):
+            raise value
         results = ProfileResults.__new__(ProfileResults)
-        vars(results).update(outcome.value)
+        vars(results).update(value)
         return results
     try:
         results = measure()
     except BaseException as error:
-        _outcomes.append(Outcome(name, portable(error)))
+        _outcomes.append(Outcome(name, pickle.dumps(portable(error))))
         raise
-    _outcomes.append(Outcome(name, portable(results.__getstate__())))
+    _outcomes.append(Outcome(name, pickle.dumps(portable(results.__getstate__()))))
     return results
+
+
+def _labels(chosen: list[configs.Config]) -> list[str]:
+    return [re.sub(r" at 0x\w+", "", configs.describe(config)) for config in chosen]
+
+
+def check_configs(chosen: list[configs.Config]) -> None:
+    """For a child, whose values would go to its parent's configs."""
+    for ours, theirs in itertools.zip_longest(_labels(chosen), pickle.loads(_outcomes[-1].pickled)):
+        if ours != theirs:
+            raise _differs(f"had the config {ours} in place of {theirs}")
 
 
 def _earlier(name: str) -> Outcome | None:
@@ -144,13 +156,14 @@ def _wait(process: subprocess.Popen[str]) -> BaseException | None:
 
 
 def run(
-    session: Session, name: str, say: Callable[[list[str]], None]
+    session: Session, name: str, chosen: list[configs.Config], say: Callable[[list[str]], None]
 ) -> tuple[Any, BaseException | None]:
     """Returns what the child saw, if anything, and what went wrong."""
     words = [session.ncu.path, "--nvtx", "--target-processes", "application-only"]
     say(words := [*words, *session.arguments(), sys.executable, *sys.orig_argv[1:]])
     with tempfile.TemporaryDirectory(prefix="kerntally-") as folder:
-        Path(folder, "earlier").write_bytes(pickle.dumps([*_outcomes, Outcome(name, None)]))
+        due = Outcome(name, pickle.dumps(_labels(chosen)))
+        Path(folder, "earlier").write_bytes(pickle.dumps([*_outcomes, due]))
         process = subprocess.Popen(
             words,
             cwd=origin.folder,

@@ -56,21 +56,32 @@ class NcuRunner(contextlib.ExitStack):
             self._be_child(chosen)
 
     def points(self, chosen: list[Config], after_first: Callable[[], None]) -> Iterator[Point]:
-        if ours := [name for name in self._options.metrics if name in OURS]:
-            raise InvalidArgumentError(f"metrics: {ours[0]} is kerntally's own; use Tool.CUPTI")
+        self._check_options()
         self._ncu.check(self._options.metrics)
         files = Session(self._ncu, self._options, self._stem)
         seen, error = self._profile(files, chosen)
         for path in filter(lambda it: it.exists(), [files.report, files.log]):
             self._progress.say(f"wrote {path}")
-        if seen is not None and len(seen.runs) != len(chosen) and error is None:
-            error = ProfilerException("the script had other configs when ncu ran it again")
-        elif seen is not None:
-            # What was measured before an exception is kept, if it can be.
-            with contextlib.suppress(*[Exception] * (error is not None)):
+        if seen is not None:
+            try:
                 yield from self._sample(files, seen, chosen, after_first)
+            except Exception:
+                # The function's own exception comes first.
+                if error is None:
+                    raise
         if error is not None:
             raise error
+
+    def _check_options(self) -> None:
+        options = self._options
+        if ours := [name for name in options.metrics if name in OURS]:
+            raise InvalidArgumentError(f"metrics: {ours[0]} is kerntally's own; use Tool.CUPTI")
+        options.check_range_is_whole("Tool.NCU")
+        if options.replay_mode == "kernel" and options.depends_on_timing():
+            raise InvalidArgumentError(
+                f"ncu runs kernels one at a time, so it has no {options.combine_kernel_metrics!r}; "
+                'use "sum", replay_mode="range" or Tool.CUPTI'
+            )
 
     def _profile(
         self, files: Session, chosen: list[Config]
@@ -79,7 +90,7 @@ class NcuRunner(contextlib.ExitStack):
             self._progress.say(shlex.join(words), VerbosityLevel.DEBUG)
 
         if self._injection is None:
-            return relaunch.run(files, self._sweep.name, say)
+            return relaunch.run(files, self._sweep.name, chosen, say)
         try:
             with self._injection.attached(files, say):
                 self._call_all(chosen)
@@ -92,6 +103,7 @@ class NcuRunner(contextlib.ExitStack):
         try:
             if _nvtx.tool is None:
                 raise ProfilerException("Nsight Compute's library did not accept our NVTX ranges")
+            relaunch.check_configs(chosen)
             self._call_all(chosen)
         except BaseException as raised:
             error = raised
@@ -154,12 +166,22 @@ class NcuRunner(contextlib.ExitStack):
         # For the names of the GPUs, which a parent has not used.
         driver.start()
         each = zip(chosen, configs.cells(chosen), seen.runs, seen.failures, strict=False)
+        # All configs have been paid for, so one that is wrong does not cost the others.
+        errors: list[Exception] = []
         for config, cells, runs, failure in each:
             self._sweep.points.append(point := Point(cells, failure=failure))
-            for run in runs:
-                for annotated in run.annotations.values():
-                    parts = (work.readings.get(number, []) for number in annotated.numbers)
-                    annotated.readings = [reading for part in parts for reading in part]
-                point.add(self._sampler.samples(run, point.runs, config, work.operations))
-            after_first()
-            yield point
+            try:
+                for run in runs:
+                    for annotated in run.annotations.values():
+                        parts = (work.readings.get(number, []) for number in annotated.numbers)
+                        annotated.readings = [reading for part in parts for reading in part]
+                    point.add(self._sampler.samples(run, point.runs, config, work.operations))
+                after_first()
+            except Exception as error:
+                errors.append(error)
+                point.failure = Failure.of(error)
+                self._progress.say(f"with {configs.describe(cells)}: {error}")
+            else:
+                yield point
+        if errors:
+            raise errors[0]
