@@ -132,6 +132,33 @@ def test_replays_leave_the_programs_results_and_the_times_alone(rig, python):
 
 
 @pytest.mark.timed
+@pytest.mark.parametrize("size", [100, 8 << 20])
+def test_no_write_is_lost_to_memory_that_was_pinned_earlier(python, size):
+    program = f"""
+        import ctypes, threading
+
+        start()
+        library.pinned.restype = ctypes.c_void_p
+        _, pinned = (ctypes.c_long.from_address(library.pinned({size})) for _ in range(2))
+        writes, is_over = [], threading.Event()
+
+        def write():
+            while not is_over.wait(0.001):
+                pinned.value += 1
+                writes.append(1)
+
+        (writer := threading.Thread(target=write)).start()
+        kernel(metrics=["roofline"])(annotate("a")(lambda: spin(200_000)))()
+        is_over.set()
+        writer.join()
+        show(len(writes) - pinned.value)
+    """
+    done = python.alone(counting(program))
+
+    assert done.stdout == "0\n" and "writes pinned host memory" in done.stderr
+
+
+@pytest.mark.timed
 def test_a_graph_has_counters_only_as_a_range(python):
     program = """
         def work(n):

@@ -114,6 +114,26 @@ def test_threads_in_the_range_take_turns(rig, metrics):
 
 
 @pytest.mark.timed
+def test_skipped_launches_stay_out_of_other_threads_turns(rig):
+    results = count(rig, "crowd", SEVERAL_PASSES, "--metrics-calls", "12")
+
+    assert tally(results) == (0, 0, 1200) and results.ranges["step"]["kernels"] == 1200
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("calls", [2, 3])
+def test_letting_go_of_the_counters_does_not_wait_for_the_gpu(rig, calls):
+    results = count(rig, "afterwards", ONE_PASS, "--metrics-calls", calls)
+
+    assert tally(results) == (2, 2, 0) and results.ranges["(no range)"]["kernels"] == 2
+
+
+@pytest.mark.timed
+def test_a_child_that_is_forked_during_a_replay_goes_on(rig):
+    assert tally(count(rig, "fork")) == (0, 1, 0)
+
+
+@pytest.mark.timed
 def test_counters_go_on_after_a_device_reset(rig, each_cupti):
     results = count(rig, "reset", SEVERAL_PASSES, "--metrics-calls", "2", env=each_cupti)
 

@@ -43,6 +43,12 @@ static CUdeviceptr values(void) {
 void increment(long blocks) { CU(cuCtxSetCurrent(context)); increment_on(NULL, values(), blocks); }
 long increments(void) { return first_of(values()); }
 
+void *pinned(long bytes) {
+  void *memory;
+  CU(cuMemHostAlloc(&memory, bytes, 0));
+  return memset(memory, 0, bytes);
+}
+
 void fault(void) { try_launch(kernel("fault"), NULL, 0); }
 
 // The stand-in gives this kernel no time.

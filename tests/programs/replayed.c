@@ -3,6 +3,7 @@
 #include "gpu.h"
 
 #include <stdatomic.h>
+#include <sys/wait.h>
 
 enum { BLOCKS = 1024 };
 static CUdeviceptr values;
@@ -113,6 +114,49 @@ static void *step_thrice(void *unused) {
   return unused;
 }
 
+static void *launch_many(void *unused) {
+  CU(cuCtxSetCurrent(context));
+  CUdeviceptr own = zeros(1);
+  RANGE("step") REPEAT(100) increment_on(NULL, own, 1);
+  REQUIRE(first_of(own) == 100);
+  return unused;
+}
+
+// Every launch waits for its turn, and is then skipped.
+static void crowd(void) {
+  pthread_t threads[12];
+  CUipcMemHandle handle;
+  CU(cuIpcGetMemHandle(&handle, values));
+  REPEAT(12) threads[i] = start_thread(launch_many, NULL);
+  REPEAT(12) pthread_join(threads[i], NULL);
+}
+
+static void *fork_soon(void *unused) {
+  int status;
+  usleep(150000);
+  // The driver refuses this in a child.
+  if (fork() == 0) alarm(20), cuMemFree(values), _exit(0);
+  REQUIRE(wait(&status) > 0 && status == 0);
+  return unused;
+}
+
+static void forked(void) {
+  pthread_t thread = start_thread(fork_soon, NULL);
+  RANGE("step") spin(100000);
+  pthread_join(thread, NULL);
+}
+
+// The kernel after the step outlasts the second in which the counters are kept.
+static void afterwards(void) {
+  RANGE("step") increment();
+  RANGE("step") spin(1);
+  CUstream stream = new_stream();
+  spin_on(stream, 3000000);
+  usleep(1500000);
+  increment();
+  REQUIRE(cuStreamQuery(stream) == CUDA_ERROR_NOT_READY);
+}
+
 static void reset(void) {
   RANGE("step") increment();
   CU(cuDevicePrimaryCtxReset(0));
@@ -136,6 +180,9 @@ int main(int count, char **arguments) {
   if (IS(scenario, "others")) beside(increment_others, 4);
   if (IS(scenario, "together")) beside(step_thrice, 3);
   if (IS(scenario, "pinned")) pinned();
+  if (IS(scenario, "crowd")) crowd();
+  if (IS(scenario, "fork")) forked();
+  if (IS(scenario, "afterwards")) afterwards();
   if (IS(scenario, "reset")) reset();
   printf("%g\n", first_of(values));
 }

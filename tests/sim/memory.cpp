@@ -2,24 +2,31 @@
 
 #include "driver.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <mutex>
+#include <set>
 
 namespace {
 
 std::mutex &lock = *new std::mutex;
 auto &pieces = *new std::map<char *, size_t>;
+auto &pinned = *new std::set<void *>;
 std::atomic<const void *> cached;
 
-void *allocate(size_t bytes) {
+void *allocate(size_t bytes, bool is_pinned) {
   std::lock_guard guard(lock);
-  return pieces.emplace(static_cast<char *>(calloc(bytes, 1)), bytes).first->first;
+  void *start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | (is_pinned ? MAP_SHARED : MAP_PRIVATE), -1, 0);
+  if (is_pinned) pinned.insert(start);
+  return pieces.emplace(static_cast<char *>(start), bytes), start;
 }
 
-CUresult release(void *address) {
+CUresult release(void *start) {
   std::lock_guard guard(lock);
-  if (!pieces.erase(static_cast<char *>(address))) return CUDA_ERROR_INVALID_VALUE;
-  return free(address), CUDA_SUCCESS;
+  auto piece = pieces.extract(static_cast<char *>(start));
+  if (!piece) return CUDA_ERROR_INVALID_VALUE;
+  return pinned.erase(start), munmap(start, piece.mapped()), CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -49,7 +56,7 @@ void copy_memory(CUdeviceptr device, void *to, const void *from, size_t bytes) {
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   CALL(cuMemAlloc_v2, address, bytes);
-  return *address = reinterpret_cast<CUdeviceptr>(allocate(bytes)), CUDA_SUCCESS;
+  return *address = reinterpret_cast<CUdeviceptr>(allocate(bytes, false)), CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -59,12 +66,24 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
   CALL(cuMemHostAlloc, address, bytes, flags);
-  return *address = allocate(bytes), CUDA_SUCCESS;
+  return *address = allocate(bytes, true), CUDA_SUCCESS;
 }
 
 CUresult cuMemFreeHost(void *address) {
   CALL(cuMemFreeHost, address);
   return call.result = release(address);
+}
+
+// Only for the start of pinned memory.
+CUresult cuPointerGetAttribute(void *to, CUpointer_attribute attribute, CUdeviceptr address) {
+  std::lock_guard guard(lock);
+  char *start = reinterpret_cast<char *>(address);
+  if (!pinned.count(start)) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned *>(to) = CU_MEMORYTYPE_HOST;
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) *static_cast<CUdeviceptr *>(to) = address;
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) *static_cast<size_t *>(to) = pieces[start];
+  if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) cuCtxGetCurrent(static_cast<CUcontext *>(to));
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {

@@ -7,8 +7,8 @@
 //!
 //! A replay for counters also *holds* it, for as long as that takes.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,8 @@ pub struct Gate {
     waited_ns: AtomicU64,
     /// Calls that went in during a switch, because it took too long.
     pub breaches: AtomicU64,
+    /// The process that holds it. A forked child has no thread that would let go.
+    holder: AtomicU32,
     /// When those who wait may end a hold.
     held_until: Mutex<Option<Instant>>,
 }
@@ -109,7 +111,8 @@ impl Gate {
     pub fn hold(&self) {
         let mut until = self.held_until();
         *until = None;
-        self.state.fetch_or(HELD, AcqRel);
+        self.holder.store(std::process::id(), Relaxed);
+        self.state.fetch_or(HELD, SeqCst);
     }
 
     pub fn release(&self) {
@@ -123,14 +126,20 @@ impl Gate {
     /// Takes that back. Returns false if it is too late.
     pub fn keep_holding(&self) -> bool {
         self.held_until().take();
-        self.state.load(Acquire) & HELD != 0
+        self.is_held()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.state.load(SeqCst) & HELD != 0
     }
 
     /// Returns whether it was held.
     pub fn wait_while_held(&self) -> bool {
-        let is_held = || self.state.load(Acquire) & HELD != 0;
-        let was_held = is_held();
-        while is_held() {
+        let was_held = self.is_held();
+        if was_held && self.holder.load(Relaxed) != std::process::id() {
+            self.release();
+        }
+        while self.is_held() {
             std::thread::sleep(Duration::from_micros(200));
             let until = self.held_until();
             if until.is_some_and(|until| until <= Instant::now()) {

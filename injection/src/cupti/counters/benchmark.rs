@@ -72,7 +72,7 @@ impl Counters {
         }
         let (reply, response) = bounded(1);
         let job = Job::Other(Box::new(move |counters| drop(reply.send(counters.serve(request)))));
-        let timeout = TIMEOUT + 4 * self.tracer.recorder.settings.metrics_timeout;
+        let timeout = TIMEOUT + 4 * self.timeout();
         let sent = self.jobs.send_timeout(job, timeout).ok();
         let response = sent.and_then(|()| response.recv_timeout(timeout).ok());
         response.unwrap_or(Response::Failed("CUPTI's range profiler did not answer".into()))
@@ -115,7 +115,7 @@ impl Counters {
                 engine.end_stretch();
                 engine.rota = None;
                 if matches!(request, Request::Close) {
-                    engine.release();
+                    engine.release(self.timeout());
                 }
                 self.arm(false);
                 Response::Done(true)
@@ -131,7 +131,7 @@ impl Counters {
         empties_cache: bool,
         is_whole: bool,
     ) -> Result<Response, Error> {
-        if self.engine().as_mut().is_some_and(|engine| !engine.release()) {
+        if self.engine().as_mut().is_some_and(|engine| !engine.release(self.timeout())) {
             return Err(Error::Other("a kernel of the last benchmark is still running".into()));
         }
         let api = self.api()?;

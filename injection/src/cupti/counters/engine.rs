@@ -4,14 +4,14 @@ use super::Counters;
 use super::gpu::Gpu;
 use super::launch::Launch;
 use super::quiet::{Hold, Untimed};
-use super::replay::{NOT_ALONE, Proceed, Replay};
+use super::replay::Replay;
 use super::rota::Rota;
 use cupti_sys::counters::{Error, Scope};
 use cupti_sys::driver::CUcontext;
 use kerntally_collector::counters::Outcome;
 use kerntally_collector::event::Timing;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const SHARED: &str = "this process shares GPU memory, which a replay would restore under the others; \
     metrics that fit in one pass need no replay";
@@ -80,7 +80,7 @@ impl Engine {
     /// Returns with the GPU idle.
     fn take_over(&mut self, context: CUcontext) -> Result<Hold, Error> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let hold = self.counters.hold()?;
+        let hold = self.counters.hold(self.counters.timeout())?;
         // Two contexts on one GPU could not both have its counters.
         for gpu in self.gpus.iter_mut().filter(|gpu| gpu.context != context && gpu.is_claimed()) {
             gpu.wait_for_idle().map(|()| gpu.release())?;
@@ -131,21 +131,28 @@ impl Engine {
     }
 
     /// Returns false if the counters are still ours.
-    pub fn release(&mut self) -> bool {
+    pub fn release(&mut self, timeout: Duration) -> bool {
         if self.stretch.is_none()
             && self.rota.is_none()
             && self.gpus.iter().any(Gpu::is_claimed)
-            && let Ok(_hold) = self.counters.hold()
+            && let Ok(_hold) = self.counters.hold(timeout)
         {
             for gpu in self.gpus.iter_mut().filter(|gpu| gpu.is_claimed()) {
-                let _ = gpu.wait_for_idle().map(|()| gpu.release());
+                if gpu.is_idle_within(timeout).unwrap_or(false) {
+                    gpu.release();
+                }
             }
         }
         !self.gpus.iter().any(Gpu::is_claimed)
     }
 
-    /// If `proceed` is not called, the launch is timed as usual.
-    pub fn kernel(&mut self, launch: &Launch, proceed: Proceed) -> Result<Outcome, Error> {
+    /// `proceed` lets the program make its launch call, and returns whether that succeeded. If it
+    /// is not called, the launch is timed as usual.
+    pub fn kernel(
+        &mut self,
+        launch: &Launch,
+        proceed: &mut dyn FnMut() -> bool,
+    ) -> Result<Outcome, Error> {
         let (counters, context) = (self.counters, launch.context);
         if !self.is_turn_of(&launch.kernel) {
             return Ok(Outcome::Pass);
@@ -162,8 +169,13 @@ impl Engine {
         }
         // The launch call may wait for its kernel, and that for another thread.
         let proceed = &mut || {
-            counters.tracer.gate.release_after(counters.tracer.recorder.settings.metrics_timeout);
-            proceed()
+            counters.tracer.gate.release_after(counters.timeout());
+            let has_run = proceed();
+            if counters.tracer.gate.keep_holding() {
+                return Ok(has_run);
+            }
+            counters.shut_out(counters.timeout());
+            Err("its launch call took longer than --metrics-timeout".into())
         };
         launch.load(&counters.driver);
         let outcome = if is_replayed {
@@ -174,14 +186,8 @@ impl Engine {
             outcome
         } else {
             self.start(context).and_then(|()| {
-                let has_run = proceed();
-                let was_alone = counters.tracer.gate.keep_holding();
-                let outcome = self.stop(context);
-                match (has_run, was_alone) {
-                    (false, _) => Ok(Outcome::NotRun),
-                    (_, false) => Err(NOT_ALONE.into()),
-                    _ => outcome,
-                }
+                let (has_run, outcome) = (proceed(), self.stop(context));
+                if has_run? { outcome } else { Ok(Outcome::NotRun) }
             })
         };
         self.conclude(context, outcome)
@@ -212,7 +218,7 @@ impl Engine {
     /// `None` if there is none.
     pub fn end_stretch(&mut self) -> Option<Result<Outcome, Error>> {
         let (counters, Stretch { context, untimed }) = (self.counters, self.stretch.take()?);
-        let hold = counters.hold();
+        let hold = counters.hold(counters.timeout());
         let is_known = self.gpus.iter().any(|gpu| gpu.context == context);
         let outcome = match is_known {
             true => self.stop(context),

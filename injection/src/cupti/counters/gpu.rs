@@ -7,6 +7,7 @@ use cupti_sys::driver::*;
 use kerntally_collector::counters::{Catalog, Measurement, Outcome, Selection};
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 const STILL_BUSY: &str = "the GPU stayed busy for longer than --metrics-timeout";
 
@@ -74,6 +75,10 @@ impl Gpu {
                 driver.cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING),
             )?;
         }
+        // Only a benchmark comes late.
+        if counters.tracer.recorder.settings.counted_range().is_none() {
+            counters.hazards.pinned.find_earlier(driver);
+        }
         let (plan, reader, profiler) = (None, None, None);
         Ok(Self {
             counters,
@@ -92,21 +97,28 @@ impl Gpu {
     /// Makes the context current, and waits a bounded time for all its work. That is not waited for
     /// twice, so a kernel that never ends costs one timeout.
     pub fn wait_for_idle(&mut self) -> Result<(), Error> {
+        self.is_stuck = !self.is_idle_within(self.counters.timeout())?;
+        if self.is_stuck { Err(STILL_BUSY.into()) } else { Ok(()) }
+    }
+
+    pub fn is_idle_within(&mut self, timeout: Duration) -> Result<bool, Error> {
         let (driver, event) = (&self.counters.driver, self.event);
         // SAFETY: the context and its event are live.
         unsafe {
             let has_come = || driver.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
             driver.check("cuCtxSetCurrent", driver.cuCtxSetCurrent(self.context))?;
-            if !self.is_stuck || has_come() {
-                driver.check("cuCtxRecordEvent", driver.cuCtxRecordEvent(self.context, event))?;
-                self.is_stuck = !self.counters.wait(has_come);
+            if self.is_stuck && !has_come() {
+                return Ok(false);
             }
-            if self.is_stuck {
-                return Err(Error::Other(STILL_BUSY.into()));
+            self.is_stuck = false;
+            driver.check("cuCtxRecordEvent", driver.cuCtxRecordEvent(self.context, event))?;
+            if !self.counters.wait(timeout, has_come) {
+                return Ok(false);
             }
             self.kept.clear();
-            Ok(driver.check("waiting for the GPU", driver.cuEventQuery(event))?)
+            driver.check("waiting for the GPU", driver.cuEventQuery(event))?;
         }
+        Ok(true)
     }
 
     pub fn is_stuck(&self) -> bool {

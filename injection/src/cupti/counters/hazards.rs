@@ -1,26 +1,25 @@
 //! Follows what the program does that a replay could spoil.
 
 use super::super::calls::{self, Calls};
+use super::pinned::{Piece, Pinned};
 use cupti_sys::cupti::*;
 use cupti_sys::driver::{
     CUDA_ERROR_ILLEGAL_STATE, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
     CUDA_SUCCESS, CUresult,
 };
-use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// After one of these, something else may write memory that a replay would restore, or the reverse.
-const SHARING: [&str; 10] = [
+const SHARING: [&str; 11] = [
     "cuIpcGetMemHandle",
     "cuIpcOpenMemHandle",
     "cuMemExportToShareableHandle",
     "cuMemImportFromShareableHandle",
     "cuMemPoolExportToShareableHandle",
     "cuMemPoolImportFromShareableHandle",
+    "cuMemPoolSetAccess",
     "cuMemGetHandleForAddressRange",
     "cuImportExternalMemory",
     "cuMulticastAddDevice",
@@ -41,39 +40,12 @@ pub enum Hazard {
     EndCapture,
 }
 
-/// A piece of pinned host memory.
-struct Pinned {
-    bytes: usize,
-    context: usize,
-    /// The program allocated it, and so may have unmapped it without telling the driver.
-    is_registered: bool,
-}
-
-impl Pinned {
-    fn read(&self, address: usize, to: &mut [u8]) {
-        let part = |iov_base| libc::iovec { iov_base, iov_len: to.len() };
-        let (from, own) =
-            (part(std::ptr::with_exposed_provenance_mut(address)), part(std::ptr::null_mut()));
-        let own = libc::iovec { iov_base: to.as_mut_ptr().cast(), ..own };
-        // SAFETY: the driver's own memory is there for as long as it is listed, and the system call
-        // merely fails where nothing is mapped. Neither writes more than `to` holds.
-        unsafe {
-            if self.is_registered {
-                libc::process_vm_readv(libc::getpid(), &own, 1, &from, 1, 0);
-            } else {
-                libc::memcpy(own.iov_base, from.iov_base, own.iov_len);
-            }
-        }
-    }
-}
-
 pub struct Hazards {
     /// By callback id. The calls that are followed anyway have none.
     kinds: Vec<Option<Hazard>>,
     captures: AtomicI64,
     pub is_shared: AtomicBool,
-    /// By their starts.
-    pinned: Mutex<BTreeMap<usize, Pinned>>,
+    pub pinned: Pinned,
 }
 
 fn hazard(name: &str) -> Hazard {
@@ -105,7 +77,7 @@ impl Hazards {
             kinds: (0..calls::MOST_IDS).map(kind).collect(),
             captures: 0.into(),
             is_shared: false.into(),
-            pinned: Mutex::default(),
+            pinned: Pinned::default(),
         }
     }
 
@@ -139,10 +111,9 @@ impl Hazards {
         // parameters, and the two that unpin with the same one.
         unsafe {
             let (status, parameters) = (*call.functionReturnValue.cast(), call.functionParams);
-            let (context, is_registered) = (call.context.addr(), hazard == Hazard::Register);
+            let (context, may_vanish) = (call.context.addr(), hazard == Hazard::Register);
             let pin = |start: *mut c_void, bytes| {
-                self.pinned()
-                    .insert(start.expose_provenance(), Pinned { bytes, context, is_registered });
+                self.pinned.add(start.expose_provenance(), Piece { bytes, context, may_vanish });
             };
             match hazard {
                 Hazard::EndCapture if !NO_CAPTURE_ENDED.contains(&status) => {
@@ -162,34 +133,10 @@ impl Hazards {
                     pin(registration.p, registration.bytesize);
                 }
                 Hazard::Unpin => {
-                    self.pinned().remove(&(*parameters.cast::<cuMemFreeHost_params>()).p.addr());
+                    self.pinned.remove((*parameters.cast::<cuMemFreeHost_params>()).p.addr());
                 }
                 Hazard::Other | Hazard::Memory | Hazard::EndCapture => {}
             }
         }
-    }
-
-    /// A context takes its pinned memory with it.
-    pub fn forget(&self, context: CUcontext) {
-        self.pinned().retain(|_, piece| piece.context != context.addr());
-    }
-
-    /// It changes with the content of pinned memory.
-    pub fn fingerprint(&self) -> u64 {
-        const CHUNK_BYTES: usize = 1 << 17;
-        let (pinned, mut chunk) = (self.pinned(), vec![0; CHUNK_BYTES]);
-        let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-        for (&start, piece) in pinned.iter() {
-            for offset in (0..piece.bytes).step_by(CHUNK_BYTES) {
-                let chunk = &mut chunk[..CHUNK_BYTES.min(piece.bytes - offset)];
-                piece.read(start + offset, chunk);
-                hasher.write(chunk);
-            }
-        }
-        hasher.finish()
-    }
-
-    fn pinned(&self) -> MutexGuard<'_, BTreeMap<usize, Pinned>> {
-        self.pinned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,7 +5,7 @@ use super::super::records::kernel_name;
 use super::Counters;
 use super::hazards::Hazard;
 use super::launch::Launch;
-use super::quiet::CAPTURING;
+use super::quiet::{BRIEF, CAPTURING};
 use super::worker::{Job, Reply};
 use crate::lane;
 use crate::recorder::wait_until;
@@ -83,7 +83,9 @@ impl Counters {
         let correlation = Correlation(call.correlationId);
         let answer = (asks && !self.is_ending())
             .then(|| recorder.counting.ask(recorder, correlation, &kernel))?;
-        self.is_done.fetch_or(answer.is_done, SeqCst);
+        if answer.is_done && !self.is_done.swap(true, SeqCst) {
+            self.release_now();
+        }
         let kernel = answer.is_wanted.then(|| kernel.into_owned())?;
         // SAFETY: the caller's promise.
         unsafe { replace_mark(call, IS_INSIDE, IS_WANTED) };
@@ -99,18 +101,33 @@ impl Counters {
         Some(Wanted { correlation, kernel, began, turn, is_captured: false })
     }
 
+    /// The GPU has just been idle, and may never be so again.
+    fn release_now(&self) {
+        let (tell, has_ended) = bounded::<()>(0);
+        let job = Job::Other(Box::new(move |counters| {
+            counters.engine().iter_mut().for_each(|engine| _ = engine.release(BRIEF));
+            drop(tell);
+        }));
+        let ask = || {
+            self.jobs.send_timeout(job, BRIEF).ok()?;
+            has_ended.recv_timeout(WORKER_TIMEOUT).ok()
+        };
+        self.park(ask, |_| false);
+    }
+
     fn wait_for_turn(&self, launch: Launch) -> Result<(Sender<bool>, Receiver<Reply>), Outcome> {
         let ((reply, replies), (tell, has_succeeded)) = (bounded(0), bounded(1));
-        let timeout = WORKER_TIMEOUT + 4 * self.tracer.recorder.settings.metrics_timeout;
-        self.parked.fetch_add(1, SeqCst);
-        let sent = self.jobs.send_timeout(Job::Kernel { launch, reply, has_succeeded }, timeout);
-        let first = sent.ok().and_then(|()| replies.recv_timeout(timeout).ok());
-        self.parked.fetch_sub(1, SeqCst);
-        match first {
-            Some(Reply::Proceed) => Ok((tell, replies)),
-            Some(Reply::Done(outcome)) => Err(outcome),
-            _ => skip("CUPTI's range profiler did not answer"),
-        }
+        let timeout = WORKER_TIMEOUT + 4 * self.timeout();
+        let ask = move || {
+            let job = Job::Kernel { launch, reply, has_succeeded };
+            let sent = self.jobs.send_timeout(job, timeout).ok();
+            match sent.and_then(|()| replies.recv_timeout(timeout).ok()) {
+                Some(Reply::Proceed) => Ok((tell, replies)),
+                Some(Reply::Done(outcome)) => Err(outcome),
+                None => skip("its turn did not come in time"),
+            }
+        };
+        self.park(ask, Result::is_ok)
     }
 
     /// The program must not go on while its memory is being restored, so this waits for as long as
@@ -124,13 +141,15 @@ impl Counters {
         unsafe { replace_mark(call, IS_WANTED, IS_INSIDE) };
         let Wanted { correlation, kernel, began, turn, is_captured } = wanted;
         let (recorder, is_replayed) = (self.tracer.recorder, turn.is_ok());
-        let outcome =
-            match turn.map(|(tell, replies)| tell.send(!has_failed).map(|()| replies.recv())) {
-                Ok(Ok(Ok(Reply::Done(outcome)))) => outcome,
-                Ok(_) => Outcome::Skipped("an internal error".into()),
-                Err(_) if has_failed || is_captured => Outcome::NotRun,
-                Err(outcome) => outcome,
-            };
+        let report = |(tell, replies): (Sender<bool>, Receiver<Reply>)| {
+            self.park(|| tell.send(!has_failed).map(|()| replies.recv()), |_| true)
+        };
+        let outcome = match turn.map(report) {
+            Ok(Ok(Ok(Reply::Done(outcome)))) => outcome,
+            Ok(_) => Outcome::Skipped("an internal error".into()),
+            Err(_) if has_failed || is_captured => Outcome::NotRun,
+            Err(outcome) => outcome,
+        };
         // A benchmark says so itself.
         if let (Outcome::Skipped(reason), false) = (&outcome, self.asks_always.load(SeqCst)) {
             recorder.warn(format!("some launches got no counters: {reason}"));
@@ -147,7 +166,7 @@ impl Counters {
 
     /// CUPTI crashes if its profiler outlives the context.
     pub fn context_ends(&self, context: CUcontext) {
-        self.hazards.forget(context);
+        self.hazards.pinned.forget(context.addr());
         let forget = || {
             let mut engine = self.engine.try_lock().ok()?;
             engine.iter_mut().for_each(|engine| engine.forget(context.cast()));

@@ -35,10 +35,10 @@ impl Saved {
                 "neither the GPU nor the host has room for a copy of the GPU's memory".into()
             );
         }
-        let (began, mut fingerprint) = (Instant::now(), counters.hazards.fingerprint());
+        let (began, mut fingerprint) = (Instant::now(), counters.hazards.pinned.fingerprint());
         for looks in 1.. {
             std::thread::sleep(SETTLE_STEP);
-            let last = std::mem::replace(&mut fingerprint, counters.hazards.fingerprint());
+            let last = std::mem::replace(&mut fingerprint, counters.hazards.pinned.fingerprint());
             if last == fingerprint {
                 break;
             } else if looks > 1 && began.elapsed() > SETTLE_TIMEOUT {
@@ -54,7 +54,7 @@ impl Saved {
 
     /// Whether a restore would lose no write to the host's memory.
     pub fn is_host_unchanged(&self) -> bool {
-        self.counters.hazards.fingerprint() == self.fingerprint
+        self.counters.hazards.pinned.fingerprint() == self.fingerprint
     }
 
     pub fn restore(&mut self) -> Result<(), String> {

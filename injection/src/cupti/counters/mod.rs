@@ -19,6 +19,7 @@ mod hazards;
 mod hooks;
 mod launch;
 mod memory;
+mod pinned;
 mod quiet;
 mod replay;
 mod rota;
@@ -28,7 +29,7 @@ pub use benchmark::Response;
 pub use hooks::Wanted;
 
 use super::Tracer;
-use crate::guard;
+use crate::{guard, recorder};
 use crossbeam::channel::{Sender, bounded};
 use cupti_sys::counters::{Api, Error};
 use cupti_sys::cupti::*;
@@ -54,6 +55,8 @@ pub struct Counters {
     is_done: AtomicBool,
     /// The calls inside the gate that wait for the worker.
     parked: AtomicU64,
+    /// The last try to have the gate alone failed.
+    was_crowded: AtomicBool,
     /// A job is handed over or not asked for, so none is done after its caller has given up.
     jobs: Sender<Job>,
     engine: Mutex<Option<Engine>>,
@@ -73,6 +76,7 @@ impl Tracer {
                 asks_always: false.into(),
                 is_done: false.into(),
                 parked: 0.into(),
+                was_crowded: false.into(),
                 jobs,
                 engine: Mutex::default(),
             }));
@@ -92,7 +96,9 @@ impl Tracer {
 
     #[inline]
     pub(super) fn loaded_counters(&self) -> Option<&'static Counters> {
-        self.counters.get()?.as_ref().ok().copied()
+        let counters = *self.counters.get()?.as_ref().ok()?;
+        // A forked child has no worker.
+        std::ptr::eq(recorder::current()?, self.recorder).then_some(counters)
     }
 
     /// Follows `--metrics`.

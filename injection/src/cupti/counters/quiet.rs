@@ -6,7 +6,10 @@ use crate::recorder::{Stage, wait_until};
 use crate::signals;
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
+/// A wait that the program can be made to pay again and again.
+pub const BRIEF: Duration = Duration::from_millis(20);
 pub const ENDING: &str = "the program is ending";
 
 /// While it lives, the program's threads wait before any CUDA call, and timing is not switched.
@@ -23,22 +26,50 @@ impl Counters {
         self.tracer.recorder.has_reached(Stage::Ending) || signals::is_dying()
     }
 
-    /// Returns false if `is_done` did not hold within `--metrics-timeout`.
-    pub(super) fn wait(&self, is_done: impl Fn() -> bool) -> bool {
-        let timeout = self.tracer.recorder.settings.metrics_timeout;
+    pub(super) fn timeout(&self) -> Duration {
+        self.tracer.recorder.settings.metrics_timeout
+    }
+
+    /// Returns false if `is_done` did not hold in time.
+    pub(super) fn wait(&self, timeout: Duration, is_done: impl Fn() -> bool) -> bool {
         wait_until(timeout, || is_done() || self.is_ending()) && is_done()
     }
 
-    pub(super) fn hold(&self) -> Result<Hold, String> {
+    /// Runs `wait` for a call that is inside the gate, which the worker may hold meanwhile. Unless
+    /// the call `may_go_on` under that hold, this returns only when there is none.
+    pub(super) fn park<R>(&self, wait: impl FnOnce() -> R, may_go_on: impl Fn(&R) -> bool) -> R {
+        self.parked.fetch_add(1, SeqCst);
+        let result = wait();
+        // Either the holder sees that this is not parked, or this sees the hold.
+        self.parked.fetch_sub(1, SeqCst);
+        while !may_go_on(&result) && self.tracer.gate.is_held() {
+            self.parked.fetch_add(1, SeqCst);
+            self.tracer.gate.wait_while_held();
+            self.parked.fetch_sub(1, SeqCst);
+        }
+        result
+    }
+
+    /// Holds the gate. Returns false if another call stays inside. That is not waited for twice.
+    pub(super) fn shut_out(&self, timeout: Duration) -> bool {
         let gate = &self.tracer.gate;
         gate.hold();
-        let hold = Hold(self.tracer);
+        let patience = if self.was_crowded.load(SeqCst) { BRIEF } else { timeout };
+        let is_alone = self.wait(patience, || gate.has_only(self.parked.load(SeqCst)));
+        if is_alone || patience > BRIEF {
+            self.was_crowded.store(!is_alone, SeqCst);
+        }
+        is_alone
+    }
+
+    pub(super) fn hold(&self, timeout: Duration) -> Result<Hold, &'static str> {
+        let (is_alone, hold) = (self.shut_out(timeout), Hold(self.tracer));
         if self.is_ending() {
-            Err(ENDING.into())
-        } else if !self.wait(|| gate.has_only(self.parked.load(SeqCst))) {
-            Err("another thread stayed in a CUDA call for longer than --metrics-timeout".into())
+            Err(ENDING)
+        } else if !is_alone {
+            Err("another thread stayed in a CUDA call for longer than --metrics-timeout")
         } else if self.hazards.is_capturing() {
-            Err(CAPTURING.into())
+            Err(CAPTURING)
         } else {
             Ok(hold)
         }
@@ -50,7 +81,7 @@ pub const CAPTURING: &str = "a CUDA graph is being captured";
 impl Hold {
     /// Keeps the flusher out too, if it lets go in time.
     pub fn stop_flushes(&self, counters: &Counters) -> Option<MutexGuard<'static, ()>> {
-        counters.wait(|| self.0.flusher.turn.try_lock().is_ok());
+        counters.wait(counters.timeout(), || self.0.flusher.turn.try_lock().is_ok());
         self.0.flusher.turn.try_lock().ok()
     }
 

@@ -14,10 +14,8 @@ use cupti_sys::counters::Error;
 use kerntally_collector::counters::Outcome;
 use std::time::Instant;
 
-pub const NOT_ALONE: &str = "its launch call took longer than --metrics-timeout";
-
 /// Lets the program make its launch call, and returns whether that succeeded.
-pub type Proceed<'a> = &'a mut dyn FnMut() -> bool;
+type Proceed<'a> = &'a mut dyn FnMut() -> Result<bool, Error>;
 
 pub struct Replay<'a> {
     pub counters: &'static Counters,
@@ -32,10 +30,11 @@ impl Replay<'_> {
     pub fn run(&mut self, gpu: &mut Gpu, proceed: Proceed) -> Result<Outcome, Error> {
         let buffer = self.empties_cache.then(|| gpu.cache_buffer()).transpose()?;
         let mut saved = Saved::new(self.counters, self.launch.context)?;
-        let outcome = match proceed() {
+        let (has_run, is_idle) = (proceed(), gpu.wait_for_idle());
+        let outcome = is_idle.and(has_run).and_then(|has_run| match has_run {
             true => self.all_passes(gpu, &mut saved, buffer.as_ref()),
             false => Ok(Outcome::NotRun),
-        };
+        });
         if gpu.is_stuck() {
             gpu.keep_until_idle(Box::new((saved, buffer)));
         } else {
@@ -51,10 +50,6 @@ impl Replay<'_> {
         buffer: Option<&Buffer>,
     ) -> Result<Outcome, Error> {
         let Self { counters, launch, .. } = *self;
-        if !counters.tracer.gate.keep_holding() {
-            return Err(NOT_ALONE.into());
-        }
-        gpu.wait_for_idle()?;
         std::thread::sleep(self.noisy_until.saturating_duration_since(Instant::now()));
         let mut outcome = Outcome::Pass;
         for _ in 0..self.passes {

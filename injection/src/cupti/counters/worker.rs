@@ -3,6 +3,7 @@
 
 use super::Counters;
 use super::launch::Launch;
+use super::quiet::BRIEF;
 use crate::recorder::Stage;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use kerntally_collector::counters::Outcome;
@@ -12,7 +13,7 @@ use std::time::Duration;
 /// After so long without a job, the counters are left to other processes. Taking them again costs
 /// a seventh of a second.
 const IDLE: Duration = Duration::from_secs(1);
-const LONGEST_IDLE: Duration = Duration::from_secs(1000);
+const LONGEST_IDLE: Duration = Duration::from_secs(60);
 
 pub enum Job {
     Kernel { launch: Launch, reply: Sender<Reply>, has_succeeded: Receiver<bool> },
@@ -44,7 +45,7 @@ impl Counters {
                 }
                 Ok(Job::Other(job)) => job(self),
                 Err(RecvTimeoutError::Timeout) => {
-                    if self.engine().as_mut().is_some_and(|engine| !engine.release()) {
+                    if self.engine().as_mut().is_some_and(|engine| !engine.release(BRIEF)) {
                         // A try can keep the program waiting.
                         idle = waited.saturating_mul(4).min(LONGEST_IDLE);
                     } else if self.is_done.load(SeqCst) {

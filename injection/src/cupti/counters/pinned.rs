@@ -1,0 +1,122 @@
+//! The program's pinned host memory, which a restore covers while its threads may be writing it.
+
+use cupti_sys::driver::*;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+pub struct Piece {
+    pub bytes: usize,
+    pub context: usize,
+    /// It was registered or found, and so may be unmapped with no call that says so.
+    pub may_vanish: bool,
+}
+
+impl Piece {
+    fn read(&self, address: usize, to: &mut [u8]) {
+        let (from, iov_len) = (std::ptr::with_exposed_provenance_mut(address), to.len());
+        let [from, to] =
+            [from, to.as_mut_ptr().cast()].map(|iov_base| libc::iovec { iov_base, iov_len });
+        // SAFETY: the driver's own memory is there for as long as it is listed, and the system call
+        // merely fails where nothing is mapped. Neither writes more than `to` holds.
+        unsafe {
+            if self.may_vanish {
+                libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0);
+            } else {
+                libc::memcpy(to.iov_base, from.iov_base, iov_len);
+            }
+        }
+    }
+
+    /// The one at `address` and its start, if the driver knows of one.
+    fn at(driver: &Driver, address: usize) -> Option<(usize, Self)> {
+        let attribute = |which| {
+            let mut value = 0_usize;
+            // SAFETY: none of these attributes is larger than `value`.
+            let status = unsafe {
+                driver.cuPointerGetAttribute((&raw mut value).cast(), which, address as u64)
+            };
+            (status == CUDA_SUCCESS).then_some(value)
+        };
+        attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            .filter(|&it| it == CU_MEMORYTYPE_HOST as usize)?;
+        let bytes = attribute(CU_POINTER_ATTRIBUTE_RANGE_SIZE)?;
+        let context = attribute(CU_POINTER_ATTRIBUTE_CONTEXT)?;
+        let start = attribute(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)?;
+        Some((start, Self { bytes, context, may_vanish: true }))
+    }
+}
+
+pub struct Pinned {
+    /// By their starts.
+    pieces: Mutex<BTreeMap<usize, Piece>>,
+    searched: Once,
+}
+
+impl Default for Pinned {
+    fn default() -> Self {
+        Self { pieces: Mutex::default(), searched: Once::new() }
+    }
+}
+
+impl Pinned {
+    pub fn add(&self, start: usize, piece: Piece) {
+        self.pieces().insert(start, piece);
+    }
+
+    pub fn remove(&self, start: usize) {
+        self.pieces().remove(&start);
+    }
+
+    /// A context takes its pinned memory with it.
+    pub fn forget(&self, context: usize) {
+        self.pieces().retain(|_, piece| piece.context != context);
+    }
+
+    /// Looks, once, for what was allocated before the calls were followed. The driver cuts that out
+    /// of shared mappings, in chunks and at multiples of these sizes.
+    pub fn find_earlier(&self, driver: &Driver) {
+        const CHUNK_BYTES: usize = 2 << 20;
+        const STEP_BYTES: usize = 512;
+        let shared = |line: &str| {
+            let (start, end) = line.split_once(" rw-s ")?.0.split_once('-')?;
+            let is_drivers = line.contains("/dev/zero") || line.contains("/dev/nvidia");
+            let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
+            start.zip(end).filter(|_| is_drivers)
+        };
+        self.searched.call_once(|| {
+            let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+            for (mut known, end) in String::from_utf8_lossy(&maps).lines().filter_map(shared) {
+                let next = |from: usize| {
+                    let mut addresses = (from..end.min(from + CHUNK_BYTES)).step_by(STEP_BYTES);
+                    let (start, piece) =
+                        addresses.find_map(|address| Piece::at(driver, address))?;
+                    (start >= from && start + piece.bytes <= end).then_some((start, piece))
+                };
+                while let Some((start, piece)) = next(known) {
+                    known = (start + piece.bytes.max(1)).next_multiple_of(STEP_BYTES);
+                    self.pieces().entry(start).or_insert(piece);
+                }
+            }
+        });
+    }
+
+    /// It changes with their content.
+    pub fn fingerprint(&self) -> u64 {
+        const CHUNK_BYTES: usize = 1 << 17;
+        let (pieces, mut chunk) = (self.pieces(), vec![0; CHUNK_BYTES]);
+        let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+        for (&start, piece) in pieces.iter() {
+            for offset in (0..piece.bytes).step_by(CHUNK_BYTES) {
+                let chunk = &mut chunk[..CHUNK_BYTES.min(piece.bytes - offset)];
+                piece.read(start + offset, chunk);
+                hasher.write(chunk);
+            }
+        }
+        hasher.finish()
+    }
+
+    fn pieces(&self) -> MutexGuard<'_, BTreeMap<usize, Piece>> {
+        self.pieces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
