@@ -81,8 +81,8 @@ def test_every_kind_of_memory_is_changed_once(rig, cuda_program, each_cupti):
     results = rig.run(cuda_program("memory_kinds"), flags=flags, env=each_cupti)
 
     assert results.process.stdout == "1 1 1 1\n"
+    assert "writes pinned host memory" in results.process.stderr, results.process.stderr
     assert (results.counts["replayed"], results.counts["uncounted"]) == (4, 1)
-    assert "writes pinned host memory" in results.process.stderr
 
 
 @pytest.mark.parametrize("options", ["", "replay_mode='range'"])

@@ -50,7 +50,7 @@ def check_sweep(python, more="", options="", **arguments):
     found, units, columns = json.loads(done.stdout.splitlines()[-1])
 
     print(found, done.stderr)
-    assert done.stderr.count("Warning") == done.stderr.count("Warning: CUPTI 12 counts the time")
+    assert "Warning" not in done.stderr
     assert found["inner sm__ctas_launched.sum"] == [4, 16]
     assert found["outer sm__ctas_launched.sum"] == [5, 17]
     assert found["inner threads"] == [1024, 4096]

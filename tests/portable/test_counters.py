@@ -4,7 +4,7 @@ from unittest.mock import ANY
 
 import pytest
 
-ONE_PASS = "sm__ctas_launched.sum"
+ONE_PASS, TIME = "sm__ctas_launched.sum", "gpu__time_duration.sum"
 SEVERAL_PASSES = f"{ONE_PASS},roofline"
 BYTES = 1024 * 1024
 
@@ -42,8 +42,10 @@ def test_the_first_calls_get_counters_and_the_others_times(rig, each_cupti, metr
 
 @pytest.mark.timed
 def test_a_roofline_has_the_kernels_own_traffic_and_operations(rig, each_cupti):
-    results = count(rig, "steps", "roofline,smsp__inst_executed.sum", env=each_cupti)
+    results = count(rig, "steps", f"roofline,smsp__inst_executed.sum,{TIME}", env=each_cupti)
 
+    print(readings(results, TIME))
+    assert readings(results, TIME)["step"] == rig.near(100, 2)
     rows = [row for row in results.table("metrics.csv") if row["kernel"] == "increment"]
     found = {row["metric"]: (float(row["mean"]), row["unit"]) for row in rows}
     print(found)

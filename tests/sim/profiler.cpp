@@ -88,8 +88,8 @@ CUptiResult refusal() { return CUptiResult(sim_setting("SIM_COUNTERS_ERROR", 0))
 void sim_count(const Work &work, bool is_timed) {
   std::lock_guard guard(lock);
   if (!enabled || !enabled->is_started || !work.name) return;
-  // Trap: CUPTI 12 sees no kernel by itself.
-  if (enabled->is_automatic && sim_cupti_version() < 130000) return;
+  // Trap: CUPTI 12 sees a kernel only in a range that was pushed.
+  if (!enabled->is_pushed && sim_cupti_version() < 130000) return;
   if (enabled->is_automatic ? work.instance || enabled->pass.ranges++ : !enabled->is_pushed) return;
   for (size_t i = 0; i < METRICS.size(); i++) enabled->pass.values[i] += METRICS[i].of(work, is_timed);
   while (enabled->is_automatic && sim_now() < work.end) usleep(100);
@@ -203,7 +203,7 @@ RANGE(Start) {
   return refusal();
 }
 
-RANGE(PushRange) { std::lock_guard guard(lock); p->pRangeProfilerObject->is_pushed = true, enabled->pass.ranges = 1; OK; }
+RANGE(PushRange) { std::lock_guard guard(lock); p->pRangeProfilerObject->is_pushed = true, enabled->pass.ranges = !enabled->is_automatic; OK; }
 RANGE(PopRange) { std::lock_guard guard(lock); p->pRangeProfilerObject->is_pushed = false; OK; }
 RANGE(Stop) { std::lock_guard guard(lock); p->pRangeProfilerObject->is_started = false; OK; }
 

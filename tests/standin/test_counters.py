@@ -51,20 +51,6 @@ def test_a_replay_that_fails_leaves_the_kernels_effect(rig, restores):
     assert tally(results) == (5, 2, 2) and "memory cannot be restored" in results.process.stderr
 
 
-def test_cupti_12_is_said_to_blur_what_depends_on_time(rig, python):
-    rig.env["SIM_CUPTI_VERSION"] = 26
-    program = """
-        kernel(metrics=["roofline"])(annotate("a")(lambda: spin()))()
-    """
-
-    assert "CUPTI 12" not in count(rig, "steps", ONE_PASS).process.stderr
-    for said in [
-        count(rig, "steps", out="b").process.stderr,
-        python.alone(counting(program)).stderr,
-    ]:
-        assert "_elapsed is off for short kernels" in said
-
-
 def test_one_pass_needs_no_checkpoints(rig):
     alone = {"KERNTALLY_CUPTI": shutil.copy(rig.libcupti, rig.folder)}
 

@@ -73,13 +73,6 @@ impl Selection {
         self.metrics.iter().find(|it| it.terms.iter().any(patches)).map(|it| it.name.as_str())
     }
 
-    /// The first metric that idle time changes.
-    pub fn first_depending_on_time(&self) -> Option<&str> {
-        let depends =
-            |name: &&str| ["elapsed", "per_second", "__time"].iter().any(|it| name.contains(it));
-        self.metrics.iter().map(|metric| metric.name.as_str()).find(depends)
-    }
-
     /// The duration and the readings, from a value for each of the sources.
     pub fn read(&self, values: &[f64]) -> (f64, Vec<Reading>) {
         let reading = |metric: &Metric| {

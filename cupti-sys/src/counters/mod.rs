@@ -86,8 +86,8 @@ impl From<crate::DriverError> for Error {
 pub struct Api {
     functions: Profiler,
     checkpoints: Result<Checkpoints, String>,
-    /// CUPTI 12 sees no kernel in [`Scope::Kernel`], so [`Scope::Stretch`] stands in for it there.
-    pub has_kernel_scope: bool,
+    /// CUPTI 12 sees a kernel only in a range that was pushed, even in [`Scope::Kernel`].
+    always_pushes: bool,
 }
 
 impl Api {
@@ -114,8 +114,8 @@ impl Api {
                 .for_each(|name| mem::forget(libloading::Library::new(beside(name))));
             let checkpoints = Checkpoints::new(beside("libcheckpoint.so"));
             let checkpoints = checkpoints.map_err(|error| crate::locate::describe(&error));
-            let has_kernel_scope = cupti.api_version() >= 130_000;
-            Ok(Box::leak(Box::new(Self { functions, checkpoints, has_kernel_scope })))
+            let always_pushes = cupti.api_version() < 130_000;
+            Ok(Box::leak(Box::new(Self { functions, checkpoints, always_pushes })))
         }
     }
 

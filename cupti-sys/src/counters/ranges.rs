@@ -62,7 +62,6 @@ impl RangeProfiler {
         scope: Scope,
     ) -> Result<Self, Error> {
         let (config, mut names) = (schedule.image.as_slice().into(), schedule.names());
-        let scope = if api.has_kernel_scope { scope } else { Scope::Stretch };
         // SAFETY: the caller's promise, and the names are as many as is said.
         unsafe {
             let enabled = call!(api, cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params => pRangeProfilerObject) {
@@ -87,6 +86,10 @@ impl RangeProfiler {
     /// The number of the pass that is due. CUPTI takes them in turn, whatever it is told.
     pub fn pass(&self) -> usize {
         self.pass
+    }
+
+    fn pushes(&self) -> bool {
+        self.scope == Scope::Stretch || self.api.always_pushes
     }
 
     pub fn start(&mut self) -> Result<(), Error> {
@@ -118,7 +121,7 @@ impl RangeProfiler {
                 pRangeProfilerObject: self.object,
             })?;
             self.is_running = true;
-            if self.scope == Scope::Stretch {
+            if self.pushes() {
                 call!(self.api, cuptiRangeProfilerPushRange(CUpti_RangeProfiler_PushRange_Params => pRangeName) {
                     pRangeProfilerObject: self.object,
                     pRangeName: c"kerntally".as_ptr(),
@@ -135,7 +138,7 @@ impl RangeProfiler {
         }
         // SAFETY: the object is live, and so are the buffers that it was given.
         unsafe {
-            let popped = (self.scope == Scope::Stretch).then(|| {
+            let popped = self.pushes().then(|| {
                 call!(self.api, cuptiRangeProfilerPopRange(CUpti_RangeProfiler_PopRange_Params => pRangeProfilerObject) {
                     pRangeProfilerObject: self.object,
                 })

@@ -7,7 +7,6 @@ pass of each kernel or annotation takes a call.
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -53,8 +52,6 @@ class Counters:
         }
         opened = _request({"open": request})["opened"]
         self._passes = opened["passes"]
-        if opened["warning"]:
-            warnings.warn(opened["warning"], _library.KerntallyWarning, stacklevel=2)
         return dict(opened["units"])
 
     def rest(self) -> None:

@@ -47,7 +47,6 @@ pub enum Response {
     Opened {
         units: Vec<(String, String)>,
         passes: usize,
-        warning: Option<String>,
     },
     Outcome(Outcome),
     Done(bool),
@@ -136,15 +135,13 @@ impl Counters {
         }
         let api = self.api()?;
         let chip = Chip::new(api, &api.chip_name(device)?, None)?;
-        let plan = Plan::new(chip, &metrics)?;
-        let (warning, Plan { selection, schedule }) =
-            (plan.warning(api).filter(|_| !is_whole), plan);
+        let Plan { selection, schedule } = Plan::new(chip, &metrics)?;
         if let Some(metric) = selection.first_patching().filter(|_| is_whole) {
             return Err(Error::NoMetric(format!(
                 "{metric} is counted by patching one kernel at a time, so it needs replay_mode=\"kernel\""
             )));
         }
         self.choose(metrics, empties_cache);
-        Ok(Response::Opened { units: selection.units(), passes: schedule.passes, warning })
+        Ok(Response::Opened { units: selection.units(), passes: schedule.passes })
     }
 }

@@ -90,17 +90,8 @@ impl Engine {
 
     /// Returns the number of passes.
     fn claim(&mut self, context: CUcontext, scope: Scope, _: &Untimed) -> Result<usize, Error> {
-        let (counters, metrics) = (self.counters, self.metrics.clone());
-        let (pass, gpu) = (self.pass(), self.gpu(context)?);
-        let passes = gpu.claim(&metrics, scope, pass);
-        // A benchmark says so itself.
-        if let (Some(plan), Some(_)) =
-            (&gpu.plan, counters.tracer.recorder.settings.counted_range())
-        {
-            plan.warning(counters.api()?)
-                .into_iter()
-                .for_each(|it| counters.tracer.recorder.warn(it));
-        }
+        let (metrics, pass) = (self.metrics.clone(), self.pass());
+        let passes = self.gpu(context)?.claim(&metrics, scope, pass);
         self.failure = passes.clone().err().filter(|it| pass == 0 && !matches!(it, Error::Busy));
         passes
     }

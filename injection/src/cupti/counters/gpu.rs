@@ -2,7 +2,7 @@
 
 use super::Counters;
 use super::cache::{Buffer, Reader};
-use cupti_sys::counters::{Api, Chip, Error, RangeProfiler, Schedule, Scope};
+use cupti_sys::counters::{Chip, Error, RangeProfiler, Schedule, Scope};
 use cupti_sys::driver::*;
 use kerntally_collector::counters::{Catalog, Measurement, Outcome, Selection};
 use std::mem::ManuallyDrop;
@@ -26,15 +26,6 @@ impl Plan {
         };
         let selection = Selection::new(metrics, &catalog).map_err(Error::NoMetric)?;
         Ok(Self { schedule: chip.schedule(&selection.sources())?, selection })
-    }
-
-    /// For passes over single kernels.
-    pub fn warning(&self, api: &Api) -> Option<String> {
-        let metric = self.selection.first_depending_on_time().filter(|_| !api.has_kernel_scope)?;
-        Some(format!(
-            "CUPTI 12 counts the time around a kernel's launch with it, so {metric} is off for \
-             short kernels; CUPTI 13, which KERNTALLY_CUPTI can name, does not"
-        ))
     }
 }
 
