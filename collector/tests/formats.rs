@@ -2,7 +2,8 @@
 
 mod support;
 
-use kerntally_collector::output::{Run, details, write_results};
+use kerntally_collector::kernel_names;
+use kerntally_collector::output::{Run, details, metrics, write_results};
 use kerntally_collector::profile::file::{self, ReadError};
 use kerntally_collector::profile::{Profile, Tracing};
 use kerntally_collector::timeline::{self, Entry};
@@ -109,6 +110,18 @@ fn a_version_1_file_keeps_its_details() {
     let api = show(details::API.table(&profile), "function count");
     assert!(api.contains(&"upload: cuMemcpyHtoD 3".into()), "{api:?}");
     assert_eq!(kernels(&profile, "block count")[1..], ["tune: 64x1x1 2", "tune: 32x1x1 1"]);
+}
+
+/// Recorded on the stand-in with `--metrics roofline --metrics-calls 2`. Keep it too.
+#[test]
+fn a_version_1_file_keeps_its_counters() {
+    let bytes = include_bytes!("fixtures/version-1-counters.tally");
+    let profile = Profile::from_iter([file::decode(bytes).unwrap()]);
+    let names = kernel_names::readable(&profile.names);
+    let table = metrics::table(&profile, metrics::kernels(&profile, &names));
+    let rows = show(table, "metric unit count mean min total");
+    assert_eq!(rows[6], "step > inner: dram__bytes.sum byte 2 786432 524288 1572864");
+    assert_eq!(rows[10], "step > inner: operations_per_byte.ratio op/byte 2 0.25 0.25 -");
 }
 
 /// Imported from a run on an H100. Keep it too.

@@ -188,6 +188,7 @@ def test_the_library_exports_only_its_entry_points(rig):
             f"kerntally_python_{name}"
             for name in ["activate", "connect", "state", "take_probes", "wait"]
         ),
+        *["kerntally_python_counters", "kerntally_python_kernel_names"],
         *[
             "InitializeInjection",
             "InitializeInjectionNvtx2",

@@ -149,9 +149,10 @@ impl Gate {
         was_held
     }
 
-    /// Whether no switch is under way, and no more than so many calls are inside.
-    pub fn has_only(&self, calls: u64) -> bool {
-        self.state.load(Acquire) & (SHUT | CALLS) <= calls
+    /// Whether no switch is under way, and only `parked` calls are inside. Those are read second, since
+    /// one may leave in between.
+    pub fn has_only(&self, parked: &AtomicU64) -> bool {
+        self.state.load(SeqCst) & (SHUT | CALLS) <= parked.load(SeqCst)
     }
 
     /// [`Self::enter`] for the thread that holds it.

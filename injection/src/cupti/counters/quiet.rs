@@ -55,7 +55,7 @@ impl Counters {
         let gate = &self.tracer.gate;
         gate.hold();
         let patience = if self.was_crowded.load(SeqCst) { BRIEF } else { timeout };
-        let is_alone = self.wait(patience, || gate.has_only(self.parked.load(SeqCst)));
+        let is_alone = self.wait(patience, || gate.has_only(&self.parked));
         if is_alone || patience > BRIEF {
             self.was_crowded.store(!is_alone, SeqCst);
         }
