@@ -1,6 +1,6 @@
 """What is measured, and under which tools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ TOOLS = {
         Tool("floor", "CUPTI floor"),
         Tool("callbacks", "Both floors, with empty launch callbacks"),
         mode("exact"),
+        replace(mode("baseline"), title="kerntally, the baseline build"),
         mode("annotated", "--annotate", "torch"),
         mode("budget", "--budget", "1%", turns=4, settles_in_s=0.6),
         mode("whole", "--graphs", "whole"),

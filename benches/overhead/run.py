@@ -29,6 +29,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     default_command = build.HERE.parent.parent / "target" / "release" / "kerntally"
     parser.add_argument("--kerntally", type=os.path.abspath, default=default_command)
+    parser.add_argument("--baseline", type=os.path.abspath, help="another build to compare with")
     parser.add_argument("--nsys", default=shutil.which("nsys"), help="left out if there is none")
     parser.add_argument("--cuda", type=Path, default=os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     parser.add_argument("--cupti", type=os.path.abspath, help="another libcupti for kerntally")
@@ -48,6 +49,7 @@ def parse() -> argparse.Namespace:
 
 def leave_out_what_is_missing(options: argparse.Namespace) -> None:
     missing = {"nsys": not options.nsys, "proton": not importlib.util.find_spec("triton")}
+    missing["baseline"] = not options.baseline
     options.tools = [key for key in dict.fromkeys(["none", *options.tools]) if not missing.get(key)]
     if not importlib.util.find_spec("torch"):
         print("PyTorch is not installed, so its workloads are left out", file=sys.stderr)

@@ -104,6 +104,7 @@ def everything(found: dict[str, Any]) -> str:
     cells: dict[str, Cell] = {
         "Slower than `--start-paused`, %": against("paused", ["budget"]),
         "Slower than exact mode, %": against("exact", ["annotated", *PEERS]),
+        "Slower than the baseline build, %": against("baseline", ["exact"]),
         "Slowdown by kerntally's own estimate, %": share_of_run("stated_ns"),
         "Added host memory, MB": cost("resident_bytes", lambda n: f"{n / 1e6:,.0f}", is_added=True),
         "Added CPU time, % of the run": share_of_run("cpu_ns", is_added=True),

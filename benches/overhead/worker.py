@@ -49,7 +49,8 @@ class Worker:
             launcher = [options.nsys, "profile", "--trace=cuda,nvtx", "--cuda-graph-trace=node"]
             launcher += ["--sample=none", "--cpuctxsw=none", "--output=report"]
         elif tool.flags is not None:
-            launcher = [options.kerntally, "run", "-o", "out", *tool.flags, "--"]
+            command = options.baseline if tool.key == "baseline" else options.kerntally
+            launcher = [command, "run", "-o", "out", *tool.flags, "--"]
         python = [sys.executable, HERE / "pytorch.py"]
         program = python if workload.is_pytorch else [options.built / "loops"]
 
