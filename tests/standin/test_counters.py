@@ -5,6 +5,7 @@ import shutil
 import pytest
 from harness.python import PACKAGES, needs
 from harness.rig import parse_csv
+from harness.scripted import kernel, ranged, record
 from portable.test_benchmark_counters import PEAK, counting
 from portable.test_counters import ONE_PASS, SEVERAL_PASSES, count, readings, tally
 
@@ -108,6 +109,16 @@ def test_processes_are_merged_and_read_back(rig, python):
     assert parse_csv(rig.report("out", "--by", "metric", "--format", "csv")) == table
     program = "import kerntally; print(list(kerntally.load('out').metrics().total))"
     assert python.printed(program) == [2048]
+
+
+def test_names_stay_text(rig):
+    name = '=1+1,"\x1b[2J'
+    flags = ["--metrics", ONE_PASS, "--metrics-range", name]
+    results = record(rig, "out", ranged(name, kernel(f"@{name}", 5)), flags=flags)
+
+    (row,) = results.table("metrics.csv")
+    assert (row["path"], row["full_name"]) == (f"'{name}", f"'@{name}")
+    assert "\x1b" not in rig.report("out", "--by", "metric") + results.process.stderr
 
 
 def test_the_gate_refuses_a_run_with_replays(rig):
