@@ -6,7 +6,8 @@
 
 use crate::cupti::{CUPTI_SUCCESS, CUptiResult, Cupti};
 use std::error::Error;
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// What the loader is asked for when no folder has a copy.
@@ -113,6 +114,20 @@ fn without_repeats<T, K: Eq + std::hash::Hash>(mut items: Vec<T>, key: impl Fn(&
     let mut seen = std::collections::HashSet::new();
     items.retain(|item| seen.insert(key(item)));
     items
+}
+
+/// The loader's name for the file that `function` was loaded from.
+///
+/// # Safety
+///
+/// That file must stay loaded during the call.
+pub unsafe fn file_of(function: *const c_void) -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the struct, whose name then lives as long as that file is loaded.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(function, &mut info) != 0 && !info.dli_fname.is_null();
+        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
 }
 
 /// The loader's own words, which `libloading` keeps one level down.

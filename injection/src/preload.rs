@@ -4,7 +4,7 @@ use crate::guard;
 use kerntally_collector::other_tools::*;
 use kerntally_collector::python::{SEARCH_PATH, SITE_VARIABLE, search_path};
 use kerntally_collector::settings::variable;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -77,11 +77,6 @@ pub fn own_path() -> Option<PathBuf> {
 }
 
 fn loaded_name() -> Option<PathBuf> {
-    // SAFETY: `dladdr` fills the struct, whose name then lives as long as this library.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let is_found =
-            libc::dladdr(loaded_name as *const _, &mut info) != 0 && !info.dli_fname.is_null();
-        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
-    }
+    // SAFETY: this library is running.
+    unsafe { cupti_sys::locate::file_of(loaded_name as *const _) }
 }

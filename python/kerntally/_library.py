@@ -50,6 +50,12 @@ def path() -> str:
     return os.path.abspath(injected() or os.environ.get("KERNTALLY_LIBRARY") or packaged)
 
 
+def _require(library: ctypes.CDLL, function: str) -> Any:
+    if not hasattr(library, function):
+        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
+    return getattr(library, function)
+
+
 @functools.cache
 def load() -> ctypes.CDLL:
     try:
@@ -57,8 +63,7 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         remedy = "install the package again, or set KERNTALLY_LIBRARY"
         raise KerntallyError(f"cannot load the library ({error}); {remedy}") from None
-    if not hasattr(library, "kerntally_python_take_probes"):
-        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
+    _require(library, "kerntally_python_take_probes")
     library.kerntally_python_connect.restype = ctypes.c_bool
     library.kerntally_gauge.argtypes = [ctypes.c_char_p, ctypes.c_double]
     return library
@@ -68,9 +73,7 @@ def call_with_json(function: str, *arguments: object) -> Any:
     """For those that take and give JSON. It is `None` if profiling is off."""
     import json
 
-    if not hasattr(load(), function):
-        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
-    call = getattr(load(), function)
+    call = _require(load(), function)
     call.restype = ctypes.c_void_p
     if not (address := call(*(json.dumps(it).encode() for it in arguments))):
         return None

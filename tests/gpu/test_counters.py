@@ -49,7 +49,7 @@ def test_all_three_ways_agree_with_nsight_compute(rig, python, script, ncu):
     for tool in ["cupti", "ncu"]:
         printed = json.loads(rig.execute(*program, tool, *METRICS, env=python.env()).stdout)
         found[tool] = printed["means"]
-        # Under this tool too the function is called five times.
+        # With CUPTI the function is called five times too. With ncu it runs in another process.
         digests += [printed["digest"]] * (tool == "cupti")
 
     for key, (value, unit) in expected.items():

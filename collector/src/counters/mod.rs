@@ -84,9 +84,10 @@ pub struct Counter {
 impl Counter {
     pub fn of(reading: &Reading, ns: f64) -> Self {
         let Reading { value, parts, .. } = *reading;
-        let values = Payload { count: 1, sum: value, min: value, max: value };
+        let mut values = Payload::default();
+        values.add(Some(value));
         Self {
-            values: if value.is_finite() { values } else { Payload::default() },
+            values,
             ns: if ns.is_finite() { ns } else { 0.0 },
             parts: if parts.iter().all(|part| part.is_finite()) { parts } else { [0.0; 2] },
         }

@@ -12,21 +12,11 @@ pub struct Chip {
 // SAFETY: CUPTI does not tie the object to a thread.
 unsafe impl Send for Chip {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Counter,
-    Ratio,
-    Throughput,
-}
-
-const KINDS: [(Kind, CUpti_MetricType); 3] = [
-    (Kind::Counter, CUPTI_METRIC_TYPE_COUNTER),
-    (Kind::Ratio, CUPTI_METRIC_TYPE_RATIO),
-    (Kind::Throughput, CUPTI_METRIC_TYPE_THROUGHPUT),
-];
+const KINDS: [CUpti_MetricType; 3] =
+    [CUPTI_METRIC_TYPE_COUNTER, CUPTI_METRIC_TYPE_RATIO, CUPTI_METRIC_TYPE_THROUGHPUT];
 
 pub struct Properties {
-    pub kind: Kind,
+    kind: CUpti_MetricType,
     /// In CUPTI's spelling.
     pub unit: String,
     pub description: String,
@@ -50,7 +40,7 @@ impl Chip {
     /// The names without a suffix, such as `dram__bytes`.
     pub fn bases(&self) -> Vec<String> {
         // SAFETY: the object is live, and owns the list that it gives.
-        let of_kind = |(_, kind)| unsafe {
+        let of_kind = |kind| unsafe {
             let listed = call!(self.api, cuptiProfilerHostGetBaseMetrics(CUpti_Profiler_Host_GetBaseMetrics_Params => numMetrics) {
                 pHostObject: self.host,
                 metricType: kind,
@@ -66,7 +56,7 @@ impl Chip {
         let with_kind = |suffix| {
             let name = format!("{base}{suffix}");
             let kind = self.properties(&name)?.kind;
-            Some((CString::new(name).ok()?, KINDS.into_iter().find(|it| it.0 == kind)?.1))
+            Some((CString::new(name).ok()?, kind))
         };
         let tries = ["", ".sum", ".ratio", ".avg.pct_of_peak_sustained_elapsed"];
         let Some((name, kind)) = tries.into_iter().find_map(with_kind) else { return Vec::new() };
@@ -92,7 +82,7 @@ impl Chip {
             });
             let found = found.ok()?;
             Some(Properties {
-                kind: KINDS.into_iter().find(|kind| kind.1 == found.metricType)?.0,
+                kind: KINDS.into_iter().find(|&kind| kind == found.metricType)?,
                 unit: text(found.pDimUnit),
                 description: text(found.pDescription),
             })

@@ -22,15 +22,14 @@ mod chip;
 mod ranges;
 
 pub use checkpoint::Checkpoint;
-pub use chip::{Chip, Kind, Properties, Schedule};
+pub use chip::{Chip, Properties, Schedule};
 pub use ranges::{RangeProfiler, Scope};
 
 use crate::checkpoint::Checkpoints;
 use crate::cupti::Cupti;
 use crate::profiler::*;
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
 use std::{fmt, mem};
 
 /// CUPTI asks the loader for these by name, which finds nothing inside a wheel.
@@ -154,14 +153,8 @@ impl Api {
 /// It may have been loaded by a bare name.
 fn file_of(cupti: &Cupti) -> Option<PathBuf> {
     let function = *cupti.cuptiGetVersion.as_ref().ok()?;
-    // SAFETY: the loader fills in the struct, with a name that lives as long as the library.
-    unsafe {
-        let mut found: libc::Dl_info = mem::zeroed();
-        let is_known = libc::dladdr(function as _, &mut found) != 0 && !found.dli_fname.is_null();
-        is_known.then(|| {
-            Path::new(OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes())).into()
-        })
-    }
+    // SAFETY: `cupti` keeps it loaded.
+    unsafe { crate::locate::file_of(function as _) }
 }
 
 /// # Safety

@@ -1415,14 +1415,6 @@ pub struct cuMemFreeHost_params_st {
 pub type cuMemFreeHost_params = cuMemFreeHost_params_st;
 #[repr(C)]
 #[derive(Copy, Clone)]
-pub struct cuMemHostAlloc_params_st {
-    pub pp: *mut *mut ::std::os::raw::c_void,
-    pub bytesize: usize,
-    pub Flags: ::std::os::raw::c_uint,
-}
-pub type cuMemHostAlloc_params = cuMemHostAlloc_params_st;
-#[repr(C)]
-#[derive(Copy, Clone)]
 pub struct cuMemcpyHtoDAsync_params_st {
     pub dstDevice: CUdeviceptr_v1,
     pub srcHost: *const ::std::os::raw::c_void,
@@ -1619,12 +1611,6 @@ pub struct cuMemAllocHost_v2_params_st {
     pub bytesize: usize,
 }
 pub type cuMemAllocHost_v2_params = cuMemAllocHost_v2_params_st;
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub struct cuMemHostUnregister_params_st {
-    pub p: *mut ::std::os::raw::c_void,
-}
-pub type cuMemHostUnregister_params = cuMemHostUnregister_params_st;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct cuMemcpyAsync_params_st {

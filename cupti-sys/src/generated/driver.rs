@@ -577,8 +577,6 @@ pub struct Driver {
     >,
     pub cuCtxSetCurrent:
         Result<unsafe extern "C" fn(ctx: CUcontext) -> CUresult, ::libloading::Error>,
-    pub cuCtxGetCurrent:
-        Result<unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult, ::libloading::Error>,
     pub cuCtxGetDevice:
         Result<unsafe extern "C" fn(device: *mut CUdevice) -> CUresult, ::libloading::Error>,
     pub cuCtxSynchronize: Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
@@ -593,8 +591,6 @@ pub struct Driver {
         ) -> CUresult,
         ::libloading::Error,
     >,
-    pub cuModuleUnload:
-        Result<unsafe extern "C" fn(hmod: CUmodule) -> CUresult, ::libloading::Error>,
     pub cuModuleGetFunction: Result<
         unsafe extern "C" fn(
             hfunc: *mut CUfunction,
@@ -626,8 +622,6 @@ pub struct Driver {
         ::libloading::Error,
     >,
     pub cuEventQuery:
-        Result<unsafe extern "C" fn(hEvent: CUevent) -> CUresult, ::libloading::Error>,
-    pub cuEventDestroy_v2:
         Result<unsafe extern "C" fn(hEvent: CUevent) -> CUresult, ::libloading::Error>,
     pub cuLaunchKernel: Result<
         unsafe extern "C" fn(
@@ -707,12 +701,10 @@ impl Driver {
         let cuDevicePrimaryCtxGetState =
             unsafe { __library.get(b"cuDevicePrimaryCtxGetState\0") }.map(|sym| *sym);
         let cuCtxSetCurrent = unsafe { __library.get(b"cuCtxSetCurrent\0") }.map(|sym| *sym);
-        let cuCtxGetCurrent = unsafe { __library.get(b"cuCtxGetCurrent\0") }.map(|sym| *sym);
         let cuCtxGetDevice = unsafe { __library.get(b"cuCtxGetDevice\0") }.map(|sym| *sym);
         let cuCtxSynchronize = unsafe { __library.get(b"cuCtxSynchronize\0") }.map(|sym| *sym);
         let cuCtxRecordEvent = unsafe { __library.get(b"cuCtxRecordEvent\0") }.map(|sym| *sym);
         let cuModuleLoadData = unsafe { __library.get(b"cuModuleLoadData\0") }.map(|sym| *sym);
-        let cuModuleUnload = unsafe { __library.get(b"cuModuleUnload\0") }.map(|sym| *sym);
         let cuModuleGetFunction =
             unsafe { __library.get(b"cuModuleGetFunction\0") }.map(|sym| *sym);
         let cuMemGetInfo_v2 = unsafe { __library.get(b"cuMemGetInfo_v2\0") }.map(|sym| *sym);
@@ -722,7 +714,6 @@ impl Driver {
             unsafe { __library.get(b"cuPointerGetAttribute\0") }.map(|sym| *sym);
         let cuEventCreate = unsafe { __library.get(b"cuEventCreate\0") }.map(|sym| *sym);
         let cuEventQuery = unsafe { __library.get(b"cuEventQuery\0") }.map(|sym| *sym);
-        let cuEventDestroy_v2 = unsafe { __library.get(b"cuEventDestroy_v2\0") }.map(|sym| *sym);
         let cuLaunchKernel = unsafe { __library.get(b"cuLaunchKernel\0") }.map(|sym| *sym);
         let cuLaunchKernelEx = unsafe { __library.get(b"cuLaunchKernelEx\0") }.map(|sym| *sym);
         let cuLaunchCooperativeKernel =
@@ -743,12 +734,10 @@ impl Driver {
             cuDevicePrimaryCtxRetain,
             cuDevicePrimaryCtxGetState,
             cuCtxSetCurrent,
-            cuCtxGetCurrent,
             cuCtxGetDevice,
             cuCtxSynchronize,
             cuCtxRecordEvent,
             cuModuleLoadData,
-            cuModuleUnload,
             cuModuleGetFunction,
             cuMemGetInfo_v2,
             cuMemAlloc_v2,
@@ -756,7 +745,6 @@ impl Driver {
             cuPointerGetAttribute,
             cuEventCreate,
             cuEventQuery,
-            cuEventDestroy_v2,
             cuLaunchKernel,
             cuLaunchKernelEx,
             cuLaunchCooperativeKernel,
@@ -843,9 +831,6 @@ impl Driver {
     pub unsafe fn cuCtxSetCurrent(&self, ctx: CUcontext) -> CUresult {
         unsafe { (self.cuCtxSetCurrent.as_ref().expect("Expected function, got error."))(ctx) }
     }
-    pub unsafe fn cuCtxGetCurrent(&self, pctx: *mut CUcontext) -> CUresult {
-        unsafe { (self.cuCtxGetCurrent.as_ref().expect("Expected function, got error."))(pctx) }
-    }
     pub unsafe fn cuCtxGetDevice(&self, device: *mut CUdevice) -> CUresult {
         unsafe { (self.cuCtxGetDevice.as_ref().expect("Expected function, got error."))(device) }
     }
@@ -865,9 +850,6 @@ impl Driver {
         unsafe {
             (self.cuModuleLoadData.as_ref().expect("Expected function, got error."))(module, image)
         }
-    }
-    pub unsafe fn cuModuleUnload(&self, hmod: CUmodule) -> CUresult {
-        unsafe { (self.cuModuleUnload.as_ref().expect("Expected function, got error."))(hmod) }
     }
     pub unsafe fn cuModuleGetFunction(
         &self,
@@ -917,9 +899,6 @@ impl Driver {
     }
     pub unsafe fn cuEventQuery(&self, hEvent: CUevent) -> CUresult {
         unsafe { (self.cuEventQuery.as_ref().expect("Expected function, got error."))(hEvent) }
-    }
-    pub unsafe fn cuEventDestroy_v2(&self, hEvent: CUevent) -> CUresult {
-        unsafe { (self.cuEventDestroy_v2.as_ref().expect("Expected function, got error."))(hEvent) }
     }
     pub unsafe fn cuLaunchKernel(
         &self,

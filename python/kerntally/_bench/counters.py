@@ -22,9 +22,7 @@ _NOT_OPENED = "the function did not open that annotation when it was called agai
 
 
 def _request(request: object) -> dict[str, Any]:
-    response: dict[str, Any] | None = _library.call_with_json("kerntally_python_counters", request)
-    if response is None:
-        raise ProfilerException("kerntally has been turned off; standard error says why")
+    response = probes.ask("kerntally_python_counters", request)
     if "invalid" in response:
         raise InvalidArgumentError(f"metrics: {response['invalid']}")
     if "failed" in response:

@@ -19,6 +19,7 @@ DOMAIN = "kerntally.benchmark"
 # The number of a range around our own work, which the annotations around it do not get.
 OURS = 0
 KERNELS_TIMEOUT_S, _LOOK_S = 600, 0.2
+_IS_OFF = "kerntally has been turned off; standard error says why"
 
 # They are never used again, so work that is left over from an interrupted benchmark is no one's.
 numbers = itertools.count(OURS + 1)
@@ -81,11 +82,12 @@ def start_range(name: str, argb: int | None, number: int | None) -> Callable[[],
     return lambda: tool.domain_end(domain, started)
 
 
-def _take() -> dict[str, Any]:
-    taken: dict[str, Any] | None = _library.call_with_json("kerntally_python_take_probes")
-    if taken is None:
-        raise ProfilerException("kerntally has been turned off; standard error says why")
-    return taken
+def ask(function: str, *arguments: object) -> dict[str, Any]:
+    """The answer of one of the library's functions that give JSON."""
+    answer: dict[str, Any] | None = _library.call_with_json(function, *arguments)
+    if answer is None:
+        raise ProfilerException(_IS_OFF)
+    return answer
 
 
 class Probes:
@@ -96,7 +98,7 @@ class Probes:
 
     def open(self) -> None:
         if not _session.hold(self._ignore, is_exact=True, wants_all_ranges=False):
-            raise ProfilerException("kerntally has been turned off; standard error says why")
+            raise ProfilerException(_IS_OFF)
 
     def close(self) -> None:
         if _session.is_held_by(self._ignore):
@@ -137,7 +139,7 @@ class Probes:
             driver.raise_fault()
             if time.monotonic() > deadline:
                 raise ProfilerException(f"a kernel is still running after {timeout} s")
-        taken = _take()
+        taken = ask("kerntally_python_take_probes")
         process = taken["process"]
         if process["tracing"] == "unavailable":
             reason = "; ".join(process["warnings"]) or "another tool holds CUPTI"

@@ -10,9 +10,7 @@ use cupti_sys::counters::{Chip, Error};
 use kerntally_collector::counters::Outcome;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-const TIMEOUT: Duration = Duration::from_secs(120);
 const DIFFERS: &str = "the function did other work in a later call, and each call is a pass";
 
 #[derive(Deserialize)]
@@ -71,7 +69,7 @@ impl Counters {
         }
         let (reply, response) = bounded(1);
         let job = Job::Other(Box::new(move |counters| drop(reply.send(counters.serve(request)))));
-        let timeout = TIMEOUT + 4 * self.timeout();
+        let timeout = self.job_timeout();
         let sent = self.jobs.send_timeout(job, timeout).ok();
         let response = sent.and_then(|()| response.recv_timeout(timeout).ok());
         response.unwrap_or(Response::Failed("CUPTI's range profiler did not answer".into()))

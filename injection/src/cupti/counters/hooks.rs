@@ -6,7 +6,7 @@ use super::Counters;
 use super::hazards::Hazard;
 use super::launch::Launch;
 use super::quiet::{BRIEF, CAPTURING};
-use super::worker::{Job, Reply};
+use super::worker::{Job, Reply, WORKER_TIMEOUT};
 use crate::lane;
 use crate::recorder::wait_until;
 use crossbeam::channel::{Receiver, Sender, bounded};
@@ -16,11 +16,7 @@ use kerntally_collector::event::{Correlation, LaunchKind};
 use kerntally_collector::kernel_names::is_communication;
 use kerntally_collector::profile::WHOLE_GRAPH;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
-
-/// How long a launch waits for the worker, beyond the worker's own waits. It covers other threads'
-/// replays, and a copy of the GPU's memory to the host.
-const WORKER_TIMEOUT: Duration = Duration::from_secs(120);
+use std::time::Instant;
 
 /// Kept with a wanted launch, so that its exit does not take the short path.
 const IS_WANTED: u64 = !IS_INSIDE;
@@ -117,7 +113,7 @@ impl Counters {
 
     fn wait_for_turn(&self, launch: Launch) -> Result<(Sender<bool>, Receiver<Reply>), Outcome> {
         let ((reply, replies), (tell, has_succeeded)) = (bounded(0), bounded(1));
-        let timeout = WORKER_TIMEOUT + 4 * self.timeout();
+        let timeout = self.job_timeout();
         let ask = move || {
             let job = Job::Kernel { launch, reply, has_succeeded };
             let sent = self.jobs.send_timeout(job, timeout).ok();

@@ -14,6 +14,9 @@ use std::time::Duration;
 /// a seventh of a second.
 const IDLE: Duration = Duration::from_secs(1);
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
+/// How long a caller waits for the worker, beyond the worker's own waits. It covers other threads'
+/// replays, and a copy of the GPU's memory to the host.
+pub const WORKER_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub enum Job {
     Kernel { launch: Launch, reply: Sender<Reply>, has_succeeded: Receiver<bool> },
@@ -27,6 +30,11 @@ pub enum Reply {
 }
 
 impl Counters {
+    /// For a job to be taken, and again for its answer.
+    pub(super) fn job_timeout(&self) -> Duration {
+        WORKER_TIMEOUT + 4 * self.timeout()
+    }
+
     pub(super) fn work(&'static self, jobs: &Receiver<Job>) {
         let mut idle = IDLE;
         while !self.tracer.recorder.has_reached(Stage::Writing) {

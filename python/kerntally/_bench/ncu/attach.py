@@ -47,7 +47,6 @@ class Injection:
 
     @contextlib.contextmanager
     def attached(self, session: Session, say: Callable[[list[str]], None]) -> Iterator[None]:
-        # A `profile` block may have sent the ranges to kerntally since.
         _nvtx.connect(self._path)
         if _nvtx.tool is None:
             raise ProfilerException("Nsight Compute's library did not accept our NVTX ranges")

@@ -16,7 +16,7 @@ from ..caller import Caller
 from ..configs import Config, Parameters
 from ..options import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE, OURS, VerbosityLevel
 from ..progress import Progress
-from ..run import Failure, Run
+from ..run import Failure, Run, Starter
 from ..samples import Sampler
 from ..sweep import Point, Sweep
 from . import relaunch, session
@@ -133,7 +133,7 @@ class NcuRunner(contextlib.ExitStack):
         is_late = time.monotonic() - self._sweep.paused_s > deadline
         return runs < (FEWEST_RUNS_WHEN_LATE if is_late else FEWEST_RUNS)
 
-    def _starter(self, depth: int | None) -> Callable[..., Callable[[], None]]:
+    def _starter(self, depth: int | None) -> Starter:
         """It shows ncu only the annotations at that depth, or with `None` all."""
 
         def start(name: str, argb: int | None, number: int, level: int) -> Callable[[], None]:
