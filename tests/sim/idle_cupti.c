@@ -15,6 +15,7 @@ int cuptiGetVersion(uint32_t *version) { return *version = 130000, 0; }
 
 #define SUCCEEDS(name) \
   int name() { return 0; }
+SUCCEEDS(cuptiActivityConfigureUnifiedMemoryCounter)
 SUCCEEDS(cuptiActivityDisable)
 SUCCEEDS(cuptiActivityEnable)
 SUCCEEDS(cuptiActivityFlushAll)
