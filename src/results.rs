@@ -17,7 +17,7 @@ use std::{io, thread};
 
 const MANY_FILES: usize = 64;
 /// Each holds a sum of its own in memory.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 /// Larger profiles are merged on one thread, which takes the least memory.
 const SMALL_BYTES: u64 = 1 << 20;
 
@@ -201,7 +201,7 @@ pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &Profile) -> bool + Se
     };
     let is_small = |file: &PathBuf| file.metadata().is_ok_and(|it| it.len() < SMALL_BYTES);
     let needs_helpers = are_many && files.iter().all(is_small);
-    let cores = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let cores = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let merger = thread::scope(|scope| {
         let start = |_| thread::Builder::new().spawn_scoped(scope, merge_some).ok();
         let helpers: Vec<_> = (1..cores).filter(|_| needs_helpers).filter_map(start).collect();

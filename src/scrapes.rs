@@ -17,9 +17,9 @@ use tokio::task::JoinHandle;
 use tokio::time;
 
 /// One more closes the oldest, so that idle clients cannot keep a scraper out.
-const MOST_CONNECTIONS: usize = 64;
-const LONGEST_CONNECTION: Duration = Duration::from_secs(60);
-const LARGEST_HEAD: usize = 16 * 1024;
+const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTION: Duration = Duration::from_secs(60);
+const MAX_HEAD: usize = 16 * 1024;
 
 #[derive(Clone, Default)]
 pub struct Latest(Arc<Mutex<String>>);
@@ -59,7 +59,7 @@ async fn accept(listener: TcpListener, latest: Latest) {
         let accepted = listener.accept().await;
         open.retain(|it| !it.is_finished());
         // An error may mean that no file descriptor is left.
-        if open.len() >= MOST_CONNECTIONS || accepted.is_err() {
+        if open.len() >= MAX_CONNECTIONS || accepted.is_err() {
             open.pop_front().iter().for_each(JoinHandle::abort);
         }
         match accepted {
@@ -74,8 +74,8 @@ async fn converse(stream: TcpStream, latest: Latest) {
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
-        .max_buf_size(LARGEST_HEAD)
+        .max_buf_size(MAX_HEAD)
         .serve_connection(TokioIo::new(stream), service);
     // A client that has gone, or that speaks no HTTP, is its own concern.
-    let _ = time::timeout(LONGEST_CONNECTION, connection).await;
+    let _ = time::timeout(MAX_CONNECTION, connection).await;
 }

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 pub const REQUEST_NAME: &str = "control.json";
 pub const ANSWER_NAME: &str = "answer.json";
-const MOST_BYTES: u64 = 64 << 10;
+const MAX_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -45,7 +45,7 @@ impl Request {
 /// `None` if there is no such file, or it holds something else.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     // Opening a pipe would wait for a writer.
-    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MOST_BYTES)?;
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_BYTES)?;
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 /// The library's default gives up at 16 nested templates, and real kernels have more.
 const RECURSION_LIMIT: u32 = 512;
 /// A short name shows no more template arguments than this.
-const MOST_HINTS: usize = 3;
+const MAX_HINTS: usize = 3;
 
 /// Template arguments that say nothing about what a kernel computes.
 const PLAIN_WORDS: &str = "void bool char short int long float double signed unsigned const \
@@ -64,7 +64,7 @@ pub fn readable(mangled: &[String]) -> Vec<KernelName> {
     distinct.dedup();
     let mut drafts: Vec<Draft> = distinct.into_iter().map(Draft::new).collect();
 
-    for _ in 0..MOST_HINTS {
+    for _ in 0..MAX_HINTS {
         for_each_clash(&mut drafts, tell_apart);
     }
     let mut short: HashMap<&str, String> = drafts.iter().map(|d| (d.full, d.text())).collect();
@@ -96,7 +96,7 @@ fn tell_apart(group: &mut [Draft]) {
     let differs = |&at: &usize| group.iter().any(|d| d.words.get(at) != group[0].words.get(at));
     let first_difference = (0..longest).find(differs);
     let size = group.len();
-    for draft in group.iter_mut().filter(|draft| draft.hints.len() < MOST_HINTS) {
+    for draft in group.iter_mut().filter(|draft| draft.hints.len() < MAX_HINTS) {
         let telling = draft.words.iter().find(|word| is_telling(word) && holders[*word] < size);
         let unused = |word: &&&str| !draft.hints.contains(word);
         let positional = || draft.words.get(first_difference?);

@@ -19,7 +19,7 @@ pub enum Loader {
 
 /// As in the kernel: how much of a script's first line counts, and how many scripts may be chained.
 const HEAD_BYTES: usize = 256;
-const MOST_SCRIPTS: u32 = 4;
+const MAX_SCRIPTS: u32 = 4;
 const DEFAULT_SEARCH_PATH: &[u8] = b"/bin:/usr/bin";
 
 const ELF_64_BITS: u8 = 2;
@@ -50,11 +50,11 @@ impl Loader {
 
     /// A relative `path` starts from `folder`.
     pub fn at(folder: BorrowedFd, path: &CStr) -> Self {
-        of_path(folder, path, MOST_SCRIPTS).unwrap_or(Self::Unknown)
+        of_path(folder, path, MAX_SCRIPTS).unwrap_or(Self::Unknown)
     }
 
     pub fn of_file(file: BorrowedFd) -> Self {
-        of_file(file, MOST_SCRIPTS).unwrap_or(Self::Unknown)
+        of_file(file, MAX_SCRIPTS).unwrap_or(Self::Unknown)
     }
 }
 

@@ -77,10 +77,10 @@ fn runs(mut word: &str) -> impl Iterator<Item = &str> {
 /// A file keeps its extension, and a path that has none keeps its folders. So a pattern does not
 /// also fit every other name that has a dot or a slash in it.
 fn without_files(name: &str) -> String {
-    const LONGEST_EXTENSION: usize = "safetensors".len();
+    const MAX_EXTENSION: usize = "safetensors".len();
     let is_separator = |c: char| c.is_whitespace() || ":=,;()[]{}<>\"'".contains(c);
     let is_extension = |text: &str| {
-        (1..=LONGEST_EXTENSION).contains(&text.len())
+        (1..=MAX_EXTENSION).contains(&text.len())
             && text.starts_with(|c: char| c.is_ascii_alphabetic())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'#')
     };

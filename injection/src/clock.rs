@@ -14,7 +14,7 @@ pub struct Clock {
 }
 
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ClockReading {
     pub ticks: u64,
     pub time: Nanos,
 }
@@ -58,11 +58,11 @@ impl Clock {
     }
 
     /// Both clocks at one moment. Of a few tries, it keeps the one that was least interrupted.
-    pub fn read(&self) -> Reading {
+    pub fn read(&self) -> ClockReading {
         let tries = [(); 3].map(|()| {
             let (before, time, after) = (self.ticks(), self.now(), self.ticks());
             let width = after.saturating_sub(before);
-            (width, Reading { ticks: before + width / 2, time })
+            (width, ClockReading { ticks: before + width / 2, time })
         });
         let [first, ..] = tries;
         tries.into_iter().min_by_key(|(width, _)| *width).unwrap_or(first).1
@@ -74,14 +74,14 @@ pub fn wall_ns() -> u64 {
 }
 
 /// Converts ticks that fall between two readings.
-pub struct Converter {
-    from: Reading,
+pub struct TickConverter {
+    from: ClockReading,
     to: Nanos,
     pub ns_per_tick: f64,
 }
 
-impl Converter {
-    pub fn new(from: Reading, to: Reading) -> Self {
+impl TickConverter {
+    pub fn new(from: ClockReading, to: ClockReading) -> Self {
         let ticks = to.ticks.saturating_sub(from.ticks).max(1);
         Self { from, to: to.time, ns_per_tick: to.time.since(from.time) as f64 / ticks as f64 }
     }
@@ -134,8 +134,8 @@ mod tests {
 
     #[test]
     fn ticks_are_interpolated_and_kept_between_the_readings() {
-        let from = Reading { ticks: 1000, time: Nanos(50) };
-        let converter = Converter::new(from, Reading { ticks: 1300, time: Nanos(150) });
+        let from = ClockReading { ticks: 1000, time: Nanos(50) };
+        let converter = TickConverter::new(from, ClockReading { ticks: 1300, time: Nanos(150) });
         assert_eq!([900, 1150, 1400].map(|ticks| converter.time(ticks).0), [50, 100, 150]);
     }
 }

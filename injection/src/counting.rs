@@ -5,7 +5,7 @@
 
 use crate::deadline;
 use crate::nvtx::strings;
-use crate::record::{Header, REGISTERED};
+use crate::record::{REGISTERED, RecordHeader};
 use crate::recorder::{self, Recorder};
 use crossbeam::channel::{Sender, bounded};
 use crossbeam::queue::SegQueue;
@@ -24,31 +24,31 @@ const LISTEN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Whether the hooks must look at the names of ranges.
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
-pub struct Question {
+pub struct CounterQuery {
     correlation: Correlation,
     kernel: String,
     reply: Sender<Answer>,
 }
 
 #[derive(Default)]
-pub struct Counting {
+pub struct CounterQueries {
     /// What every name has that could be `--metrics-range`.
-    clue: String,
+    name_hint: String,
     /// How many ranges with that have opened, and how many of those are known to be over.
     noticed: AtomicU64,
     cleared: AtomicU64,
-    questions: SegQueue<Question>,
+    queries: SegQueue<CounterQuery>,
     pub outcomes: SegQueue<Counted>,
     pub spoiled_replays: AtomicU64,
 }
 
 /// For a range that has just opened.
 #[inline(always)]
-pub fn notice(header: Header, name: &[u8]) {
+pub fn notice(header: RecordHeader, name: &[u8]) {
     #[cold]
     fn look(name: &[u8]) {
         if let Some(Recorder { counting, .. }) = recorder::current()
-            && String::from_utf8_lossy(name).contains(&counting.clue)
+            && String::from_utf8_lossy(name).contains(&counting.name_hint)
         {
             counting.noticed.fetch_add(1, SeqCst);
         }
@@ -58,24 +58,24 @@ pub fn notice(header: Header, name: &[u8]) {
     }
 }
 
-impl Counting {
+impl CounterQueries {
     pub fn new(settings: &Settings) -> Self {
         let Some(range) = settings.counted_range() else { return Self::default() };
         IS_WATCHING.store(true, Relaxed);
         // It may have a domain, stand for numbers, lack PyTorch's counters, or be "(unnamed)".
         let bare = range.rsplit(':').next().and_then(|it| it.split(['#', ',', '(']).next());
-        let clue = bare.filter(|_| settings.folds.is_empty()).unwrap_or_default();
-        Self { clue: clue.into(), ..Self::default() }
+        let name_hint = bare.filter(|_| settings.folds.is_empty()).unwrap_or_default();
+        Self { name_hint: name_hint.into(), ..Self::default() }
     }
 
     pub fn may_be_in_range(&self) -> bool {
         self.noticed.load(SeqCst) > self.cleared.load(SeqCst)
     }
 
-    /// For a launch that is in its lane already.
+    /// For a launch that is in its thread's ring already.
     pub fn ask(&self, recorder: &Recorder, correlation: Correlation, kernel: &str) -> Answer {
         let (noticed, (reply, answer)) = (self.noticed.load(SeqCst), bounded(0));
-        self.questions.push(Question { correlation, kernel: kernel.into(), reply });
+        self.queries.push(CounterQuery { correlation, kernel: kernel.into(), reply });
         recorder.wake_drain();
         let Some(answer) = deadline::receive(&answer, ANSWER_TIMEOUT) else {
             return Answer::default();
@@ -90,12 +90,12 @@ impl Counting {
     }
 
     /// Their launches are older than any reading of the clock after this.
-    pub fn take_questions(&self) -> Vec<Question> {
-        std::iter::from_fn(|| self.questions.pop()).collect()
+    pub fn take_queries(&self) -> Vec<CounterQuery> {
+        std::iter::from_fn(|| self.queries.pop()).collect()
     }
 }
 
-impl Question {
+impl CounterQuery {
     pub fn answer(self, collector: &mut Collector) {
         let Self { correlation, kernel, reply } = self;
         let answer = collector.wants_counters(correlation, &kernel);

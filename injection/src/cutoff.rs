@@ -9,7 +9,7 @@ use kerntally_collector::event::{Correlation, Launch, LaunchKind, Operation, Wor
 use std::sync::OnceLock;
 
 /// Past this many buffers, a dropped record counts as lost at once.
-const MOST_IN_DOUBT: usize = 4096;
+const MAX_DEFERRED: usize = 4096;
 
 /// Correlation ids wrap.
 fn is_before(one: Correlation, other: Correlation) -> bool {
@@ -23,13 +23,13 @@ pub fn plain_id(operation: &Operation) -> Option<Correlation> {
 }
 
 #[derive(Default)]
-pub struct Cutoff {
+pub struct ExitFilter {
     /// Never set unless something is launched after the end.
     first_unwanted: OnceLock<Correlation>,
-    in_doubt: SegQueue<Vec<Correlation>>,
+    deferred: SegQueue<Vec<Correlation>>,
 }
 
-impl Cutoff {
+impl ExitFilter {
     pub fn is_set(&self) -> bool {
         self.first_unwanted.get().is_some()
     }
@@ -44,38 +44,38 @@ impl Cutoff {
 
     /// Notes records that were dropped before it could be known whether they are wanted. Returns
     /// how many it has taken on.
-    pub fn doubt(&self, ids: Vec<Correlation>) -> usize {
-        if self.in_doubt.len() >= MOST_IN_DOUBT {
+    pub fn defer_dropped(&self, ids: Vec<Correlation>) -> usize {
+        if self.deferred.len() >= MAX_DEFERRED {
             return 0;
         }
         let count = ids.len();
-        self.in_doubt.push(ids);
+        self.deferred.push(ids);
         count
     }
 
     /// How many of those were wanted. Call it once the last kernels have been waited for.
     pub fn take_lost(&self) -> u64 {
-        let batches = (0..self.in_doubt.len()).map_while(|_| self.in_doubt.pop());
+        let batches = (0..self.deferred.len()).map_while(|_| self.deferred.pop());
         batches.flatten().filter(|&id| self.wants_id(id)).count() as u64
     }
 }
 
-/// Follows the launches in time order, to set the cutoff.
+/// Follows the launches in time order, to set the boundary.
 #[derive(Default)]
-pub struct Finder {
+pub struct ExitBoundary {
     /// Not always the last one's, since a thread gets its id before it reads the clock.
     highest: Option<Correlation>,
     has_ended: bool,
 }
 
-impl Finder {
+impl ExitBoundary {
     pub fn end(&mut self) {
         self.has_ended = true;
     }
 
     /// Whether the collector is to see this launch.
     #[inline]
-    pub fn admits(&mut self, launch: &Launch, cutoff: &Cutoff) -> bool {
+    pub fn admits(&mut self, launch: &Launch, exit_filter: &ExitFilter) -> bool {
         let id = launch.correlation;
         let is_highest = self.highest.is_none_or(|highest| is_before(highest, id));
         if !self.has_ended {
@@ -85,9 +85,9 @@ impl Finder {
             return true;
         }
         if is_highest {
-            let _ = cutoff.first_unwanted.set(id);
+            let _ = exit_filter.first_unwanted.set(id);
         }
-        matches!(launch.kind, LaunchKind::Graph(_)) || cutoff.wants_id(id)
+        matches!(launch.kind, LaunchKind::Graph(_)) || exit_filter.wants_id(id)
     }
 }
 
@@ -107,15 +107,15 @@ mod tests {
     }
 
     /// With the later launches that were admitted.
-    fn after(before_end: &[u32], later: &[u32]) -> (Cutoff, Vec<u32>) {
-        let (cutoff, mut finder) = (Cutoff::default(), Finder::default());
+    fn after(before_end: &[u32], later: &[u32]) -> (ExitFilter, Vec<u32>) {
+        let (exit_filter, mut exit_boundary) = (ExitFilter::default(), ExitBoundary::default());
         for &id in before_end {
-            assert!(finder.admits(&launch(id, LaunchKind::Kernel), &cutoff));
+            assert!(exit_boundary.admits(&launch(id, LaunchKind::Kernel), &exit_filter));
         }
-        finder.end();
+        exit_boundary.end();
         let mut admitted = later.to_vec();
-        admitted.retain(|&id| finder.admits(&launch(id, LaunchKind::Kernel), &cutoff));
-        (cutoff, admitted)
+        admitted.retain(|&id| exit_boundary.admits(&launch(id, LaunchKind::Kernel), &exit_filter));
+        (exit_filter, admitted)
     }
 
     #[test]
@@ -127,32 +127,34 @@ mod tests {
     fn the_cutoff_is_above_every_launch_before_the_end_also_where_ids_wrap() {
         for first in [0, u32::MAX - 4, u32::MAX / 2 - 4] {
             let id = |n| first.wrapping_add(n);
-            let (cutoff, admitted) = after(&[3, 1].map(id), &[2, 6, 4, 7].map(id));
+            let (exit_filter, admitted) = after(&[3, 1].map(id), &[2, 6, 4, 7].map(id));
 
             assert_eq!(admitted, [2, 4].map(id));
-            let wanted = [1, 3, 4, 6, 7].map(|n| cutoff.wants(&record(id(n), None)));
+            let wanted = [1, 3, 4, 6, 7].map(|n| exit_filter.wants(&record(id(n), None)));
             assert_eq!(wanted, [true, true, true, false, false]);
         }
     }
 
     #[test]
     fn graphs_are_kept() {
-        let (cutoff, mut finder) = (Cutoff::default(), Finder::default());
-        finder.end();
+        let (exit_filter, mut exit_boundary) = (ExitFilter::default(), ExitBoundary::default());
+        exit_boundary.end();
 
-        assert!(finder.admits(&launch(5, LaunchKind::Graph(InstanceHandle(1))), &cutoff));
-        assert!(cutoff.wants(&record(5, Some(NodeId(1)))));
-        assert!(cutoff.wants(&Operation { work: Work::Graph, ..record(5, None) }));
-        assert!(!cutoff.wants(&record(6, None)));
+        assert!(
+            exit_boundary.admits(&launch(5, LaunchKind::Graph(InstanceHandle(1))), &exit_filter)
+        );
+        assert!(exit_filter.wants(&record(5, Some(NodeId(1)))));
+        assert!(exit_filter.wants(&Operation { work: Work::Graph, ..record(5, None) }));
+        assert!(!exit_filter.wants(&record(6, None)));
     }
 
     #[test]
     fn a_dropped_record_is_lost_only_if_it_was_wanted() {
-        let (cutoff, _) = after(&[1, 2], &[3]);
+        let (exit_filter, _) = after(&[1, 2], &[3]);
 
-        assert_eq!(cutoff.doubt([1, 2, 3, 4, 5].map(Correlation).into()), 5);
-        assert_eq!(cutoff.take_lost(), 2);
-        let taken_on = (0..=MOST_IN_DOUBT).map(|_| cutoff.doubt(vec![Correlation(9)]));
-        assert_eq!(taken_on.sum::<usize>(), MOST_IN_DOUBT);
+        assert_eq!(exit_filter.defer_dropped([1, 2, 3, 4, 5].map(Correlation).into()), 5);
+        assert_eq!(exit_filter.take_lost(), 2);
+        let taken_on = (0..=MAX_DEFERRED).map(|_| exit_filter.defer_dropped(vec![Correlation(9)]));
+        assert_eq!(taken_on.sum::<usize>(), MAX_DEFERRED);
     }
 }

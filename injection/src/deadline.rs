@@ -8,7 +8,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 /// The time between two looks counts for at most one part in this many of the timeout.
-const LEAST_LOOKS: u32 = 4;
+const MIN_LOOKS: u32 = 4;
 /// How long a wait on a channel blocks between two looks.
 pub const SLICE: Duration = Duration::from_millis(20);
 
@@ -21,7 +21,7 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn after(timeout: Duration) -> Self {
-        let longest_step = timeout / LEAST_LOOKS + Duration::from_nanos(1);
+        let longest_step = timeout / MIN_LOOKS + Duration::from_nanos(1);
         Self { left: timeout, longest_step, last_look: Instant::now() }
     }
 

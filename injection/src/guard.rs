@@ -12,17 +12,17 @@ pub static THREADS: AtomicU32 = AtomicU32::new(0);
 /// Runs the body of a function that C calls. After any panic, profiling is off for good and every
 /// entry point returns `fallback`.
 #[inline(always)]
-pub fn entry<R>(fallback: R, body: impl FnOnce() -> R) -> R {
+pub fn catch_panic<R>(fallback: R, body: impl FnOnce() -> R) -> R {
     if has_panicked() {
         return fallback;
     }
-    catch(body).unwrap_or(fallback)
+    catch_panic_always(body).unwrap_or(fallback)
 }
 
-/// Like [`entry`], for what the program or another tool still needs once profiling is off: it runs
+/// Like [`catch_panic`], for what the program or another tool still needs once profiling is off: it runs
 /// after an earlier panic too.
 #[inline(always)]
-pub fn catch<R>(body: impl FnOnce() -> R) -> Option<R> {
+pub fn catch_panic_always<R>(body: impl FnOnce() -> R) -> Option<R> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|_| HAS_PANICKED.store(true, Relaxed)).ok()
 }
 
@@ -34,13 +34,15 @@ pub fn has_panicked() -> bool {
 /// The hook belongs to our own copy of the standard library, so a Rust program keeps its own.
 pub fn report_panics() {
     std::panic::set_hook(Box::new(|panic| {
-        say(&format!("internal error, so profiling is off and the program goes on: {panic}"));
+        eprint_line(&format!(
+            "internal error, so profiling is off and the program goes on: {panic}"
+        ));
     }));
 }
 
 /// Writes one line to standard error, unless that would block or raise SIGPIPE. It takes no lock,
 /// which a fork could have left held.
-pub fn say(message: &str) {
+pub fn eprint_line(message: &str) {
     let line = format!("kerntally: {}\n", printable(message));
     let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
     // SAFETY: both calls get valid buffers with their true lengths.
@@ -61,7 +63,7 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Resul
         builder.spawn(|| {
             crate::lane::exclude_this_thread();
             THREADS.fetch_add(1, Relaxed);
-            entry((), body);
+            catch_panic((), body);
             THREADS.fetch_sub(1, Relaxed);
         })
     });
@@ -93,8 +95,8 @@ mod tests {
 
     #[test]
     fn a_panic_stays_inside_and_turns_every_entry_point_off() {
-        assert_eq!(entry(-1, || 5), 5);
-        assert_eq!(entry(-1, || panic!("a bug")), -1);
-        assert_eq!(entry(-1, || 5), -1);
+        assert_eq!(catch_panic(-1, || 5), 5);
+        assert_eq!(catch_panic(-1, || panic!("a bug")), -1);
+        assert_eq!(catch_panic(-1, || 5), -1);
     }
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! program's threads       drain thread                         writer thread
 //! NVTX hooks ───┐
-//! launch hooks ─┴► lane (ring) ─┐
+//! launch hooks ─┴► state (ring) ─┐
 //! CUPTI's thread ─► batches ────┴► Collector ─► snapshot ─► profile.tally
 //!       ▲
 //!   flusher thread
@@ -47,7 +47,7 @@ fn is_enabled() -> bool {
 /// The CUDA driver calls this from `cuInit`, when `CUDA_INJECTION64_PATH` names this library.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    guard::entry((), || {
+    guard::catch_panic((), || {
         if is_enabled() {
             cupti::attach(recorder::get_or_start());
         }
@@ -70,9 +70,9 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
     // SAFETY: the caller's promise. With us turned off, the other tool is on its own.
     unsafe {
         let is_ours =
-            guard::entry(false, || is_enabled() && nvtx::install(get_export_table).is_some());
+            guard::catch_panic(false, || is_enabled() && nvtx::install(get_export_table).is_some());
         let pass_on = || nvtx::chain::initialize(c"InitializeInjectionNvtx2", argument);
-        (is_ours || guard::catch(pass_on) == Some(true)).into()
+        (is_ours || guard::catch_panic_always(pass_on) == Some(true)).into()
     }
 }
 
@@ -87,8 +87,9 @@ pub unsafe extern "C" fn InitializeInjectionNvtxExtension(
 ) -> c_int {
     // SAFETY: the caller's promise. With us turned off, the other tool is on its own.
     unsafe {
-        let is_ours = guard::entry(false, || is_enabled() && nvtx::extensions::install(module));
+        let is_ours =
+            guard::catch_panic(false, || is_enabled() && nvtx::extensions::install(module));
         let pass_on = || nvtx::chain::initialize(nvtx::extensions::ENTRY_POINT, module.cast());
-        (is_ours || guard::catch(pass_on) == Some(true)).into()
+        (is_ours || guard::catch_panic_always(pass_on) == Some(true)).into()
     }
 }

@@ -5,7 +5,7 @@
 //! once it can grow no more, each time that an eighth of it has been written.
 
 use crate::clock::Clock;
-use crate::record::{Encoded, Header, Kind, encode_gap};
+use crate::record::{Encoded, RecordHeader, RecordKind, encode_gap};
 use crate::recorder::Recorder;
 use crate::ring;
 use crossbeam::queue::SegQueue;
@@ -17,10 +17,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 const FIRST_BYTES: usize = 16 << 10;
 const GROWTH: usize = 4;
-const LARGEST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 const MODEST_BYTES: usize = 256 << 10;
-/// Records on the slow path. Starts may take half, which leaves room for the ends that they imply.
-const SLOW_RECORDS: usize = 256 << 10;
+/// Records on the overflow queue. Starts may take half, which leaves room for the ends that they imply.
+const OVERFLOW_RECORDS: usize = 256 << 10;
 /// The drain thread is woken after this many new threads, to free the rings of short-lived ones.
 const THREADS_PER_WAKE: u32 = 64;
 
@@ -29,17 +29,17 @@ const THREADS_PER_WAKE: u32 = 64;
 fn budget_for(bytes: usize) -> usize {
     match bytes {
         ..=MODEST_BYTES => 96 << 20,
-        LARGEST_BYTES.. => 32 << 20,
+        MAX_BYTES.. => 32 << 20,
         _ => 64 << 20,
     }
 }
 
 /// What the drain thread reads, for all threads.
 #[derive(Default)]
-pub struct Inbox {
+pub struct HostQueues {
     pub new_rings: SegQueue<Ring>,
     /// Records that must not be dropped and did not fit in their ring.
-    pub slow: SegQueue<(ThreadId, Vec<u8>)>,
+    pub overflow: SegQueue<(ThreadId, Vec<u8>)>,
     pub dropped: AtomicU64,
     ring_bytes: AtomicUsize,
     threads: AtomicU32,
@@ -49,12 +49,12 @@ pub struct Inbox {
 pub struct Ring {
     pub thread: ThreadId,
     pub reader: ring::Reader,
-    pub status: Arc<Status>,
+    pub status: Arc<ThreadStatus>,
 }
 
 /// What a thread shows of itself besides its records.
 #[derive(Default)]
-pub struct Status {
+pub struct ThreadStatus {
     /// The ticks at which it entered the launch call that it is in, else 0.
     pub in_launch: AtomicU64,
     /// Whether records were dropped since the last one that was written.
@@ -69,7 +69,7 @@ impl Ring {
     }
 }
 
-impl Inbox {
+impl HostQueues {
     pub fn retire(&self, ring: &Ring) {
         self.ring_bytes.fetch_sub(ring.reader.capacity(), Relaxed);
     }
@@ -84,24 +84,24 @@ impl Inbox {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfFull {
     Drop,
-    /// It takes the slow path while that is less than half full.
-    Try,
-    Keep,
+    /// It takes the overflow queue while that is less than half full.
+    OverflowIfRoom,
+    Overflow,
 }
 
 /// The writing end of one thread's rings.
-pub struct Outlet {
+pub struct EventProducer {
     pub recorder: &'static Recorder,
     thread: ThreadId,
     writer: ring::Writer,
     clock: Clock,
-    status: Arc<Status>,
+    status: Arc<ThreadStatus>,
     last_ticks: u64,
 }
 
-impl Outlet {
+impl EventProducer {
     pub fn new(recorder: &'static Recorder) -> Self {
-        let number = recorder.inbox.threads.fetch_add(1, Relaxed);
+        let number = recorder.queues.threads.fetch_add(1, Relaxed);
         if number % THREADS_PER_WAKE == THREADS_PER_WAKE - 1 {
             recorder.wake_drain();
         }
@@ -115,11 +115,11 @@ impl Outlet {
         }
     }
 
-    pub fn status(&self) -> &Status {
+    pub fn status(&self) -> &ThreadStatus {
         &self.status
     }
 
-    /// Ticks rise strictly within a thread, which orders its records across rings and slow path.
+    /// Ticks rise strictly within a thread, which orders its records across rings and overflow queue.
     #[inline(always)]
     pub fn stamp(&mut self) -> u64 {
         self.last_ticks = self.clock.ticks().max(self.last_ticks + 1);
@@ -137,57 +137,61 @@ impl Outlet {
     ///
     /// `name` must be a C string.
     #[inline(always)]
-    pub unsafe fn write_briefly(&mut self, kind: Kind, name: Option<*const c_char>) -> Option<()> {
+    pub unsafe fn try_write_fast(
+        &mut self,
+        kind: RecordKind,
+        name: Option<*const c_char>,
+    ) -> Option<()> {
         let ticks = self.clock.counter()?.max(self.last_ticks + 1);
-        let [_, fields, ..] = Header::new(kind).encode(&[]).words;
+        let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
         let is_written = match name {
             // SAFETY: the caller's promise.
             Some(name) => unsafe { self.writer.write_c_string(ticks, fields, name.cast()) },
-            None => self.writer.write_in_window([ticks, fields, 0, 0], false, &[]),
+            None => self.writer.write_reserved([ticks, fields, 0, 0], false, &[]),
         };
         is_written.then(|| self.last_ticks = ticks)
     }
 
     /// Stamps and writes a launch, or declines and leaves it to be stamped again.
     #[inline(always)]
-    pub fn write_launch_briefly(&mut self, mut header: Header, body: &[u8]) -> Option<()> {
+    pub fn try_write_launch_fast(&mut self, mut header: RecordHeader, body: &[u8]) -> Option<()> {
         header.ticks = self.clock.counter()?.max(self.last_ticks + 1);
         // Before the record, so that the drain thread never sees the launch without the flag.
         self.set_in_launch(header.ticks);
         self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
     }
 
-    /// The hot path. If it declines, call [`Self::write_slowly`].
+    /// The hot path. If it declines, call [`Self::write_cold`].
     #[inline(always)]
     pub fn try_write(&mut self, record: Encoded) -> bool {
-        self.writer.write_in_window(record.words, record.word_count() == 4, record.body)
+        self.writer.write_reserved(record.words, record.word_count() == 4, record.body)
     }
 
     /// Returns false if the record was dropped. `stacks` tells what the dropped records did, and
     /// is asked only when a gap ends.
     #[cold]
-    pub fn write_slowly(
+    pub fn write_cold(
         &mut self,
         mut record: Encoded,
         if_full: IfFull,
         stacks: impl FnOnce() -> Vec<StackAfterGap>,
     ) -> bool {
         let fits = self.make_room(record.size());
-        let inbox = &self.recorder.inbox;
-        let has_slow_path = match if_full {
+        let queues = &self.recorder.queues;
+        let may_overflow = match if_full {
             IfFull::Drop => false,
-            IfFull::Try => inbox.slow.len() < SLOW_RECORDS / 2,
-            IfFull::Keep => inbox.slow.len() < SLOW_RECORDS,
+            IfFull::OverflowIfRoom => queues.overflow.len() < OVERFLOW_RECORDS / 2,
+            IfFull::Overflow => queues.overflow.len() < OVERFLOW_RECORDS,
         };
-        if !fits && !has_slow_path {
-            inbox.dropped.fetch_add(1, Relaxed);
+        if !fits && !may_overflow {
+            queues.dropped.fetch_add(1, Relaxed);
             self.status.in_gap.store(true, Release);
-            self.writer.open_window(0);
+            self.writer.reserve(0);
             return false;
         }
         if self.status.in_gap.swap(false, Release) {
-            let gap = Header { ticks: record.words[0], ..Header::new(Kind::Gap) };
-            inbox.slow.push((self.thread, gap.encode(&encode_gap(&stacks())).to_bytes()));
+            let gap = RecordHeader { ticks: record.words[0], ..RecordHeader::new(RecordKind::Gap) };
+            queues.overflow.push((self.thread, gap.encode(&encode_gap(&stacks())).to_bytes()));
             record.words[0] = self.stamp();
         }
         if fits {
@@ -196,9 +200,9 @@ impl Outlet {
                 .for_each(|word| self.writer.write(&word.to_ne_bytes()));
             self.writer.write(record.body);
         } else {
-            inbox.slow.push((self.thread, record.to_bytes()));
+            queues.overflow.push((self.thread, record.to_bytes()));
         }
-        self.writer.open_window(self.writer.capacity() / 8);
+        self.writer.reserve(self.writer.capacity() / 8);
         true
     }
 
@@ -208,18 +212,18 @@ impl Outlet {
         let wanted = if in_gap { bytes + self.writer.capacity() / 8 } else { bytes };
         let larger = (self.writer.capacity() * GROWTH).max(FIRST_BYTES);
         let free = self.writer.free();
-        if free < wanted && larger <= LARGEST_BYTES && self.recorder.inbox.reserve(larger) {
+        if free < wanted && larger <= MAX_BYTES && self.recorder.queues.reserve(larger) {
             let (writer, reader) = ring::new(larger);
             let ring = Ring { thread: self.thread, reader, status: self.status.clone() };
-            self.recorder.inbox.new_rings.push(ring);
+            self.recorder.queues.new_rings.push(ring);
             if larger > MODEST_BYTES {
                 self.recorder.wake_drain();
             }
             self.writer = writer;
             return true;
         }
-        let may_grow = larger <= LARGEST_BYTES
-            && self.recorder.inbox.ring_bytes.load(Relaxed) + larger <= budget_for(larger);
+        let may_grow = larger <= MAX_BYTES
+            && self.recorder.queues.ring_bytes.load(Relaxed) + larger <= budget_for(larger);
         if !may_grow && !in_gap {
             self.recorder.wake_drain();
         }

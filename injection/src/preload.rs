@@ -12,8 +12,8 @@ use std::sync::OnceLock;
 ctor::declarative::ctor! {
     #[ctor(unsafe)]
     fn on_load() {
-        guard::entry((), crate::interpose::find_originals);
-        guard::entry((), || {
+        guard::catch_panic((), crate::interpose::find_originals);
+        guard::catch_panic((), || {
             let Some(library) = own_path().filter(|library| is_preloaded(library)) else { return };
             if crate::is_enabled() {
                 point_at(&library);
@@ -35,7 +35,7 @@ fn keep_annotations() {
 pub fn point_at(library: &Path) {
     match other_tool(CUDA_VARIABLE, library) {
         None if variable(CUDA_VARIABLE).is_none() => variables::set(CUDA_VARIABLE, library),
-        Some(other) if !nsys_has_cuda() => guard::say(&format!(
+        Some(other) if !nsys_has_cuda() => guard::eprint_line(&format!(
             "{CUDA_VARIABLE} already names another tool, {other:?}; unset it to time kernels"
         )),
         _ => {}
@@ -45,7 +45,7 @@ pub fn point_at(library: &Path) {
     if let Some(other) =
         other.as_ref().filter(|&other| variable(NEXT_NVTX_VARIABLE).as_ref() != Some(other))
     {
-        guard::say(&sharing_nvtx(other));
+        guard::eprint_line(&sharing_nvtx(other));
         variables::set(NEXT_NVTX_VARIABLE, other);
     }
     if other.is_some() || variable(NVTX_VARIABLE).is_none() {

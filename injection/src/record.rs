@@ -45,17 +45,17 @@ const NONE: u64 = u64::MAX;
 macro_rules! kinds {
     ($($kind:ident)*) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
-        pub enum Kind { $($kind),* }
-        const KINDS: &[Kind] = &[$(Kind::$kind),*];
+        pub enum RecordKind { $($kind),* }
+        const KINDS: &[RecordKind] = &[$(RecordKind::$kind),*];
     };
 }
 
 kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge Prefetch Wait DeviceCall);
 
 #[derive(Clone, Copy)]
-pub struct Header {
+pub struct RecordHeader {
     pub ticks: u64,
-    pub kind: Kind,
+    pub kind: RecordKind,
     pub flags: u8,
     pub domain: u16,
     pub wide: u64,
@@ -90,13 +90,13 @@ impl Encoded<'_> {
     }
 }
 
-impl Header {
+impl RecordHeader {
     #[inline(always)]
-    pub fn new(kind: Kind) -> Self {
+    pub fn new(kind: RecordKind) -> Self {
         Self { ticks: 0, kind, flags: 0, domain: 0, wide: 0, word: 0, extra: 0 }
     }
 
-    pub fn with_word(kind: Kind, word: u32) -> Self {
+    pub fn with_word(kind: RecordKind, word: u32) -> Self {
         Self { word, ..Self::new(kind) }
     }
 
@@ -144,34 +144,34 @@ impl Header {
         let start = StartId(self.word.into());
         let gap;
         let action = match self.kind {
-            Kind::Push => Action::Push(annotation()),
-            Kind::Pop => Action::Pop(domain),
-            Kind::Start => Action::Start(start, annotation()),
-            Kind::End => Action::End(start),
-            Kind::Mark => Action::Mark(annotation()),
-            Kind::Gauge => Action::Gauge { name: body, value: f64::from_bits(self.wide) },
-            Kind::Launch => Action::Launch(self.decode_launch(body)),
-            Kind::LaunchFailed => Action::LaunchFailed(Correlation(self.word)),
-            Kind::Graph => Action::Graph(decode_value(body)),
-            Kind::Prefetch => Action::Prefetch(decode_value(body)),
-            Kind::Wait => Action::Waited(decode_value(body)),
-            Kind::DeviceCall => {
+            RecordKind::Push => Action::Push(annotation()),
+            RecordKind::Pop => Action::Pop(domain),
+            RecordKind::Start => Action::Start(start, annotation()),
+            RecordKind::End => Action::End(start),
+            RecordKind::Mark => Action::Mark(annotation()),
+            RecordKind::Gauge => Action::Gauge { name: body, value: f64::from_bits(self.wide) },
+            RecordKind::Launch => Action::Launch(self.decode_launch(body)),
+            RecordKind::LaunchFailed => Action::LaunchFailed(Correlation(self.word)),
+            RecordKind::Graph => Action::Graph(decode_value(body)),
+            RecordKind::Prefetch => Action::Prefetch(decode_value(body)),
+            RecordKind::Wait => Action::Waited(decode_value(body)),
+            RecordKind::DeviceCall => {
                 Action::CallsFromDevice { kernel: body, call: DeviceCall::ALL[self.word as usize] }
             }
-            Kind::Api => Action::Api {
+            RecordKind::Api => Action::Api {
                 name: function_name(std::str::from_utf8(body).unwrap_or_default()),
                 duration_ns: (self.wide as f64 * ns_per_tick) as u64,
             },
-            Kind::Profiler => Action::Profiler(self.word == 1),
-            Kind::Gap => {
+            RecordKind::Profiler => Action::Profiler(self.word == 1),
+            RecordKind::Gap => {
                 gap = decode_gap(body);
                 Action::Gap(&gap)
             }
-            Kind::Began => Action::Began { os_id: self.word, name: body },
-            Kind::Named => Action::Named { os_id: self.word, name: body },
-            Kind::Exited => Action::Exited,
-            Kind::Function => Action::Function { key: self.wide, name: body },
-            Kind::Timing => Action::Timing(decode_value(body)),
+            RecordKind::Began => Action::Began { os_id: self.word, name: body },
+            RecordKind::Named => Action::Named { os_id: self.word, name: body },
+            RecordKind::Exited => Action::Exited,
+            RecordKind::Function => Action::Function { key: self.wide, name: body },
+            RecordKind::Timing => Action::Timing(decode_value(body)),
         };
         act(action);
     }
@@ -187,7 +187,15 @@ impl Header {
             LaunchKind::Graph(handle) => (3, Some(handle.0.to_ne_bytes())),
         };
         let (wide, extra) = (launch.stream.unwrap_or(NONE), launch.context);
-        (Self { flags, wide, extra, ..Self::with_word(Kind::Launch, launch.correlation.0) }, handle)
+        (
+            Self {
+                flags,
+                wide,
+                extra,
+                ..Self::with_word(RecordKind::Launch, launch.correlation.0)
+            },
+            handle,
+        )
     }
 
     fn decode_launch(self, mut body: &[u8]) -> Launch {
@@ -208,7 +216,7 @@ impl Header {
     }
 
     pub fn name_was_cut(&self) -> bool {
-        self.flags & CUT != 0 && self.kind != Kind::Launch
+        self.flags & CUT != 0 && self.kind != RecordKind::Launch
     }
 }
 
@@ -250,8 +258,8 @@ mod tests {
 
     #[test]
     fn the_commonest_records_are_small() {
-        assert_eq!(Header::new(Kind::Pop).encode(b"").size(), 16);
-        assert_eq!(Header::new(Kind::Push).encode(b"name").size(), 20);
-        assert_eq!(Header::with_word(Kind::Launch, 1).encode(b"").size(), 32);
+        assert_eq!(RecordHeader::new(RecordKind::Pop).encode(b"").size(), 16);
+        assert_eq!(RecordHeader::new(RecordKind::Push).encode(b"name").size(), 20);
+        assert_eq!(RecordHeader::with_word(RecordKind::Launch, 1).encode(b"").size(), 32);
     }
 }

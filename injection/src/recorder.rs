@@ -1,14 +1,14 @@
 //! What one process's hooks and threads share, from the first event to the exit.
 
-use crate::clock::{Clock, Reading};
-use crate::control::{self, Control, Status, Toggle};
-use crate::counting::Counting;
+use crate::clock::{Clock, ClockReading};
+use crate::control::{self, Control, RequestedFlag, Status};
+use crate::counting::CounterQueries;
 use crate::cupti::Tracer;
-use crate::cutoff::Cutoff;
+use crate::cutoff::ExitFilter;
 use crate::deadline::wait_until;
 use crate::hardware::{self, Sampler};
-use crate::outlet::Inbox;
-use crate::record::{Header, Kind, encode_value};
+use crate::outlet::HostQueues;
+use crate::record::{RecordHeader, RecordKind, encode_value};
 use crate::{drain, guard, lane, nvtx, signals};
 use kerntally_collector::event::{ThreadId, Timing};
 use kerntally_collector::settings::{self, Settings};
@@ -19,9 +19,9 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
-const MOST_WARNINGS: usize = 32;
+const MAX_WARNINGS: usize = 32;
 /// Room beyond those, which only grave ones may take.
-const MOST_GRAVE_WARNINGS: usize = 8;
+const MAX_GRAVE_WARNINGS: usize = 8;
 /// How long exit waits for the drain thread beyond the time allowed for running kernels, and then
 /// again for the files to be written.
 const GRACE: Duration = Duration::from_secs(3);
@@ -44,16 +44,16 @@ pub struct Recorder {
     pub settings: Settings,
     pub output: PathBuf,
     pub clock: Clock,
-    pub start: Reading,
-    pub inbox: Inbox,
-    pub cutoff: Cutoff,
-    pub pause: Toggle,
+    pub start: ClockReading,
+    pub queues: HostQueues,
+    pub exit_filter: ExitFilter,
+    pub pause: RequestedFlag,
     /// While it is on, every kernel is timed in spite of a budget.
-    pub suspension: Toggle,
+    pub suspension: RequestedFlag,
     pub control: Control,
     pub sampler: Sampler,
-    pub counting: Counting,
-    /// The ticks of the last [`Self::note`].
+    pub counting: CounterQueries,
+    /// The ticks of the last [`Self::emit_timing_event`].
     noted: AtomicU64,
     /// Set once the program has started CUDA: `None` if CUPTI could not be had.
     pub tracer: OnceLock<Option<&'static Tracer>>,
@@ -89,7 +89,7 @@ pub fn get_or_start() -> &'static Recorder {
     control::apply_choices(&mut settings);
     // SAFETY: the pointer is null or a leaked box.
     if let Some(parent) = unsafe { PARENT.load(Relaxed).as_ref() } {
-        settings.start_paused = parent.pause.wish().is_on();
+        settings.start_paused = parent.pause.request().is_on();
     }
     problems.extend(settings::is_enabled().err());
     let ours = Box::into_raw(Box::new(Recorder::new(settings)));
@@ -133,7 +133,7 @@ pub fn finish_current() {
 /// runs while CUDA still works.
 pub fn finish_at_exit() {
     extern "C" fn at_exit() {
-        guard::entry((), finish_current);
+        guard::catch_panic((), finish_current);
     }
     // SAFETY: the handler stays mapped, since the library is never unloaded.
     unsafe { libc::atexit(at_exit) };
@@ -142,7 +142,7 @@ pub fn finish_at_exit() {
 /// Our threads do not exist in a child, and its copies of their locks may be held. So it abandons
 /// everything, and starts afresh if it uses NVTX or CUDA itself.
 extern "C" fn after_fork() {
-    guard::entry((), || {
+    guard::catch_panic((), || {
         let parent = CURRENT.swap(std::ptr::null_mut(), Relaxed);
         if !parent.is_null() {
             PARENT.store(parent, Relaxed);
@@ -162,17 +162,17 @@ impl Recorder {
         Self {
             // The program may change its working folder later.
             output: std::path::absolute(&output).unwrap_or(output),
-            pause: Toggle::new(settings.start_paused),
-            suspension: Toggle::new(false),
+            pause: RequestedFlag::new(settings.start_paused),
+            suspension: RequestedFlag::new(false),
             control: Control::new(),
             sampler: Sampler::default(),
-            counting: Counting::new(&settings),
+            counting: CounterQueries::new(&settings),
             noted: 0.into(),
             settings,
             clock,
             start: clock.read(),
-            inbox: Inbox::default(),
-            cutoff: Cutoff::default(),
+            queues: HostQueues::default(),
+            exit_filter: ExitFilter::default(),
             tracer: OnceLock::new(),
             pid: std::process::id(),
             stage: AtomicU8::new(Stage::Running as u8),
@@ -265,13 +265,13 @@ impl Recorder {
     }
 
     /// Puts a change among the host events, from any thread.
-    pub fn note(&self, timing: Timing) {
+    pub fn emit_timing_event(&self, timing: Timing) {
         let now = self.clock.ticks();
         let later = |last: u64| now.max(last + 1);
         let (Ok(last) | Err(last)) =
             self.noted.fetch_update(AcqRel, Acquire, |last| Some(later(last)));
-        let header = Header { ticks: later(last), ..Header::new(Kind::Timing) };
-        self.inbox.slow.push((
+        let header = RecordHeader { ticks: later(last), ..RecordHeader::new(RecordKind::Timing) };
+        self.queues.overflow.push((
             ThreadId(u32::MAX),
             header.encode(encode_value(&timing, &mut [0; _])).to_bytes(),
         ));
@@ -279,12 +279,12 @@ impl Recorder {
 
     /// Says `message` once, and keeps it for `run.json`.
     pub fn warn(&self, message: String) {
-        self.warn_within(MOST_WARNINGS, message);
+        self.warn_within(MAX_WARNINGS, message);
     }
 
     /// For what the user must hear however many warnings came before.
     pub fn warn_gravely(&self, message: String) {
-        self.warn_within(MOST_WARNINGS + MOST_GRAVE_WARNINGS, message);
+        self.warn_within(MAX_WARNINGS + MAX_GRAVE_WARNINGS, message);
     }
 
     fn warn_within(&self, limit: usize, message: String) {
@@ -292,7 +292,7 @@ impl Recorder {
         if warnings.len() < limit && !warnings.contains(&message) {
             warnings.push(message.clone());
             drop(warnings);
-            guard::say(&message);
+            guard::eprint_line(&message);
         }
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 const STUCK: Duration = Duration::from_millis(200);
 /// How long the thread then runs before it is interrupted again, and how often that may happen.
 const RELEASE_NS: libc::c_long = 200_000;
-const MOST_RELEASES: u32 = 8;
+const MAX_RELEASES: u32 = 8;
 
 const SIGNALS: [c_int; 2] = [libc::SIGTERM, libc::SIGINT];
 
@@ -100,7 +100,7 @@ fn exchange(signal: c_int, new: Option<&libc::sigaction>) -> libc::sigaction {
 extern "C" fn on_signal(signal: c_int) {
     // SAFETY: the location is this thread's `errno`, which the interrupted code may be about to read.
     let (place, errno) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    if guard::catch(|| hold_back(signal)).is_none() {
+    if guard::catch_panic_always(|| hold_back(signal)).is_none() {
         die_of(signal);
     }
     // SAFETY: the same.
@@ -125,7 +125,7 @@ fn hold_back(signal: c_int) {
     }
     // Other CUDA calls take those locks too, unseen by us.
     let is_released = is_flushing_stuck(recorder)
-        && RELEASES.fetch_add(1, SeqCst) < MOST_RELEASES
+        && RELEASES.fetch_add(1, SeqCst) < MAX_RELEASES
         && interrupt_again(signal);
     if !is_released {
         recorder::finish_current();

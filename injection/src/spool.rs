@@ -14,26 +14,26 @@ const QUEUED_CHUNKS: usize = 512;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-struct Progress {
+struct Written {
     chunks: AtomicU64,
     written_slices: AtomicU64,
 }
 
-pub struct Spool {
+pub struct TimelineWriter {
     recorder: &'static Recorder,
     consequence: &'static str,
     /// `None` once a chunk has been lost, since later ones would make no sense.
     queue: Option<Sender<Chunk>>,
     sent_chunks: u64,
     slices: u64,
-    done: Arc<Progress>,
+    done: Arc<Written>,
 }
 
-impl Spool {
+impl TimelineWriter {
     pub fn start(recorder: &'static Recorder, mut writer: file::Writer) -> Self {
         let (queue, received) = bounded::<Chunk>(QUEUED_CHUNKS);
         let consequence = writer.consequence;
-        let done = Arc::<Progress>::default();
+        let done = Arc::<Written>::default();
         let progress = done.clone();
         let work = move || {
             for chunk in received {

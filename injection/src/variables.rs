@@ -10,11 +10,11 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 /// A place in the environment's array. It holds `NAME=value`, or null at the end.
-type Slot = AtomicPtr<c_char>;
+type VariableSlot = AtomicPtr<c_char>;
 
 unsafe extern "C" {
     /// An atomic pointer has the layout of a plain one.
-    safe static environ: AtomicPtr<Slot>;
+    safe static environ: AtomicPtr<VariableSlot>;
 }
 
 /// Does nothing if either has a zero byte.
@@ -36,9 +36,9 @@ pub fn set(name: &str, value: impl AsRef<OsStr>) {
             if unsafe { CStr::from_ptr(text) }.to_bytes().starts_with(prefix.as_bytes()) {
                 return slot.store(entry, Release);
             }
-            entries.push(Slot::new(text));
+            entries.push(VariableSlot::new(text));
         }
-        entries.extend([entry, null_mut()].map(Slot::new));
+        entries.extend([entry, null_mut()].map(VariableSlot::new));
         if environ.compare_exchange(old, entries.as_mut_ptr(), AcqRel, Acquire).is_ok() {
             return std::mem::forget(entries);
         }

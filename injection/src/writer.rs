@@ -25,7 +25,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 const EXEC_TIME: Duration = Duration::from_millis(500);
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Folder {
+struct ProcessFolder {
     recorder: &'static Recorder,
     path: PathBuf,
     is_saving: AtomicBool,
@@ -37,8 +37,8 @@ struct Folder {
     encode_ns: AtomicU64,
 }
 
-pub struct Writer {
-    folder: Arc<Folder>,
+pub struct ProfileWriter {
+    folder: Arc<ProcessFolder>,
     /// With the number of the last request for a save that it answers.
     snapshots: Sender<(Profile, u64)>,
     /// That of the latest snapshot.
@@ -49,9 +49,9 @@ pub struct Writer {
     checkpoint: Option<Instant>,
 }
 
-impl Writer {
+impl ProfileWriter {
     pub fn start(recorder: &'static Recorder, id: &str) -> Self {
-        let folder = Arc::new(Folder {
+        let folder = Arc::new(ProcessFolder {
             recorder,
             path: recorder.output.join(id),
             is_saving: false.into(),
@@ -166,7 +166,7 @@ impl Writer {
     }
 }
 
-impl Folder {
+impl ProcessFolder {
     fn stage(&self, profile: &Profile) -> io::Result<Staged> {
         let began = Instant::now();
         let bytes = file::encode(profile)?;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 const POLL: Duration = Duration::from_millis(20);
 /// A living process has looked at the request by then, so from then on the silent ones are checked.
 const GRACE: Duration = Duration::from_secs(1);
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -116,9 +116,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
     let (done, problems) = wait_for_answers(running, &request, timeout);
     ensure!(is_starting || done > 0 || !problems.is_empty(), "{nothing_runs}");
-    problems.iter().take(MOST_NAMED).for_each(say);
-    if problems.len() > MOST_NAMED {
-        say(format!("and {} more", problems.len() - MOST_NAMED));
+    problems.iter().take(MAX_NAMED).for_each(say);
+    if problems.len() > MAX_NAMED {
+        say(format!("and {} more", problems.len() - MAX_NAMED));
     }
     let processes = counted(done, "process");
     match verb {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MOST: usize = 3;
 /// Of what the range's slower kernels added together.
-const LEAST_SHARE: f64 = 0.1;
+const MIN_SHARE: f64 = 0.1;
 
 /// One kernel, in each call of the range and of its children.
 #[derive(Default, Serialize)]
@@ -47,7 +47,7 @@ pub fn of(sides: &Sides, ranges: &BTreeSet<usize>) -> Vec<Cause> {
     let named = found.into_iter().map(|(kernel, cause)| Cause { kernel: kernel.into(), ..cause });
     let mut causes: Vec<_> = named.filter(|cause| cause.added_ns() > 0.0).collect();
     causes.sort_by(|a, b| b.added_ns().total_cmp(&a.added_ns()));
-    let least = LEAST_SHARE * causes.iter().map(Cause::added_ns).sum::<f64>();
+    let least = MIN_SHARE * causes.iter().map(Cause::added_ns).sum::<f64>();
     let large = causes.iter().filter(|cause| cause.added_ns() >= least).count();
     causes.truncate(if large == 0 { MOST } else { large.min(MOST) });
     causes

@@ -1,7 +1,7 @@
 //! Whether a comparison passes, and what a reader must know to trust it.
 
 use super::coverage::{Coverage, Gap, WIDEST};
-use super::noise::{FEWEST_RUNS, FEWEST_SAMPLES};
+use super::noise::{MIN_RUNS, MIN_SAMPLES};
 use super::{Comparison, Input, Row, Status};
 use crate::views::summary;
 use clap::ValueEnum;
@@ -10,7 +10,7 @@ use kerntally_collector::text::grouped;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// Why a comparison may have missed a regression.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -67,7 +67,7 @@ impl Verdict {
 
 fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<String> {
     let names: Vec<_> = names.into_iter().map(String::as_str).collect();
-    Some(match names.split_at_checked(MOST_NAMED) {
+    Some(match names.split_at_checked(MAX_NAMED) {
         Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
         _ => names.first().map(|_| names.join(", "))?,
     })
@@ -112,7 +112,7 @@ fn doubts(comparison: &Comparison) -> Vec<(Doubt, String)> {
             )
         });
         let text = format!(
-            "cannot judge {gap}: each side needs {FEWEST_SAMPLES} calls or {FEWEST_RUNS} runs{}",
+            "cannot judge {gap}: each side needs {MIN_SAMPLES} calls or {MIN_RUNS} runs{}",
             reach.unwrap_or_default()
         );
         doubts.push((Doubt::FewSamples, text));

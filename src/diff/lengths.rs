@@ -1,6 +1,6 @@
 //! Keeps a longer run from looking like a slower one.
 
-use super::noise::FEWEST_SAMPLES;
+use super::noise::MIN_SAMPLES;
 use super::side::{Run, per_call};
 use super::sides::Sides;
 use crate::paths::Paths;
@@ -23,7 +23,7 @@ pub fn fold_numbered(paths: &mut Paths, runs: &[Run]) -> bool {
         }
     }
     let are_steps = |members: &Vec<usize>| {
-        members.len() as u64 >= FEWEST_SAMPLES
+        members.len() as u64 >= MIN_SAMPLES
             && runs.iter().all(|run| members.iter().all(|&path| run.calls_once(path)))
     };
     let steps: HashSet<_> = families.into_values().filter(are_steps).flatten().collect();

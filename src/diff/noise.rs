@@ -5,8 +5,8 @@ use kerntally_collector::stats::Distribution;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// A side needs this many samples in all, or this many runs, to have an interval.
-pub const FEWEST_SAMPLES: u64 = 5;
-pub const FEWEST_RUNS: usize = 3;
+pub const MIN_SAMPLES: u64 = 5;
+pub const MIN_RUNS: usize = 3;
 const NORMAL_95: f64 = 1.96;
 
 /// Of one run, or of one side.
@@ -73,7 +73,7 @@ impl Side {
             variance: sum(&|run| run.variance) / count.powi(2),
             freedom: if repeats > 0.0 { repeats } else { count - 1.0 },
             between: spread.is_finite().then_some((spread, count - 1.0)),
-            has_enough: repeats + 1.0 >= FEWEST_SAMPLES as f64 || runs.len() >= FEWEST_RUNS,
+            has_enough: repeats + 1.0 >= MIN_SAMPLES as f64 || runs.len() >= MIN_RUNS,
         };
         side.with_at_least(side.between, count)
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-const MOST_BARS: usize = 32;
+const MAX_BARS: usize = 32;
 /// A narrower bar, as a share of the largest value, could fall between two bins of a distribution.
 const FINEST: f64 = 1.0 / 64.0;
 /// From this ratio of the longest to the shortest, the bars are on a logarithmic axis.
@@ -50,7 +50,7 @@ impl PerCall {
         let (min, max) = (values.min()?, values.max()?);
         let is_wide = min > 0 && max / min >= WIDE;
         let scaled = |value: u64| if is_wide { (value as f64).ln() } else { value as f64 };
-        let width = (((max - min) as f64 / max as f64 / FINEST) as usize).clamp(1, MOST_BARS);
+        let width = (((max - min) as f64 / max as f64 / FINEST) as usize).clamp(1, MAX_BARS);
         let mut bars = vec![0; width];
         for (value, count) in values.bins() {
             let place = (scaled(value) - scaled(min)) / (scaled(max) - scaled(min));

@@ -8,8 +8,8 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-const MOST_GPUS: usize = 8;
-const MOST_POINTS: usize = 600;
+const MAX_GPUS: usize = 8;
+const MAX_POINTS: usize = 600;
 const METRICS: [Metric; 4] =
     [Metric::Power, Metric::Utilization, Metric::MemoryUsed, Metric::SmClock];
 
@@ -46,7 +46,7 @@ impl Samples {
             }
         }
         let mut samples = Self { omitted: readers.len(), ..Self::default() };
-        for ((host, index, uuid), readers) in readers.into_iter().take(MOST_GPUS) {
+        for ((host, index, uuid), readers) in readers.into_iter().take(MAX_GPUS) {
             let mut slots = Slots { start, span, sums: BTreeMap::new() };
             for file in readers.iter().filter_map(|it| locate(it, profiles.get(&it.id)?)) {
                 slots.add(&file, uuid);
@@ -84,9 +84,9 @@ impl Slots {
         let columns = METRICS.map(|metric| column(metric.column().0));
         for record in reader.records().map_while(Result::ok).filter(|it| &it[of_gpu] == uuid) {
             let ns = record[at].parse::<u64>().ok()?.saturating_sub(self.start) as f64;
-            let slot = (ns / self.span.max(1) as f64 * MOST_POINTS as f64) as usize;
+            let slot = (ns / self.span.max(1) as f64 * MAX_POINTS as f64) as usize;
             let values = columns.map(|column| record[column?].parse::<f64>().ok());
-            let sums = self.sums.entry(slot.min(MOST_POINTS)).or_default();
+            let sums = self.sums.entry(slot.min(MAX_POINTS)).or_default();
             for (sum, value) in sums.iter_mut().zip([Some(ns / 1e9)].into_iter().chain(values)) {
                 *sum = value.map_or(*sum, |value| (sum.0 + value, sum.1 + 1.0));
             }

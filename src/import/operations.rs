@@ -17,7 +17,7 @@ use std::collections::hash_map::Entry;
 
 /// How many are kept in sight, and how many while those of one launch are being looked for.
 const USUAL_AHEAD: usize = 1 << 15;
-const MOST_AHEAD: usize = 3 << 19;
+const MAX_AHEAD: usize = 3 << 19;
 /// The column that has the device, in each table.
 const DEVICE: usize = 4;
 
@@ -177,7 +177,7 @@ impl Operations {
     ) -> Result<Option<Outcome>> {
         while is_expected
             && !self.outcomes.contains_key(&key)
-            && self.ahead.len() < MOST_AHEAD
+            && self.ahead.len() < MAX_AHEAD
             && self.read_one()?
         {}
         Ok(self.outcomes.get(&key).copied())

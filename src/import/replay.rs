@@ -15,7 +15,7 @@ use std::rc::Rc;
 /// The GPU's times are only mapped onto the host's, so an operation can seem to start before its
 /// launch. It waits this long, and longer still if no call with so high an id has been seen.
 const USUAL_SKEW: Time = 1_000_000;
-const MOST_SKEW: Time = 1_000_000_000;
+const MAX_SKEW: Time = 1_000_000_000;
 const STEPS_PER_TIDY: u32 = 1 << 14;
 
 pub struct Replay<'a> {
@@ -52,7 +52,7 @@ impl Replay<'_> {
             }
             let is_gpu_due = gpu.is_some_and(|(start, record)| {
                 let waited = host.map_or(Time::MAX, |now| now.saturating_sub(*start));
-                waited > MOST_SKEW
+                waited > MAX_SKEW
                     || (waited > USUAL_SKEW
                         && record.correlation.0
                             <= processes.get(record.process, *start).correlation)

@@ -26,7 +26,7 @@ const JOB_CONTROL: [Signal; 4] =
 /// How long a sender may take to reach the rest of the job after the launcher.
 const SENDING_TIME: Duration = Duration::from_millis(50);
 const FROM_TERMINAL: [c_int; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGWINCH];
-const MOST_AT_ONCE: usize = 1024;
+const MAX_AT_ONCE: usize = 1024;
 const DESCENDANTS_POLL_MS: u8 = 20;
 
 #[derive(Debug)]
@@ -196,7 +196,7 @@ impl Supervisor {
             self.witness = None;
         }
         // Only now, so that these include all that the witness has told of.
-        received.extend(std::iter::from_fn(|| self.next_signal(0)).take(MOST_AT_ONCE));
+        received.extend(std::iter::from_fn(|| self.next_signal(0)).take(MAX_AT_ONCE));
         let is_in_our_group = getpgid(Some(self.program)) == Ok(getpgrp());
         let mut passed_for_group = Vec::new();
         for info in received.iter().filter(|info| self.is_for_program(info)) {

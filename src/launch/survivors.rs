@@ -4,7 +4,7 @@ use super::processes::HostProcess;
 use kerntally_collector::text::counted;
 use serde::{Deserialize, Serialize};
 
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 /// A descendant that was alive when its launcher stopped waiting.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,10 +39,10 @@ pub fn reason(survivors: &[Survivor]) -> Option<String> {
         return None;
     }
     let mut named = Vec::new();
-    for Survivor { host, process } in alive.iter().take(MOST_NAMED) {
+    for Survivor { host, process } in alive.iter().take(MAX_NAMED) {
         named.push(format!("{} with pid {} on {host}", process.name, process.pid));
     }
-    if alive.len() > MOST_NAMED {
+    if alive.len() > MAX_NAMED {
         named.push("…".into());
     }
     let count = counted(alive.len() as u64, "process");

@@ -25,9 +25,9 @@ use std::time::{Duration, SystemTime};
 
 /// A missing file may be on a network disk that comes back, so its process is kept apart until
 /// those like it take the memory of this many rows.
-const MOST_GONE_ROWS: usize = 200_000;
+const MAX_GONE_ROWS: usize = 200_000;
 /// A retired process counts as one.
-const MOST_PATHS: usize = 1_000_000;
+const MAX_PATHS: usize = 1_000_000;
 
 /// A path, and a kernel if the figures are only that one's.
 pub type Key = (usize, Option<u32>);
@@ -73,7 +73,7 @@ impl Watcher {
             files: HashMap::new(),
             processes: BTreeMap::new(),
             retired: Retired::default(),
-            most_gone_rows: MOST_GONE_ROWS,
+            most_gone_rows: MAX_GONE_ROWS,
         }
     }
 
@@ -119,8 +119,8 @@ impl Watcher {
 
     fn read(&mut self, path: &Path, saved: SystemTime) -> Result<String, String> {
         let mut profile = file::read(path).map_err(|error| error.to_string())?;
-        if self.paths.len() + self.retired.saves.len() > MOST_PATHS {
-            return Err(format!("over {MOST_PATHS} paths and processes were seen; start again"));
+        if self.paths.len() + self.retired.saves.len() > MAX_PATHS {
+            return Err(format!("over {MAX_PATHS} paths and processes were seen; start again"));
         }
         let process = profile.processes.pop().ok_or("it describes no process")?;
         let id = process.id.clone();

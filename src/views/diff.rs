@@ -17,7 +17,7 @@ const HEADER: &str = "kind,name,status,major,old_count,new_count,old_mean_ns,new
 const COLUMNS: [Column; 7] =
     [("GPU", 3), ("count", 5), ("old", 2), ("new", 2), ("change", 0), ("95% interval", 4), ("", 0)];
 const DEFAULT_TOP: usize = 15;
-const MOST_EXPLAINED: usize = 5;
+const MAX_EXPLAINED: usize = 5;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Format {
@@ -141,7 +141,7 @@ fn failures(comparison: &Comparison) -> Vec<String> {
             false => format!("Kernel {} is {change} a launch.", row.name),
         }
     };
-    let first = [&comparison.ranges, &comparison.kernels].map(|it| it.iter().take(MOST_EXPLAINED));
+    let first = [&comparison.ranges, &comparison.kernels].map(|it| it.iter().take(MAX_EXPLAINED));
     first.into_iter().flatten().filter(|row| row.status == Status::Failed).map(line).collect()
 }
 

@@ -5,9 +5,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const GAP: usize = 2;
 /// Columns are dropped before names get narrower than this.
-const LEAST_NAME_WIDTH: usize = 28;
+const MIN_NAME_WIDTH: usize = 28;
 /// The same for what is left of a name behind the branches of a deep tree.
-const LEAST_LEAF_WIDTH: usize = 16;
+const MIN_LEAF_WIDTH: usize = 16;
 
 /// A heading, and how soon its column is dropped on a narrow screen: the highest first, 0 never.
 pub type Column = (&'static str, u8);
@@ -97,7 +97,7 @@ impl Grid {
         let room = |columns: &[(usize, usize)]| {
             width.saturating_sub(columns.iter().map(|column| column.1 + GAP).sum())
         };
-        let least = LEAST_NAME_WIDTH.max(widest(&|line| line.prefix.width()) + LEAST_LEAF_WIDTH);
+        let least = MIN_NAME_WIDTH.max(widest(&|line| line.prefix.width()) + MIN_LEAF_WIDTH);
         while room(&columns) < wanted.min(least) {
             let rank = |&at: &usize| self.columns[columns[at].0].1;
             let Some(at) = (0..columns.len()).filter(|at| rank(at) > 0).max_by_key(rank) else {
@@ -111,7 +111,7 @@ impl Grid {
             let name = printable(&line.name);
             let prefix = keep_end(
                 &line.prefix,
-                name_width - name.width().min(name_width / 3).min(LEAST_LEAF_WIDTH),
+                name_width - name.width().min(name_width / 3).min(MIN_LEAF_WIDTH),
             );
             let name = shorten(&name, name_width - prefix.width());
             let mut text = format!("{prefix}{name}");
@@ -119,7 +119,7 @@ impl Grid {
             for &(index, width) in &columns {
                 let cell = cell(line, index);
                 // A last column of long text, such as full kernel names, reads better from the left.
-                let is_text = width > LEAST_NAME_WIDTH && index + 1 == self.columns.len();
+                let is_text = width > MIN_NAME_WIDTH && index + 1 == self.columns.len();
                 edge += GAP + if is_text { cell.width() } else { width };
                 text += &" ".repeat(edge.saturating_sub(text.width() + cell.width()));
                 text += &cell;

@@ -6,8 +6,8 @@ use kerntally_collector::profile::{Process, Profile, Tracing};
 use kerntally_collector::text::counted;
 use std::collections::BTreeSet;
 
-const MOST_DEVICES: usize = 8;
-const MOST_WARNINGS: usize = 5;
+const MAX_DEVICES: usize = 8;
+const MAX_WARNINGS: usize = 5;
 
 /// The wall time and how busy each device was, which tells whether the program is GPU-bound.
 pub fn heading(profile: &Profile) -> Vec<String> {
@@ -26,7 +26,7 @@ pub fn heading(profile: &Profile) -> Vec<String> {
     let mut lines = vec![first];
 
     let gpus = by_device::gpus(profile);
-    for gpu in gpus.iter().take(MOST_DEVICES) {
+    for gpu in gpus.iter().take(MAX_DEVICES) {
         lines.push(format!(
             "{}: busy {} of the {} from its first kernel to its last",
             gpu.label,
@@ -34,10 +34,10 @@ pub fn heading(profile: &Profile) -> Vec<String> {
             units::time(gpu.span_ns()),
         ));
     }
-    if gpus.len() > MOST_DEVICES {
+    if gpus.len() > MAX_DEVICES {
         lines.push(format!(
             "and {} more; see `kerntally report --by device`",
-            gpus.len() - MOST_DEVICES
+            gpus.len() - MAX_DEVICES
         ));
     }
     lines.extend(slowdown::line(profile));
@@ -48,7 +48,7 @@ pub fn heading(profile: &Profile) -> Vec<String> {
 pub fn warnings(profile: &Profile) -> Vec<String> {
     let distinct: BTreeSet<_> =
         profile.processes.iter().flat_map(|process| &process.warnings).collect();
-    let all = distinct.into_iter().take(MOST_WARNINGS).cloned().chain(by_metric::warning(profile));
+    let all = distinct.into_iter().take(MAX_WARNINGS).cloned().chain(by_metric::warning(profile));
     all.map(|warning| format!("Warning: {warning}.")).collect()
 }
 

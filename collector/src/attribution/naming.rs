@@ -50,9 +50,9 @@ impl Naming {
 
     /// Why no range was kept, if `--domains` names no domain of this process.
     pub fn warning(&self) -> Option<String> {
-        const MOST_NAMED: usize = 8;
+        const MAX_NAMED: usize = 8;
         let has_none = !self.included.is_empty() && self.is_left_out.iter().all(|&it| it);
-        let present = self.domains[..self.domains.len().min(MOST_NAMED)].join(", ");
+        let present = self.domains[..self.domains.len().min(MAX_NAMED)].join(", ");
         has_none.then(|| format!("a process recorded no range: --domains has none of its domains, which are {present}"))
     }
 

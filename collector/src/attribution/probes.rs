@@ -12,9 +12,9 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-const MOST_OPERATIONS: usize = 1 << 20;
-const MOST_COUNTED: usize = 1 << 17;
-const MOST_NAMES: usize = 4096;
+const MAX_OPERATIONS: usize = 1 << 20;
+const MAX_COUNTED: usize = 1 << 17;
+const MAX_NAMES: usize = 4096;
 /// The number of a range around the benchmark's own work, which no enclosing annotation gets.
 const OURS: u64 = 0;
 
@@ -86,9 +86,9 @@ impl Probes {
     }
 
     fn make_room(&mut self) -> bool {
-        let has_room = self.operations.len() < MOST_OPERATIONS
-            && self.counted.len() < MOST_COUNTED
-            && self.names.len() < MOST_NAMES;
+        let has_room = self.operations.len() < MAX_OPERATIONS
+            && self.counted.len() < MAX_COUNTED
+            && self.names.len() < MAX_NAMES;
         self.left_out += u64::from(!has_room);
         has_room
     }

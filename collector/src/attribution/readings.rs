@@ -18,15 +18,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 const SLOTS_IN_SAMPLE: u64 = 10;
-const SHORTEST_SLOT_NS: u64 = 10_000_000;
-const LONGEST_SLOT_NS: u64 = 6_000_000_000;
+const MIN_SLOT_NS: u64 = 10_000_000;
+const MAX_SLOT_NS: u64 = 6_000_000_000;
 /// NVML gives a moment's utilisation up to this much later.
 const REACH_NS: u64 = 300_000_000;
 /// Slots wait this long for that, and for the records of conditional graph nodes.
 const LAG_NS: u64 = 1_000_000_000;
 /// Half of these may wait for a long kernel.
-const MOST_SLOTS: u64 = 1 << 16;
-const MOST_CLAIMS: usize = 1 << 19;
+const MAX_SLOTS: u64 = 1 << 16;
+const MAX_CLAIMS: usize = 1 << 19;
 /// A kernel that misses its slots by no more is not worth a mention.
 const SKEW_NS: u64 = 1_000_000;
 
@@ -84,7 +84,7 @@ pub struct Readings {
 impl Readings {
     pub fn new(at: Nanos, interval_ns: u64) -> Self {
         Self {
-            slot_ns: (interval_ns / SLOTS_IN_SAMPLE).clamp(SHORTEST_SLOT_NS, LONGEST_SLOT_NS),
+            slot_ns: (interval_ns / SLOTS_IN_SAMPLE).clamp(MIN_SLOT_NS, MAX_SLOT_NS),
             sampled: Interval { start: at.0, end: at.0 },
             done: at.0,
             cut: at.0,
@@ -111,7 +111,7 @@ impl Readings {
             Signal::Sampled { at } if at.0 > self.sampled.end => {
                 self.samples.push_back(Interval { start: self.sampled.end, end: at.0 });
                 self.sampled.end = at.0;
-                let overdue = at.0.saturating_sub(self.slot_ns.saturating_mul(MOST_SLOTS / 2));
+                let overdue = at.0.saturating_sub(self.slot_ns.saturating_mul(MAX_SLOTS / 2));
                 let ready = self.kernels_known.min(at.0.saturating_sub(LAG_NS)).max(overdue);
                 self.advance(ready - ready % self.slot_ns);
             }
@@ -149,7 +149,7 @@ impl Readings {
     pub fn claim(&mut self, path: &Path, device: Option<u32>, time: Interval) -> bool {
         let end = if self.has_stopped { self.sampled.end } else { u64::MAX };
         let wanted = Interval { end, ..self.sampled }.clip(time);
-        let horizon = self.done.saturating_add(self.slot_ns.saturating_mul(MOST_SLOTS));
+        let horizon = self.done.saturating_add(self.slot_ns.saturating_mul(MAX_SLOTS));
         let mut rest = Interval { start: self.done, end: horizon }.clip(wanted);
         let mut lost_ns = wanted.length() - rest.length();
         while rest.start < rest.end {
@@ -162,7 +162,7 @@ impl Readings {
             let (slot, key) = (&mut self.slots[index], (Rc::as_ptr(path), device));
             match slot.get_mut(&key) {
                 Some(claim) => claim.1.merge(&ns),
-                None if self.claims < MOST_CLAIMS => {
+                None if self.claims < MAX_CLAIMS => {
                     self.claims += 1;
                     slot.insert(key, (path.clone(), ns));
                 }

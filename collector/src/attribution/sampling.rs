@@ -13,9 +13,9 @@ use std::collections::VecDeque;
 
 /// A longer time between launches counts as only this long, so that a server's idle time does not
 /// pay for slowing its requests.
-const LONGEST_PAUSE_NS: u64 = 25_000_000;
+const MAX_PAUSE_NS: u64 = 25_000_000;
 /// Past this many, handles are forgotten whose replays are long over.
-const MOST_INSTANCES: usize = 1 << 16;
+const MAX_INSTANCES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Sampling {
@@ -103,7 +103,7 @@ impl Sampling {
     ) -> Option<Window> {
         self.seen.launches += 1;
         let pause_ns = at.since(std::mem::replace(&mut self.last_launch, at));
-        self.seen.active_ns += pause_ns.min(LONGEST_PAUSE_NS);
+        self.seen.active_ns += pause_ns.min(MAX_PAUSE_NS);
         self.meter.follow_pace(pause_ns);
         self.meter.follow_threads(at, thread);
         let is_whole = self.has_whole_graphs && matches!(launch.kind, LaunchKind::Graph(_));
@@ -114,8 +114,7 @@ impl Sampling {
                 self.residue_ns += self.meter.at_pace(cost::RESIDUE_NS);
             }
         } else if let LaunchKind::Graph(handle) = launch.kind {
-            if self.last_replays.len() >= MOST_INSTANCES
-                && self.last_replays.len().is_power_of_two()
+            if self.last_replays.len() >= MAX_INSTANCES && self.last_replays.len().is_power_of_two()
             {
                 self.last_replays.retain(|_, [last, _]| last.is_some_and(&is_pending));
             }

@@ -8,7 +8,7 @@ use crate::kernel_names::demangle;
 use crate::profile::{Process, UntimedLaunch};
 use crate::text::counted;
 
-const MOST_LAUNCHES: usize = 16;
+const MAX_LAUNCHES: usize = 16;
 
 #[derive(Default)]
 pub struct Untimed {
@@ -26,9 +26,9 @@ impl Untimed {
             self.silence = Some((count + 1, first.min(at), last.max(at)));
         }
         let index = self.last.partition_point(|entry| entry.0 <= at);
-        if index > 0 || self.last.len() < MOST_LAUNCHES {
+        if index > 0 || self.last.len() < MAX_LAUNCHES {
             self.last.insert(index, (at, origin.place.path.clone(), kernel.map(String::from)));
-            self.last.drain(..self.last.len().saturating_sub(MOST_LAUNCHES));
+            self.last.drain(..self.last.len().saturating_sub(MAX_LAUNCHES));
         }
     }
 

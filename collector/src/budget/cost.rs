@@ -31,7 +31,7 @@ const SLICE_NS: u64 = 100_000_000;
 /// The GPU was waiting for a kernel that starts this soon after its launch, and for a replay that
 /// is launched no longer than this before the last work ends.
 const LAUNCH_LATENCY_NS: u64 = 100_000;
-const MOST_FEEDS: usize = 64;
+const MAX_FEEDS: usize = 64;
 /// Threads whose launches come this close together are launching at once.
 const AT_ONCE_NS: u64 = 500_000;
 
@@ -129,7 +129,7 @@ impl Meter {
     pub fn follow_threads(&mut self, at: Nanos, thread: ThreadId) {
         self.launchers.retain(|&(other, last)| other != thread && at.since(last) < AT_ONCE_NS);
         self.other_launchers += (self.launchers.len() as f64 - self.other_launchers) / 1024.0;
-        if self.launchers.len() < MOST_FEEDS {
+        if self.launchers.len() < MAX_FEEDS {
             self.launchers.push((thread, at));
         }
     }
@@ -150,7 +150,7 @@ impl Meter {
     pub fn add(&mut self, timed: Timed) {
         let Timed { window, launched, is_first, is_node, thread, device, time } = timed;
         // What the GPU did between two windows is unknown.
-        if window != std::mem::replace(&mut self.window, window) || self.feeds.len() > MOST_FEEDS {
+        if window != std::mem::replace(&mut self.window, window) || self.feeds.len() > MAX_FEEDS {
             self.feeds.clear();
         }
         let (key, host_ns) = ((thread, device), self.host_ns(is_first, is_node));

@@ -7,12 +7,12 @@
 use super::cost::{RESIDUE_NS, coldness};
 
 const WINDOW_NS: f64 = 25e6;
-const LONGEST_WINDOW_NS: f64 = 3.2e9;
+const MAX_WINDOW_NS: f64 = 3.2e9;
 /// Where windows are dear they shrink so that one comes this often, since an interval rests on
 /// their number. They stay long enough to cost more than their switches.
 const CYCLE_NS: f64 = 500e6;
-const LEAST_COST_NS: f64 = 500e3;
-const FEWEST_IN_WINDOW: f64 = 8.0;
+const MIN_COST_NS: f64 = 500e3;
+const MIN_IN_WINDOW: f64 = 8.0;
 /// How often a program that can afford timing throughout is looked at again.
 const REVIEW_NS: f64 = 200e6;
 /// Feedback is about this far behind the program.
@@ -99,7 +99,7 @@ impl Planner {
             budget,
             random: fastrand::Rng::with_seed(seed),
             window_ns: WINDOW_NS,
-            window: FEWEST_IN_WINDOW,
+            window: MIN_IN_WINDOW,
             period: Recent::default(),
             cost: Recent::default(),
             exposure: Recent::default(),
@@ -130,7 +130,7 @@ impl Planner {
         };
         let exposure = self.exposure.follow([seen.exposed_ns, seen.host_ns]).unwrap_or(1.0);
         if cost <= self.budget * period {
-            return plan(true, 0.0, (REVIEW_NS / period).max(FEWEST_IN_WINDOW), 2.0);
+            return plan(true, 0.0, (REVIEW_NS / period).max(MIN_IN_WINDOW), 2.0);
         }
         // Gaps cost something too. Where that alone is too much, starving the windows gains little.
         let allowed = AIM * self.budget * period;
@@ -140,9 +140,9 @@ impl Planner {
         let mut window = self.window_ns / period;
         if !needs_long_windows {
             let affordable_ns = CYCLE_NS / period * allowed - switching;
-            window = window.min(affordable_ns.max(switching).max(LEAST_COST_NS) / cost);
+            window = window.min(affordable_ns.max(switching).max(MIN_COST_NS) / cost);
         }
-        self.window = window.max(FEWEST_IN_WINDOW).ceil();
+        self.window = window.max(MIN_IN_WINDOW).ceil();
         let gap = (self.window * cost + switching) / allowed - self.window;
         self.is_timing = false;
         Plan {
@@ -162,7 +162,7 @@ impl Planner {
                 3..12 => 1.0,
                 _ => 0.5,
             };
-            self.window_ns = (self.window_ns * factor).clamp(WINDOW_NS, LONGEST_WINDOW_NS);
+            self.window_ns = (self.window_ns * factor).clamp(WINDOW_NS, MAX_WINDOW_NS);
             self.judged = seen;
         }
         discarded > 0

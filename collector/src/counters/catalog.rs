@@ -2,7 +2,7 @@
 
 use super::roofline;
 
-const MOST_SUGGESTED: usize = 3;
+const MAX_SUGGESTED: usize = 3;
 /// How Nsight Compute's metrics begin that come from no counter.
 const NOT_COUNTERS: [&str; 6] =
     ["device__", "derived__", "profiler__", "group:", "regex:", "breakdown:"];
@@ -66,14 +66,14 @@ pub fn usual_suffix(suffixes: &[String]) -> Option<&'static str> {
 
 /// The few `choices` that are most like `name`, the best first.
 pub fn nearest<'a>(name: &str, choices: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    const LEAST_LIKENESS: f64 = 0.5;
-    const LONGEST_COMPARED: usize = 200;
-    let name: String = name.chars().take(LONGEST_COMPARED).collect();
+    const MIN_LIKENESS: f64 = 0.5;
+    const MAX_COMPARED: usize = 200;
+    let name: String = name.chars().take(MAX_COMPARED).collect();
     let scored =
         choices.into_iter().map(|it| (strsim::normalized_damerau_levenshtein(&name, it), it));
-    let mut scored = Vec::from_iter(scored.filter(|it| it.0 >= LEAST_LIKENESS));
+    let mut scored = Vec::from_iter(scored.filter(|it| it.0 >= MIN_LIKENESS));
     scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    scored.into_iter().map(|it| it.1).take(MOST_SUGGESTED).collect()
+    scored.into_iter().map(|it| it.1).take(MAX_SUGGESTED).collect()
 }
 
 /// One of CUPTI's units, as Nsight Compute spells it.

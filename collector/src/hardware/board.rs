@@ -3,14 +3,14 @@
 //! Each process reads the whole GPU, and the kernels of processes that take turns on it overlap by
 //! the clock. Added as they are, their ranges would have the same joules twice.
 
-use super::presence::{LEAST_SHIFT, Presence};
+use super::presence::{MIN_SHIFT, Presence};
 use crate::event::Interval;
 use crate::stats::Merge;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// In one process.
-const MOST_BUCKETS: usize = 512;
+const MAX_BUCKETS: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Board {
@@ -28,7 +28,7 @@ struct Bucket([u64; 3]);
 
 impl Board {
     fn length(&self) -> u64 {
-        1 << (LEAST_SHIFT + u32::from(self.doublings)).min(63)
+        1 << (MIN_SHIFT + u32::from(self.doublings)).min(63)
     }
 
     fn add_bucket(&mut self, at: u64, bucket: Bucket) {
@@ -60,7 +60,7 @@ impl Board {
 
     /// Only within one process: a merge must not depend on its order.
     pub fn keep_small(&mut self) {
-        while self.buckets.len() > MOST_BUCKETS {
+        while self.buckets.len() > MAX_BUCKETS {
             self.widen_to(self.doublings + 1);
         }
     }

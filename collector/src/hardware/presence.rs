@@ -5,7 +5,7 @@ use crate::event::Interval;
 use serde::{Deserialize, Serialize};
 
 /// A cell is at least 2²⁷ ns, about one sample.
-pub(super) const LEAST_SHIFT: u32 = 27;
+pub(super) const MIN_SHIFT: u32 = 27;
 const CELLS: u64 = u128::BITS as u64;
 
 /// The cells are the shortest powers of two on the clock that cover the hull, so joining gives the
@@ -27,7 +27,7 @@ impl Presence {
     fn grid(&self) -> (u32, u64) {
         let Interval { start, end } = self.hull;
         let fits = |shift: &u32| (end >> shift).saturating_sub(start >> shift) < CELLS;
-        let shift = (LEAST_SHIFT..63).find(fits).unwrap_or(63);
+        let shift = (MIN_SHIFT..63).find(fits).unwrap_or(63);
         (shift, start >> shift)
     }
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 /// How much of a file is read to recognise it.
 const HEAD_BYTES: u64 = 4096;
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Tells from a file's first bytes whether kerntally wrote it.
 pub type Recogniser<'a> = &'a dyn Fn(&[u8]) -> bool;
@@ -43,7 +43,7 @@ impl Destination {
     /// For output that may also go to a stream.
     pub fn check(named: &Path, is_ours: Recogniser) -> io::Result<Self> {
         let mut path = named.to_owned();
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             let Ok(target) = fs::read_link(&path) else { break };
             if ["/proc", "/dev/fd"].iter().any(|descriptors| path.starts_with(descriptors)) {
                 return Ok(Self::Stream(path));

@@ -200,7 +200,7 @@ impl Profile {
 
     /// A line for each attempt of a job in which some rank left no profile.
     pub fn missing_ranks(&self) -> Vec<String> {
-        const MOST_NAMED: usize = 32;
+        const MAX_NAMED: usize = 32;
         let mut attempts: BTreeMap<Option<u32>, (u32, BTreeSet<u32>)> = BTreeMap::new();
         for process in &self.processes {
             if let (Some(rank), Some(ranks)) = (process.rank, process.ranks) {
@@ -211,7 +211,7 @@ impl Profile {
         }
         let lines = attempts.iter().filter_map(|(attempt, (expected, present))| {
             let missing = (0..*expected).filter(|rank| !present.contains(rank));
-            let named: Vec<_> = missing.take(MOST_NAMED).map(|rank| rank.to_string()).collect();
+            let named: Vec<_> = missing.take(MAX_NAMED).map(|rank| rank.to_string()).collect();
             let count = *expected as usize - present.range(..expected).count();
             let more = if count > named.len() { ", …" } else { "" };
             let attempt = attempt

@@ -1,4 +1,4 @@
-//! Reads the counters of one pass over one kernel, or over a stretch of a context's work.
+//! Reads the counters of one pass over one kernel, or over a range of a context's work.
 
 use super::{Api, Error, Schedule};
 use crate::driver::CUcontext;
@@ -10,7 +10,7 @@ pub enum Scope {
     /// kernel spoils those after it.
     Kernel,
     /// Everything from the start to the stop.
-    Stretch,
+    Range,
 }
 
 /// While it lives, no other process can use that GPU's counters. It must be dropped before its
@@ -89,7 +89,7 @@ impl RangeProfiler {
     }
 
     fn pushes(&self) -> bool {
-        self.scope == Scope::Stretch || self.api.always_pushes
+        self.scope == Scope::Range || self.api.always_pushes
     }
 
     pub fn start(&mut self) -> Result<(), Error> {

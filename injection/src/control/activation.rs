@@ -17,7 +17,7 @@ static WAS_ACTIVATED: AtomicBool = AtomicBool::new(false);
 static IS_DEACTIVATED: AtomicBool = AtomicBool::new(false);
 static WAS_PAUSED: AtomicBool = AtomicBool::new(false);
 /// Whether the program called pause or resume before anything had started, and which.
-static HAS_EARLY_WISH: AtomicBool = AtomicBool::new(false);
+static HAS_EARLY_REQUEST: AtomicBool = AtomicBool::new(false);
 static STARTS_PAUSED: AtomicBool = AtomicBool::new(false);
 /// Whether the Python package started profiling, and whether that was with no output folder.
 static IS_PYTHONS: AtomicBool = AtomicBool::new(false);
@@ -27,7 +27,7 @@ static OUTPUT: OnceLock<PathBuf> = OnceLock::new();
 /// Puts what the program has chosen so far in place of the environment's settings.
 pub fn apply_choices(settings: &mut Settings) {
     settings.output = OUTPUT.get().cloned().or(settings.output.take());
-    if HAS_EARLY_WISH.load(SeqCst) {
+    if HAS_EARLY_REQUEST.load(SeqCst) {
         settings.start_paused = STARTS_PAUSED.load(SeqCst);
     }
     // The package follows these two itself.
@@ -72,7 +72,7 @@ pub fn set_paused(is_paused: bool) -> Status {
         return Status::Off;
     }
     STARTS_PAUSED.store(is_paused, SeqCst);
-    HAS_EARLY_WISH.store(true, SeqCst);
+    HAS_EARLY_REQUEST.store(true, SeqCst);
     active().map_or(Status::Ok, |recorder| recorder.set_paused(is_paused))
 }
 
@@ -82,7 +82,7 @@ pub fn activate(output: Option<PathBuf>) -> Status {
     };
     if let Some(output) = output.filter(|_| is_first()) {
         if let Err(error) = std::fs::create_dir_all(&output) {
-            crate::guard::say(&format!(
+            crate::guard::eprint_line(&format!(
                 "cannot use the output folder {}: {error}",
                 output.display()
             ));
@@ -108,7 +108,7 @@ pub fn activate(output: Option<PathBuf>) -> Status {
 
 pub fn activate_for_python() -> Status {
     if is_first() {
-        for flag in [&IS_PYTHONS, &STARTS_PAUSED, &HAS_EARLY_WISH] {
+        for flag in [&IS_PYTHONS, &STARTS_PAUSED, &HAS_EARLY_REQUEST] {
             flag.store(true, SeqCst);
         }
     }
@@ -130,7 +130,7 @@ fn reactivate(recorder: &'static Recorder) -> Status {
 pub fn deactivate(recorder: &'static Recorder) -> Status {
     // First, since a replay that is running at a pause is not timed.
     let has_all = wait_for_kernels(recorder, recorder.settings.exit_timeout);
-    WAS_PAUSED.store(recorder.pause.wish().is_on(), SeqCst);
+    WAS_PAUSED.store(recorder.pause.request().is_on(), SeqCst);
     IS_DEACTIVATED.store(true, SeqCst);
     let is_paused = recorder.set_paused(true) == Status::Ok;
     let has_stopped = recorder.stop_sampling(Sampler::suspend);

@@ -4,7 +4,7 @@ use super::activation::{self, active};
 use super::{Status, wait_for_kernels};
 use crate::hardware::Sampler;
 use crate::outlet::IfFull;
-use crate::record::{CUT, Header, Kind};
+use crate::record::{CUT, RecordHeader, RecordKind};
 use crate::recorder::Recorder;
 use crate::{guard, lane, signals};
 use kerntally_collector::limits::NAME_BYTES;
@@ -35,12 +35,12 @@ fn absolute(path: Option<&[u8]>) -> Option<PathBuf> {
 
 /// `name` is for a warning, where calling it while off is likely a mistake.
 fn while_on(name: Option<&str>, body: impl FnOnce(&'static Recorder) -> Status) -> Status {
-    guard::entry(Status::Off, || {
+    guard::catch_panic(Status::Off, || {
         active().map(body).unwrap_or_else(|| {
             if let Some(name) =
                 name.filter(|_| kerntally_collector::settings::is_enabled() != Ok(false))
             {
-                guard::say(&format!(
+                guard::eprint_line(&format!(
                     "{name} does nothing while profiling is off; see kerntally_activate"
                 ));
             }
@@ -61,7 +61,7 @@ fn invalid(recorder: &Recorder, message: &str) -> Status {
 pub unsafe extern "C" fn kerntally_activate(output: *const c_char) -> Status {
     // SAFETY: the caller's promise.
     let output = unsafe { bytes(output) };
-    guard::entry(Status::Off, || activation::activate(absolute(output)))
+    guard::catch_panic(Status::Off, || activation::activate(absolute(output)))
 }
 
 #[unsafe(no_mangle)]
@@ -71,12 +71,12 @@ pub extern "C" fn kerntally_deactivate() -> Status {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_pause() -> Status {
-    guard::entry(Status::Off, || activation::set_paused(true))
+    guard::catch_panic(Status::Off, || activation::set_paused(true))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_resume() -> Status {
-    guard::entry(Status::Off, || activation::set_paused(false))
+    guard::catch_panic(Status::Off, || activation::set_paused(false))
 }
 
 #[unsafe(no_mangle)]
@@ -143,9 +143,10 @@ pub unsafe extern "C" fn kerntally_gauge(name: *const c_char, value: f64) -> Sta
             return invalid(recorder, "kerntally_gauge needs a name and a finite value");
         };
         let flags = if name.len() > NAME_BYTES { CUT } else { 0 };
-        let header = Header { wide: value.to_bits(), flags, ..Header::new(Kind::Gauge) };
+        let header =
+            RecordHeader { wide: value.to_bits(), flags, ..RecordHeader::new(RecordKind::Gauge) };
         let name = cut_at_character(name, NAME_BYTES);
-        match lane::with(|lane| lane.write(header, name, IfFull::Drop)) {
+        match lane::with(|state| state.write(header, name, IfFull::Drop)) {
             Some(true) => Status::Ok,
             _ => Status::Failed,
         }

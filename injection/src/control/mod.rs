@@ -9,7 +9,7 @@ mod toggle;
 
 pub use activation::{apply_choices, is_deactivated, is_left_to_parent, is_unsaved};
 pub use service::{Control, start};
-pub use toggle::Toggle;
+pub use toggle::RequestedFlag;
 
 use crate::deadline::{Deadline, wait_until};
 use crate::recorder::{Recorder, Stage};
@@ -42,9 +42,9 @@ impl Status {
 /// anything. Returns false if some were still running at the timeout.
 fn wait_for_kernels(recorder: &Recorder, timeout: Duration) -> bool {
     /// Even with no time to wait for kernels, there is time to collect those that have ended.
-    const LEAST_LOOKS: u32 = 3;
+    const MIN_LOOKS: u32 = 3;
     const LOOK_TIMEOUT: Duration = Duration::from_secs(1);
-    const LONGEST_REST: Duration = Duration::from_millis(20);
+    const MAX_REST: Duration = Duration::from_millis(20);
     let (moment, began) = (recorder.clock.now(), Instant::now());
     let wait = |is_done: &dyn Fn() -> bool| {
         wait_until(LOOK_TIMEOUT, || is_done() || recorder.has_reached(Stage::Ending)) && is_done()
@@ -62,10 +62,10 @@ fn wait_for_kernels(recorder: &Recorder, timeout: Duration) -> bool {
             return true;
         }
         let is_over = recorder.has_reached(Stage::Ending) || crate::guard::has_panicked();
-        if is_over || (deadline.has_passed() && looks >= LEAST_LOOKS) {
+        if is_over || (deadline.has_passed() && looks >= MIN_LOOKS) {
             break;
         }
-        std::thread::sleep(LONGEST_REST.min(began.elapsed() / 10));
+        std::thread::sleep(MAX_REST.min(began.elapsed() / 10));
     }
     false
 }

@@ -2,8 +2,8 @@
 //! release, so these keep their meaning too.
 
 use super::{Status, activation, wait_for_kernels};
-use crate::cupti::{Response, Tracer};
-use crate::nvtx::client::{self, Functions};
+use crate::cupti::{BenchmarkResponse, Tracer};
+use crate::nvtx::client::{self, ToolFunctions};
 use crate::{guard, variables};
 use kerntally_collector::kernel_names;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
@@ -19,10 +19,10 @@ const IS_SAMPLING: c_int = 2;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kerntally_python_connect(
     tool: *const c_char,
-    functions: *mut Functions,
+    functions: *mut ToolFunctions,
 ) -> bool {
     // SAFETY: the caller's promise.
-    guard::entry(false, || unsafe {
+    guard::catch_panic(false, || unsafe {
         client::connect(CStr::from_ptr(tool)).map(|found| functions.write(found)).is_some()
     })
 }
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn kerntally_python_connect(
 /// is set.
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_python_activate() -> Status {
-    guard::entry(Status::Off, activation::activate_for_python)
+    guard::catch_panic(Status::Off, activation::activate_for_python)
 }
 
 /// Sets an environment variable without endangering threads that read one. This starts nothing.
@@ -43,14 +43,16 @@ pub extern "C" fn kerntally_python_activate() -> Status {
 pub unsafe extern "C" fn kerntally_python_set_variable(name: *const c_char, value: *const c_char) {
     // SAFETY: both are C strings.
     let [name, value] = [name, value].map(|text| unsafe { CStr::from_ptr(text) });
-    guard::catch(|| variables::set(&name.to_string_lossy(), OsStr::from_bytes(value.to_bytes())));
+    guard::catch_panic_always(|| {
+        variables::set(&name.to_string_lossy(), OsStr::from_bytes(value.to_bytes()))
+    });
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_python_state() -> c_int {
-    guard::entry(0, || {
+    guard::catch_panic(0, || {
         activation::active().map_or(0, |recorder| {
-            c_int::from(!recorder.pause.wish().is_on()) * IS_RECORDING
+            c_int::from(!recorder.pause.request().is_on()) * IS_RECORDING
                 + c_int::from(recorder.sampler.is_on()) * IS_SAMPLING
         })
     })
@@ -61,7 +63,7 @@ pub extern "C" fn kerntally_python_state() -> c_int {
 pub extern "C" fn kerntally_python_wait(timeout_ms: c_uint) -> Status {
     let timeout = Duration::from_millis(timeout_ms.into());
     let wait = |recorder| Status::in_time(wait_for_kernels(recorder, timeout));
-    guard::entry(Status::Off, || activation::active().map_or(Status::Off, wait))
+    guard::catch_panic(Status::Off, || activation::active().map_or(Status::Off, wait))
 }
 
 /// Serves a request of a benchmark that has counters. It and the response, which is for the caller to
@@ -77,8 +79,10 @@ pub unsafe extern "C" fn kerntally_python_counters(request: *const c_char) -> *m
         let request = serde_json::from_slice(unsafe { CStr::from_ptr(request) }.to_bytes()).ok()?;
         let tracer = activation::active()?.tracer();
         let counters = tracer.ok_or("CUPTI cannot be used".into()).and_then(Tracer::counters);
-        serde_json::to_string(&counters.map_or_else(Response::Failed, |it| it.request(request)))
-            .ok()
+        serde_json::to_string(
+            &counters.map_or_else(BenchmarkResponse::Failed, |it| it.request(request)),
+        )
+        .ok()
     })
 }
 
@@ -119,7 +123,7 @@ pub unsafe extern "C" fn kerntally_python_kernel_names(mangled: *const c_char) -
 }
 
 fn for_python(text: impl FnOnce() -> Option<String>) -> *mut c_char {
-    let text = guard::entry(None, || CString::new(text()?).ok());
+    let text = guard::catch_panic(None, || CString::new(text()?).ok());
     // SAFETY: it copies a C string.
     text.map_or(std::ptr::null_mut(), |text| unsafe { libc::strdup(text.as_ptr()) })
 }

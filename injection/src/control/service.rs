@@ -157,7 +157,7 @@ pub fn start(recorder: &'static Recorder, id: &str) {
             }
             if let Ok(asked) = recorder.control.snapshots.1.recv_timeout(POLL) {
                 let outcome = service.snapshot(asked.folder.as_deref(), asked.should_reset);
-                outcome.iter().for_each(|(_, message)| guard::say(message));
+                outcome.iter().for_each(|(_, message)| guard::eprint_line(message));
                 let _ = asked.reply.send(outcome.map_or(Status::Ok, |(status, _)| status));
             }
         }

@@ -15,12 +15,12 @@ impl Tracer {
     ///
     /// `call` must be what CUPTI passes for the driver's callback `id`.
     #[inline(always)]
-    pub(super) unsafe fn on_call_briefly(
+    pub(super) unsafe fn try_call_fast(
         &self,
         id: CUpti_CallbackId,
         call: &CUpti_CallbackData,
     ) -> Option<()> {
-        let launcher = self.calls.brief(id).filter(|_| !guard::has_panicked())?;
+        let launch_call = self.calls.fast(id).filter(|_| !guard::has_panicked())?;
         // SAFETY: the caller's promise. Every driver call returns a `CUresult`.
         unsafe {
             let kept = call.correlationData.as_mut()?;
@@ -29,18 +29,18 @@ impl Tracer {
                     correlation: Correlation(call.correlationId),
                     kind: LaunchKind::Kernel,
                     context: call.contextUid,
-                    stream: launcher.stream(call.functionParams),
+                    stream: launch_call.stream(call.functionParams),
                     function: 0,
                 };
                 let unloads = self.calls.unloads.count();
                 self.gate.try_enter().then_some(())?;
                 if lane::with_either_shortcut(
                     #[inline(always)]
-                    |lane| {
+                    |state| {
                         if unloads != 0 && self.calls.names_after_unload {
-                            launch.function = lane.call.sent.key(call.symbolName, unloads)?;
+                            launch.function = state.call.sent.key(call.symbolName, unloads)?;
                         }
-                        lane.enter_launch_briefly(launch)
+                        state.try_enter_launch_fast(launch)
                     },
                 )
                 .is_none()
@@ -52,7 +52,7 @@ impl Tracer {
             } else {
                 let status = *call.functionReturnValue.cast::<u32>().as_ref()?;
                 (status == 0 && *kept == IS_INSIDE).then_some(())?;
-                lane::with_either_shortcut(lane::Lane::leave_launch_briefly)?;
+                lane::with_either_shortcut(lane::ThreadState::try_leave_launch_fast)?;
                 *kept = 0;
                 self.leave_open_gate();
                 // The full path finds no launch left to end, and carries out the signal.

@@ -1,7 +1,7 @@
 //! Lends CUPTI buffers from a pool, and passes on what comes back in them.
 
 use super::Tracer;
-use super::records::{Batch, SMALLEST_KERNEL_RECORD, Validity};
+use super::records::{Batch, MIN_KERNEL_RECORD, TimeCheck};
 use crate::recorder::{self, Stage};
 use crate::{cutoff, guard};
 use crossbeam::queue::SegQueue;
@@ -34,7 +34,7 @@ struct Loan {
 
 /// The lock is held only to change this, never across a CUPTI call.
 #[derive(Default)]
-struct Ledger {
+struct Loans {
     /// By address.
     loans: HashMap<usize, Loan>,
     lent_bytes: usize,
@@ -46,10 +46,10 @@ struct Ledger {
 }
 
 pub struct Buffers {
-    ledger: Mutex<Ledger>,
+    loans: Mutex<Loans>,
     batches: SegQueue<Batch>,
     queued: AtomicUsize,
-    validity: Validity,
+    time_check: TimeCheck,
     /// More has been lent than [`LENT_BYTES`].
     has_overdraft: AtomicBool,
     pub dropped_records: AtomicU64,
@@ -57,7 +57,7 @@ pub struct Buffers {
 
 /// Loans are numbered from 0 as they are made.
 #[derive(Clone, Copy)]
-pub struct Progress {
+pub struct LoanCounts {
     pub loans_made: u64,
     /// Every loan before this one has come back, and its records are queued.
     pub first_out: u64,
@@ -66,7 +66,7 @@ pub struct Progress {
     pub records: u64,
 }
 
-impl Progress {
+impl LoanCounts {
     pub fn has_loans_out(self) -> bool {
         self.first_out < self.loans_made
     }
@@ -75,27 +75,27 @@ impl Progress {
 impl Buffers {
     pub fn new(cupti: &Cupti) -> Self {
         Self {
-            ledger: Mutex::default(),
+            loans: Mutex::default(),
             batches: SegQueue::new(),
             queued: 0.into(),
-            validity: Validity::from_now(cupti),
+            time_check: TimeCheck::from_now(cupti),
             has_overdraft: false.into(),
             dropped_records: 0.into(),
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn loans(&self) -> MutexGuard<'_, Loans> {
+        self.loans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn progress(&self) -> Progress {
-        let ledger = self.ledger();
-        let first_out = ledger.loans.values().map(|loan| loan.number).min();
-        Progress {
-            loans_made: ledger.loans_made,
-            first_out: first_out.unwrap_or(ledger.loans_made),
-            lent_bytes: ledger.lent_bytes as u64,
-            records: ledger.records,
+    pub fn counts(&self) -> LoanCounts {
+        let loans = self.loans();
+        let first_out = loans.loans.values().map(|loan| loan.number).min();
+        LoanCounts {
+            loans_made: loans.loans_made,
+            first_out: first_out.unwrap_or(loans.loans_made),
+            lent_bytes: loans.lent_bytes as u64,
+            records: loans.records,
         }
     }
 
@@ -125,28 +125,28 @@ impl Tracer {
         // If we attached late, no context was created in our sight.
         self.flusher.cuda_is_up();
 
-        let mut ledger = self.buffers.ledger();
-        if ledger.lent_bytes + bytes > LENT_BYTES {
+        let mut loans = self.buffers.loans();
+        if loans.lent_bytes + bytes > LENT_BYTES {
             if self.version.may_be_refused_a_buffer() {
                 return Some((std::ptr::null_mut(), 0));
             }
             self.buffers.has_overdraft.store(true, Relaxed);
             self.flusher.wake();
         }
-        let pooled = if bytes == LARGE_BYTES { ledger.pool.pop() } else { None };
+        let pooled = if bytes == LARGE_BYTES { loans.pool.pop() } else { None };
         // SAFETY: a plain allocation. It is from `malloc` because a tool that takes over CUPTI's
         // buffer callbacks may `free` what is still lent.
         let address = pooled.unwrap_or_else(|| unsafe { libc::malloc(bytes) }.expose_provenance());
         if address == 0 {
             return None;
         }
-        let number = ledger.loans_made;
-        ledger.loans.insert(address, Loan { number, bytes });
-        ledger.lent_bytes += bytes;
-        ledger.peak_bytes = ledger.peak_bytes.max(ledger.lent_bytes);
-        ledger.loans_made += 1;
-        if ledger.loans_made.is_multiple_of(LOANS_PER_WAKE)
-            && ledger.loans.len() as u64 >= LOANS_PER_WAKE
+        let number = loans.loans_made;
+        loans.loans.insert(address, Loan { number, bytes });
+        loans.lent_bytes += bytes;
+        loans.peak_bytes = loans.peak_bytes.max(loans.lent_bytes);
+        loans.loans_made += 1;
+        if loans.loans_made.is_multiple_of(LOANS_PER_WAKE)
+            && loans.loans.len() as u64 >= LOANS_PER_WAKE
         {
             self.flusher.wake();
         }
@@ -164,7 +164,7 @@ impl Tracer {
         let (status, mut batch) = unsafe {
             (
                 self.cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped),
-                Batch::read(&self.cupti, self.version, buffer, valid, &buffers.validity),
+                Batch::read(&self.cupti, self.version, buffer, valid, &buffers.time_check),
             )
         };
         if let Err(reason) = self.cupti.check(status) {
@@ -174,17 +174,17 @@ impl Tracer {
             self.count_error("read a buffer's records", reason);
         }
         let records = batch.len();
-        let cutoff = &self.recorder.cutoff;
-        if cutoff.is_set() {
-            batch.retain(|operation| cutoff.wants(operation));
+        let exit_filter = &self.recorder.exit_filter;
+        if exit_filter.is_set() {
+            batch.retain(|operation| exit_filter.wants(operation));
         }
         let queued = buffers.queued.load(Relaxed) + batch.len();
         // All that a long kernel held back comes at once, and takes less room here than it did there.
-        if queued > QUEUED_RECORDS + buffers.ledger().peak_bytes / SMALLEST_KERNEL_RECORD {
+        if queued > QUEUED_RECORDS + buffers.loans().peak_bytes / MIN_KERNEL_RECORD {
             dropped += batch.len();
-            if self.recorder.has_reached(Stage::Ending) && !cutoff.is_set() {
+            if self.recorder.has_reached(Stage::Ending) && !exit_filter.is_set() {
                 let ids = batch.operations().filter_map(|it| cutoff::plain_id(&it));
-                dropped -= cutoff.doubt(ids.collect());
+                dropped -= exit_filter.defer_dropped(ids.collect());
             }
         } else if batch.len() > 0 {
             buffers.queued.fetch_add(batch.len(), Relaxed);
@@ -193,12 +193,12 @@ impl Tracer {
         buffers.dropped_records.fetch_add(dropped as u64, Relaxed);
 
         // Only now, so that a loan that counts as back has its records in the queue.
-        let mut ledger = buffers.ledger();
-        ledger.records += records as u64;
-        if let Some(loan) = ledger.loans.remove(&buffer.addr()) {
-            ledger.lent_bytes -= loan.bytes;
-            if loan.bytes == LARGE_BYTES && ledger.pool.len() < POOL_SIZE {
-                ledger.pool.push(buffer.addr());
+        let mut loans = buffers.loans();
+        loans.records += records as u64;
+        if let Some(loan) = loans.loans.remove(&buffer.addr()) {
+            loans.lent_bytes -= loan.bytes;
+            if loan.bytes == LARGE_BYTES && loans.pool.len() < POOL_SIZE {
+                loans.pool.push(buffer.addr());
             } else {
                 // SAFETY: the ledger shows that it is ours, from `malloc`.
                 unsafe { libc::free(buffer.cast()) };
@@ -218,7 +218,7 @@ pub unsafe extern "C" fn on_requested(
     bytes: *mut usize,
     most_records: *mut usize,
 ) {
-    let loan = guard::entry(None, || recorder::current()?.tracer()?.lend());
+    let loan = guard::catch_panic(None, || recorder::current()?.tracer()?.lend());
     // SAFETY: the caller's promise. 0 records means as many as fit.
     unsafe {
         // After a panic, in a forked child and when memory is short, a refusal could still crash CUPTI.
@@ -237,7 +237,7 @@ pub unsafe extern "C" fn on_completed(
     bytes: usize,
     valid: usize,
 ) {
-    guard::entry((), || {
+    guard::catch_panic((), || {
         if let Some(tracer) = recorder::current().and_then(|recorder| recorder.tracer()) {
             // SAFETY: the caller's promise.
             unsafe { tracer.take_back(context, stream, buffer, valid) };

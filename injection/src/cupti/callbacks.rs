@@ -2,13 +2,13 @@
 
 use super::Tracer;
 use super::calls::{Role, WaitCall, shared_stream};
-use super::counters::Wanted;
+use super::counters::CountedLaunch;
 use super::device_launches::Suspension;
 use super::functions;
 use super::graphs::GraphState;
-use crate::lane::{self, Lane};
+use crate::lane::{self, ThreadState};
 use crate::outlet::IfFull;
-use crate::record::{Header, Kind};
+use crate::record::{RecordHeader, RecordKind};
 use crate::{guard, recorder, signals};
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{Correlation, Launch, LaunchKind, Wait};
@@ -38,9 +38,9 @@ pub struct CallState {
     /// How many CUDA calls enclose it, and when the outermost began.
     depth: u32,
     entered: u64,
-    pub sent: functions::Sent,
+    pub sent: functions::SentNames,
     /// The launch that it is in, if that is to get counters.
-    pub wanted: Option<Box<Wanted>>,
+    pub wanted: Option<Box<CountedLaunch>>,
 }
 
 /// # Safety
@@ -54,13 +54,13 @@ pub unsafe extern "C" fn on_callback(
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        let briefly = || {
+        let fast = || {
             tracer
                 .cast::<Tracer>()
                 .as_ref()?
-                .on_call_briefly(id, data.cast::<CUpti_CallbackData>().as_ref()?)
+                .try_call_fast(id, data.cast::<CUpti_CallbackData>().as_ref()?)
         };
-        if domain != CUPTI_CB_DOMAIN_DRIVER_API || briefly().is_none() {
+        if domain != CUPTI_CB_DOMAIN_DRIVER_API || fast().is_none() {
             in_full(tracer, domain, id, data);
         }
     }
@@ -77,7 +77,7 @@ unsafe extern "C" fn in_full(
     data: *const c_void,
 ) {
     // SAFETY: the caller's promise.
-    guard::entry(None, || unsafe {
+    guard::catch_panic(None, || unsafe {
         let tracer = tracer.cast::<Tracer>().as_ref()?;
         match (domain, id) {
             (CUPTI_CB_DOMAIN_RESOURCE, _) => tracer.on_resource(id, data.cast())?,
@@ -95,20 +95,20 @@ unsafe extern "C" fn in_full(
                 let is_gated = role.is_some_and(Role::is_gated);
                 let is_entry = call.callbackSite == CUPTI_API_ENTER;
                 let mut suspension = match role {
-                    Some(Role::Launch(launcher)) if is_entry => {
-                        launcher.instance(call.functionParams).and_then(|it| tracer.suspend_for(it))
-                    }
+                    Some(Role::Launch(launch_call)) if is_entry => launch_call
+                        .instance(call.functionParams)
+                        .and_then(|it| tracer.suspend_for(it)),
                     _ => None,
                 };
                 if is_gated && is_entry && suspension.is_none() {
                     tracer.enter_gate(call, matches!(role, Some(Role::Launch(_))));
                 }
-                // A suspension is kept in the lane from the entry to the exit.
-                lane::with(|lane| {
+                // A suspension is kept in the state from the entry to the exit.
+                lane::with(|state| {
                     if matches!(role, Some(Role::Launch(_))) {
-                        std::mem::swap(&mut suspension, &mut lane.call.suspension);
+                        std::mem::swap(&mut suspension, &mut state.call.suspension);
                     }
-                    tracer.on_call(lane, role, call)
+                    tracer.on_call(state, role, call)
                 });
                 if let Some(suspension) = suspension {
                     tracer.resume_after(suspension);
@@ -152,7 +152,7 @@ impl Tracer {
                 ),
                 _ => {
                     let graph = data.as_ref()?.resourceDescriptor.cast();
-                    lane::with(|lane| self.on_graph(lane, id, graph));
+                    lane::with(|state| self.on_graph(state, id, graph));
                 }
             }
         }
@@ -220,26 +220,31 @@ impl Tracer {
     ///
     /// `call` must come from CUPTI, and `role` be that call's.
     #[inline]
-    unsafe fn on_call(&self, lane: &mut Lane, role: Option<Role>, call: &CUpti_CallbackData) {
+    unsafe fn on_call(
+        &self,
+        state: &mut ThreadState,
+        role: Option<Role>,
+        call: &CUpti_CallbackData,
+    ) {
         let is_entry = call.callbackSite == CUPTI_API_ENTER;
         // SAFETY: the caller's promise.
         unsafe {
             match role {
-                Some(role) if is_entry => self.on_entry(lane, role, call),
-                Some(role) => self.on_exit(lane, role, call),
+                Some(role) if is_entry => self.on_entry(state, role, call),
+                Some(role) => self.on_exit(state, role, call),
                 None => {}
             }
             if self.recorder.settings.api {
-                time_call(lane, is_entry, call);
+                time_call(state, is_entry, call);
             }
         }
     }
 
-    unsafe fn on_entry(&self, lane: &mut Lane, role: Role, call: &CUpti_CallbackData) {
+    unsafe fn on_entry(&self, state: &mut ThreadState, role: Role, call: &CUpti_CallbackData) {
         match role {
-            Role::Launch(launcher) => {
+            Role::Launch(launch_call) => {
                 // SAFETY: as for `on_call`.
-                let (kind, stream) = unsafe { launcher.read(call.functionParams) };
+                let (kind, stream) = unsafe { launch_call.read(call.functionParams) };
                 let may_be_untimed =
                     self.recorder.settings.budget.is_some() && !self.switch.is_timing.load(Relaxed);
                 let is_named = matches!(kind, LaunchKind::Kernel | LaunchKind::Kernels)
@@ -247,8 +252,8 @@ impl Tracer {
                 let unloads = self.calls.unloads.count();
                 // SAFETY: as for `on_call`.
                 let function = is_named
-                    .then(|| unsafe { functions::announce(lane, call.symbolName, unloads) });
-                lane.enter_launch(Launch {
+                    .then(|| unsafe { functions::announce(state, call.symbolName, unloads) });
+                state.enter_launch(Launch {
                     correlation: Correlation(call.correlationId),
                     kind,
                     context: call.contextUid,
@@ -257,26 +262,26 @@ impl Tracer {
                 });
                 if let Some(counters) = self.loaded_counters() {
                     // SAFETY: as for `on_call`, and the exit comes below.
-                    lane.call.wanted = unsafe { counters.before(kind, call) }.map(Box::new);
+                    state.call.wanted = unsafe { counters.before(kind, call) }.map(Box::new);
                 }
             }
-            Role::Graph(call) => self.enter_graph_call(lane, call),
+            Role::Graph(call) => self.enter_graph_call(state, call),
             // SAFETY: as for `on_call`.
-            Role::Managed(kind) => unsafe { self.on_managed(lane, kind, call, false) },
+            Role::Managed(kind) => unsafe { self.on_managed(state, kind, call, false) },
             Role::Unload => self.calls.unloads.add(),
-            Role::Wait(_) => lane.call.waiting_since = Some(Instant::now()),
+            Role::Wait(_) => state.call.waiting_since = Some(Instant::now()),
             Role::Profiler(is_start) => {
-                _ = lane.write(
-                    Header::with_word(Kind::Profiler, is_start.into()),
+                _ = state.write(
+                    RecordHeader::with_word(RecordKind::Profiler, is_start.into()),
                     &[],
-                    IfFull::Keep,
+                    IfFull::Overflow,
                 )
             }
             Role::Untraced => {}
         }
     }
 
-    unsafe fn on_exit(&self, lane: &mut Lane, role: Role, call: &CUpti_CallbackData) {
+    unsafe fn on_exit(&self, state: &mut ThreadState, role: Role, call: &CUpti_CallbackData) {
         // SAFETY: as for `on_call`. Every driver call returns a `CUresult`.
         unsafe {
             let has_failed =
@@ -284,18 +289,18 @@ impl Tracer {
             match role {
                 Role::Launch(_) => {
                     if let Some((wanted, counters)) =
-                        lane.call.wanted.take().zip(self.loaded_counters())
+                        state.call.wanted.take().zip(self.loaded_counters())
                     {
                         counters.after(*wanted, call, has_failed);
                     }
-                    self.note_captured_kernel(lane, call);
-                    lane.leave_launch(has_failed);
+                    self.note_captured_kernel(state, call);
+                    state.leave_launch(has_failed);
                 }
                 Role::Graph(kind) => {
-                    _ = self.leave_graph_call(lane, kind, call.functionParams, !has_failed)
+                    _ = self.leave_graph_call(state, kind, call.functionParams, !has_failed)
                 }
-                Role::Managed(kind) => self.on_managed(lane, kind, call, !has_failed),
-                Role::Wait(kind) if !has_failed => _ = write_wait(lane, kind, call),
+                Role::Managed(kind) => self.on_managed(state, kind, call, !has_failed),
+                Role::Wait(kind) if !has_failed => _ = write_wait(state, kind, call),
                 Role::Wait(_) | Role::Untraced | Role::Unload | Role::Profiler(_) => {}
             }
         }
@@ -305,8 +310,12 @@ impl Tracer {
 /// # Safety
 ///
 /// `call` must be CUPTI's for the exit of a wait of that kind.
-unsafe fn write_wait(lane: &mut Lane, kind: WaitCall, call: &CUpti_CallbackData) -> Option<()> {
-    let duration_ns = lane.call.waiting_since.take()?.elapsed().as_nanos() as u64;
+unsafe fn write_wait(
+    state: &mut ThreadState,
+    kind: WaitCall,
+    call: &CUpti_CallbackData,
+) -> Option<()> {
+    let duration_ns = state.call.waiting_since.take()?.elapsed().as_nanos() as u64;
     // SAFETY: the caller's promise. It is read only from the calls that have it.
     let handle = || unsafe { call.functionParams.cast::<usize>().read() };
     let (stream, is_for_context) = match kind {
@@ -315,7 +324,7 @@ unsafe fn write_wait(lane: &mut Lane, kind: WaitCall, call: &CUpti_CallbackData)
         WaitCall::NamedContext | WaitCall::CurrentContext => (None, true),
     };
     let wait = Wait { context: call.contextUid, stream, is_for_context, duration_ns };
-    lane.write_value(Kind::Wait, &wait, IfFull::Drop);
+    state.write_value(RecordKind::Wait, &wait, IfFull::Drop);
     Some(())
 }
 
@@ -324,19 +333,21 @@ unsafe fn write_wait(lane: &mut Lane, kind: WaitCall, call: &CUpti_CallbackData)
 /// # Safety
 ///
 /// `call` must come from CUPTI.
-unsafe fn time_call(lane: &mut Lane, is_entry: bool, call: &CUpti_CallbackData) {
+unsafe fn time_call(state: &mut ThreadState, is_entry: bool, call: &CUpti_CallbackData) {
     if is_entry {
-        lane.call.depth += 1;
-        if lane.call.depth == 1 {
-            lane.call.entered = lane.ticks();
+        state.call.depth += 1;
+        if state.call.depth == 1 {
+            state.call.entered = state.ticks();
         }
-    } else if let Some(depth) = lane.call.depth.checked_sub(1) {
-        lane.call.depth = depth;
+    } else if let Some(depth) = state.call.depth.checked_sub(1) {
+        state.call.depth = depth;
         if depth == 0 && !call.functionName.is_null() {
-            let header =
-                Header { wide: lane.ticks() - lane.call.entered, ..Header::new(Kind::Api) };
+            let header = RecordHeader {
+                wide: state.ticks() - state.call.entered,
+                ..RecordHeader::new(RecordKind::Api)
+            };
             // SAFETY: the name is a static string.
-            lane.write(
+            state.write(
                 header,
                 unsafe { CStr::from_ptr(call.functionName) }.to_bytes(),
                 IfFull::Drop,

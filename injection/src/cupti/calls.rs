@@ -15,20 +15,20 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// Well above the ids of today's driver calls.
-pub const MOST_IDS: u32 = 2048;
+pub const MAX_IDS: u32 = 2048;
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
 
 #[derive(Clone, Copy)]
 pub enum Role {
-    Launch(Launcher),
+    Launch(LaunchCall),
     /// A copy or a memset under `--no-memory`, which a switch must still wait for.
     Untraced,
     Graph(GraphCall),
     Managed(ManagedCall),
     /// It frees modules.
     Unload,
-    /// It is followed only once something needs to know. See [`Calls::waits`].
+    /// It is followed only once something needs to know. See [`ApiCalls::waits`].
     Wait(WaitCall),
     /// True for the start.
     Profiler(bool),
@@ -58,61 +58,61 @@ pub enum WaitCall {
 
 /// Why launches must take the full path. Each is a bit that no call's id has.
 #[derive(Clone, Copy)]
-pub enum Hidden {
+pub enum FastPathBlock {
     ForCounters = 1 << 30,
-    ForLaunchers = 1 << 29,
+    ForDeviceLaunches = 1 << 29,
 }
 
 #[derive(Clone, Copy)]
-pub struct Launcher {
+pub struct LaunchCall {
     /// A graph's handle is filled in for each call.
     kind: LaunchKind,
-    stream: Stream,
+    stream: StreamParameter,
     /// Stream 0 is the calling thread's own.
     is_per_thread: bool,
 }
 
 /// Where a call's parameters name its stream.
 #[derive(Clone, Copy)]
-enum Stream {
+enum StreamParameter {
     Default,
     At(usize),
     InLaunchConfig,
     Unknown,
 }
 
-pub struct Calls {
+pub struct ApiCalls {
     roles: Vec<Option<Role>>,
     /// The two launch calls that nearly all programs use, unless the settings need the full path.
-    brief: [Option<(AtomicU32, Launcher)>; 2],
+    fast: [Option<(AtomicU32, LaunchCall)>; 2],
     pub unloads: Unloads,
     /// Whether launches name their kernels once a module has been unloaded.
     pub names_after_unload: bool,
 }
 
-impl Calls {
+impl ApiCalls {
     pub fn classify(cupti: &Cupti, settings: &Settings, names_after_unload: bool) -> Self {
         let role_of = |id| role(name_of(cupti, id)?, !settings.no_memory);
-        let brief = ["cuLaunchKernel", "cuLaunchKernelEx"].map(|name| {
-            let id = (0..MOST_IDS).find(|&id| name_of(cupti, id) == Some(name))?;
-            let Role::Launch(launcher) = role_of(id)? else { return None };
-            (!settings.api && settings.budget.is_none()).then_some((id.into(), launcher))
+        let fast = ["cuLaunchKernel", "cuLaunchKernelEx"].map(|name| {
+            let id = (0..MAX_IDS).find(|&id| name_of(cupti, id) == Some(name))?;
+            let Role::Launch(launch_call) = role_of(id)? else { return None };
+            (!settings.api && settings.budget.is_none()).then_some((id.into(), launch_call))
         });
         Self {
-            roles: (0..MOST_IDS).map(role_of).collect(),
-            brief,
+            roles: (0..MAX_IDS).map(role_of).collect(),
+            fast,
             unloads: Unloads::default(),
             names_after_unload,
         }
     }
 
     #[inline(always)]
-    pub fn brief(&self, id: CUpti_CallbackId) -> Option<&Launcher> {
-        self.brief.iter().flatten().find(|entry| entry.0.load(Relaxed) == id).map(|entry| &entry.1)
+    pub fn fast(&self, id: CUpti_CallbackId) -> Option<&LaunchCall> {
+        self.fast.iter().flatten().find(|entry| entry.0.load(Relaxed) == id).map(|entry| &entry.1)
     }
 
-    pub fn hide_brief(&self, reason: Hidden, is_hidden: bool) {
-        for (id, _) in self.brief.iter().flatten() {
+    pub fn block_fast_path(&self, reason: FastPathBlock, is_hidden: bool) {
+        for (id, _) in self.fast.iter().flatten() {
             if is_hidden {
                 id.fetch_or(reason as u32, SeqCst);
             } else {
@@ -123,11 +123,11 @@ impl Calls {
 
     /// The calls that are followed from the start.
     pub fn wanted(&self) -> impl Iterator<Item = CUpti_CallbackId> {
-        (0..MOST_IDS).filter(|&id| self.role(id).is_some_and(|role| !matches!(role, Role::Wait(_))))
+        (0..MAX_IDS).filter(|&id| self.role(id).is_some_and(|role| !matches!(role, Role::Wait(_))))
     }
 
     pub fn waits(&self) -> impl Iterator<Item = CUpti_CallbackId> {
-        (0..MOST_IDS).filter(|&id| matches!(self.role(id), Some(Role::Wait(_))))
+        (0..MAX_IDS).filter(|&id| matches!(self.role(id), Some(Role::Wait(_))))
     }
 
     pub fn role(&self, id: CUpti_CallbackId) -> Option<Role> {
@@ -173,10 +173,10 @@ fn role(name: &str, with_transfers: bool) -> Option<Role> {
         }
         _ => return None,
     };
-    Some(Role::Launch(Launcher { kind, stream: stream_of(name), is_per_thread }))
+    Some(Role::Launch(LaunchCall { kind, stream: stream_of(name), is_per_thread }))
 }
 
-fn stream_of(name: &str) -> Stream {
+fn stream_of(name: &str) -> StreamParameter {
     macro_rules! by_parameters {
         ($($parameters:ident)*) => { [$((stringify!($parameters), offset_of!($parameters, hStream))),*] };
     }
@@ -189,16 +189,16 @@ fn stream_of(name: &str) -> Stream {
         cuMemsetD2D8Async_params cuMemsetD2D16Async_params cuMemsetD2D32Async_params
     );
     match known.iter().find(|(parameters, _)| parameters.strip_suffix("_params") == Some(name)) {
-        Some(&(_, offset)) => Stream::At(offset),
-        None if name == "cuLaunchKernelEx" => Stream::InLaunchConfig,
+        Some(&(_, offset)) => StreamParameter::At(offset),
+        None if name == "cuLaunchKernelEx" => StreamParameter::InLaunchConfig,
         None if name.contains("Async") || name.contains("Kernel") || name.contains("Graph") => {
-            Stream::Unknown
+            StreamParameter::Unknown
         }
-        None => Stream::Default,
+        None => StreamParameter::Default,
     }
 }
 
-impl Launcher {
+impl LaunchCall {
     /// What is launched, and on which stream.
     ///
     /// # Safety
@@ -223,12 +223,12 @@ impl Launcher {
         // SAFETY: the caller's promise. The program's own pointer may be null.
         let stream = unsafe {
             match self.stream {
-                Stream::Default => 0,
-                Stream::At(offset) => parameters.byte_add(offset).cast::<usize>().read(),
-                Stream::InLaunchConfig => {
+                StreamParameter::Default => 0,
+                StreamParameter::At(offset) => parameters.byte_add(offset).cast::<usize>().read(),
+                StreamParameter::InLaunchConfig => {
                     (*parameters.cast::<cuLaunchKernelEx_params>()).config.as_ref()?.hStream.addr()
                 }
-                Stream::Unknown => return None,
+                StreamParameter::Unknown => return None,
             }
         };
         shared_stream(stream, self.is_per_thread)

@@ -1,13 +1,13 @@
 //! Kernels that launch kernels. Their children cannot be timed, and a graph that has one faults the
 //! GPU if it is replayed while kernel timing is on. So timing is off for each such replay.
 
-use super::calls::{Hidden, handle};
+use super::calls::{FastPathBlock, handle};
 use super::gate::Lease;
 use super::{Tracer, cubin, functions};
 use crate::deadline::wait_until;
-use crate::lane::{self, Lane};
+use crate::lane::{self, ThreadState};
 use crate::outlet::IfFull;
-use crate::record::{Header, Kind};
+use crate::record::{RecordHeader, RecordKind};
 use cupti_sys::cupti::*;
 use foldhash::HashSet;
 use kerntally_collector::event::{DeviceCall, GraphId, InstanceHandle};
@@ -29,7 +29,7 @@ struct Known {
 
 /// The kernels that launch kernels, and the graphs that have them.
 #[derive(Default)]
-pub struct Launchers {
+pub struct DeviceLaunches {
     /// Until one is loaded, nothing is looked up.
     exist: AtomicBool,
     known: Mutex<Known>,
@@ -41,7 +41,7 @@ pub struct Suspension {
     was_timing: bool,
 }
 
-impl Launchers {
+impl DeviceLaunches {
     pub fn exist(&self) -> bool {
         self.exist.load(SeqCst)
     }
@@ -97,20 +97,20 @@ impl Tracer {
         });
         for (kernel, call) in callers {
             if call == DeviceCall::LaunchKernel {
-                self.launchers.exist.store(true, SeqCst);
-                self.calls.hide_brief(Hidden::ForLaunchers, true);
-                if let Some(mut known) = self.launchers.known() {
+                self.device_launches.exist.store(true, SeqCst);
+                self.calls.block_fast_path(FastPathBlock::ForDeviceLaunches, true);
+                if let Some(mut known) = self.device_launches.known() {
                     known.kernels.insert(functions::key_of(kernel));
                 }
             }
-            let header = Header::with_word(Kind::DeviceCall, call as u32);
-            lane::with(|lane: &mut Lane| lane.write(header, kernel, IfFull::Keep));
+            let header = RecordHeader::with_word(RecordKind::DeviceCall, call as u32);
+            lane::with(|state: &mut ThreadState| state.write(header, kernel, IfFull::Overflow));
         }
     }
 
     /// Turns timing off if `instance` needs that. Call before the launch enters the gate.
     pub(super) fn suspend_for(&self, instance: CUgraphExec) -> Option<Suspension> {
-        if !self.launchers.known()?.instances.contains(&handle(instance)) {
+        if !self.device_launches.known()?.instances.contains(&handle(instance)) {
             return None;
         }
         // With timing on the program would fault for certain, so this goes ahead in any case.

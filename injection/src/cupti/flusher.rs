@@ -2,8 +2,8 @@
 //! it, the drain thread still saves what has arrived.
 
 use super::Tracer;
-use super::stall::{self, Flow, Watch};
-use super::switch::Switcher;
+use super::stall::{self, Backlog, BacklogMonitor};
+use super::switch::TimingSwitcher;
 use crate::recorder::{self, Stage};
 use crate::{deadline, guard};
 use cupti_sys::DeviceInfo;
@@ -19,7 +19,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// each flush strands one more part-filled buffer.
 const IDLE_PERIOD: Duration = Duration::from_secs(1);
 /// How often the driver is asked for its devices before that is given up.
-const MOST_LISTINGS: u32 = 3;
+const MAX_LISTINGS: u32 = 3;
 
 #[derive(Default)]
 pub struct Flusher {
@@ -146,8 +146,8 @@ impl Tracer {
 
     fn flush_until_exit(&'static self) {
         let flusher = &self.flusher;
-        let (mut last_flush, mut watch) = (Instant::now(), Watch::default());
-        let (mut switcher, mut listings) = (Switcher::new(self), 0);
+        let (mut last_flush, mut monitor) = (Instant::now(), BacklogMonitor::default());
+        let (mut switcher, mut listings) = (TimingSwitcher::new(self), 0);
         while !self.recorder.has_reached(Stage::Writing) && !guard::has_panicked() {
             let is_in_a_hurry = !self.recorder.has_reached(Stage::Ending) && switcher.step();
             let asked = flusher.asked.load(SeqCst);
@@ -157,26 +157,26 @@ impl Tracer {
                 if flusher.devices.get().is_none() {
                     listings += 1;
                     self.list_devices(
-                        listings == MOST_LISTINGS || self.recorder.has_reached(Stage::Ending),
+                        listings == MAX_LISTINGS || self.recorder.has_reached(Stage::Ending),
                     );
                 }
-                let progress = self.buffers.progress();
-                let flow = if self.buffers.take_overdraft() {
-                    Flow::Swelling
+                let counts = self.buffers.counts();
+                let backlog = if self.buffers.take_overdraft() {
+                    Backlog::Growing
                 } else {
-                    watch.look(Instant::now(), progress)
+                    monitor.look(Instant::now(), counts)
                 };
-                let is_due = match flow {
-                    Flow::Moving => progress.has_loans_out(),
-                    Flow::Stalled => false,
-                    Flow::Swelling => true,
+                let is_due = match backlog {
+                    Backlog::Moving => counts.has_loans_out(),
+                    Backlog::Stalled => false,
+                    Backlog::Growing => true,
                 };
-                if flow == Flow::Swelling {
+                if backlog == Backlog::Growing {
                     self.recorder.warn(stall::WARNING.into());
                 }
                 if is_asked || is_due || last_flush.elapsed() > IDLE_PERIOD {
                     self.flush(
-                        flow == Flow::Swelling || flusher.should_force.load(SeqCst),
+                        backlog == Backlog::Growing || flusher.should_force.load(SeqCst),
                         is_asked,
                     );
                     last_flush = Instant::now();
@@ -186,7 +186,7 @@ impl Tracer {
                 flusher.served.store(asked, SeqCst);
                 self.recorder.wake_drain();
             }
-            let is_idle = flusher.may_doze.load(SeqCst) && !self.buffers.progress().has_loans_out();
+            let is_idle = flusher.may_doze.load(SeqCst) && !self.buffers.counts().has_loans_out();
             std::thread::park_timeout(match (is_in_a_hurry, is_idle) {
                 (true, _) => Duration::from_millis(1),
                 (false, true) => IDLE_PERIOD,

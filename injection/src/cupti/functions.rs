@@ -2,9 +2,9 @@
 //! are long, so each thread sends one only once, and then a key for it.
 
 use super::records::kernel_name;
-use crate::lane::Lane;
+use crate::lane::ThreadState;
 use crate::outlet::IfFull;
-use crate::record::{Header, Kind};
+use crate::record::{RecordHeader, RecordKind};
 use foldhash::HashMap;
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -30,13 +30,13 @@ impl Unloads {
 
 /// The names that a thread has sent since the last unload.
 #[derive(Default)]
-pub struct Sent {
+pub struct SentNames {
     /// By the name's address.
     keys: HashMap<usize, u64>,
     unloads: u32,
 }
 
-impl Sent {
+impl SentNames {
     pub fn forget(&mut self) {
         self.keys.clear();
     }
@@ -57,15 +57,19 @@ pub fn key_of(name: &[u8]) -> u64 {
 /// # Safety
 ///
 /// `name` must be null or the driver's name for a kernel that is loaded.
-pub unsafe fn announce(lane: &mut Lane, name: *const c_char, unloads: u32) -> u64 {
-    if let Some(key) = lane.call.sent.key(name, unloads) {
+pub unsafe fn announce(state: &mut ThreadState, name: *const c_char, unloads: u32) -> u64 {
+    if let Some(key) = state.call.sent.key(name, unloads) {
         return key;
     }
     // SAFETY: the caller's promise.
     let Some(text) = (unsafe { kernel_name(name) }) else { return 0 };
     let key = key_of(text);
-    if lane.write(Header { wide: key, ..Header::new(Kind::Function) }, text, IfFull::Try) {
-        let sent = &mut lane.call.sent;
+    if state.write(
+        RecordHeader { wide: key, ..RecordHeader::new(RecordKind::Function) },
+        text,
+        IfFull::OverflowIfRoom,
+    ) {
+        let sent = &mut state.call.sent;
         if std::mem::replace(&mut sent.unloads, unloads) != unloads || sent.keys.len() == MAX_SENT {
             sent.forget();
         }

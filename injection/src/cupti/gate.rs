@@ -23,7 +23,7 @@ const CALLS: u64 = HELD - 1;
 /// How long a launcher waits for CUPTI to switch.
 const SHUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A longer step in a wait means that the whole process was stopped, the switch included.
-const LONGEST_STEP: Duration = Duration::from_millis(10);
+const MAX_STEP: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(2);
 
 /// One hold of the gate, by its number. It tells a holder whose hold has lapsed from the next.
@@ -31,7 +31,7 @@ const POLL: Duration = Duration::from_millis(2);
 pub struct Lease(u64);
 
 #[derive(Default)]
-pub struct Gate {
+pub struct LaunchGate {
     state: AtomicU64,
     /// How long a launcher waits for other threads' calls to return.
     patience_ns: AtomicU64,
@@ -46,7 +46,7 @@ pub struct Gate {
     hold: Mutex<Option<(Lease, Deadline)>>,
 }
 
-impl Gate {
+impl LaunchGate {
     /// Each call must be followed by one of [`Self::leave`].
     #[inline]
     pub fn enter(&self) {
@@ -83,7 +83,7 @@ impl Gate {
             }
             std::thread::yield_now();
             let now = Instant::now();
-            waited += (now - std::mem::replace(&mut last_look, now)).min(LONGEST_STEP);
+            waited += (now - std::mem::replace(&mut last_look, now)).min(MAX_STEP);
         }
         self.waited_ns.fetch_max(waited.as_nanos() as u64, Relaxed);
     }
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn a_call_that_never_returns_stops_the_switch_and_not_the_other_launchers() {
-        let gate = Gate::default();
+        let gate = LaunchGate::default();
         gate.enter();
         std::thread::scope(|scope| {
             let switch = scope.spawn(|| gate.shut(Duration::from_secs(600), POLL));
@@ -219,7 +219,7 @@ mod tests {
 
     #[test]
     fn a_hold_that_has_lapsed_can_neither_renew_nor_end_the_next() {
-        let gate = Gate::default();
+        let gate = LaunchGate::default();
         let first = gate.try_hold(POLL).unwrap();
         assert!(gate.wait_while_held());
         let second = gate.try_hold(Duration::from_secs(600)).unwrap();

@@ -3,9 +3,9 @@
 use super::calls::handle;
 use super::records::kernel_name;
 use super::{Tracer, functions};
-use crate::lane::Lane;
+use crate::lane::ThreadState;
 use crate::outlet::IfFull;
-use crate::record::Kind;
+use crate::record::RecordKind;
 use cupti_sys::cupti::*;
 use foldhash::HashMap;
 use kerntally_collector::event::{Correlation, GraphChange, GraphId, LaunchKind, NodeId};
@@ -104,8 +104,8 @@ struct Instantiation {
     nested: HashMap<usize, NodeId>,
 }
 
-fn write(lane: &mut Lane, change: GraphChange) {
-    lane.write_value(Kind::Graph, &change, IfFull::Keep);
+fn write(state: &mut ThreadState, change: GraphChange) {
+    state.write_value(RecordKind::Graph, &change, IfFull::Overflow);
 }
 
 impl Tracer {
@@ -114,39 +114,39 @@ impl Tracer {
     /// `data` must be null or what CUPTI passes for `id`.
     pub(super) unsafe fn on_graph(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         id: CUpti_CallbackId,
         data: *const CUpti_GraphData,
     ) -> Option<()> {
         if data.is_null() {
             return None;
         }
-        if lane.call.graphs.instantiation.is_some() {
+        if state.call.graphs.instantiation.is_some() {
             // SAFETY: the caller's promise.
-            return unsafe { self.while_instantiating(lane, id, data) };
+            return unsafe { self.while_instantiating(state, id, data) };
         }
-        let state = &mut lane.call.graphs;
+        let graphs = &mut state.call.graphs;
         // SAFETY: each case reads only the fields that CUPTI sets for it.
         let change = unsafe {
             let node =
-                || self.node_id((*data).node).filter(|node| Some(node.graph()) != state.destroyed);
+                || self.node_id((*data).node).filter(|node| Some(node.graph()) != graphs.destroyed);
             match id {
                 CUPTI_CBID_RESOURCE_GRAPH_CREATED => {
                     let graph = self.graph_id((*data).graph)?;
-                    if let Some(unheld) = &mut state.unheld {
+                    if let Some(unheld) = &mut graphs.unheld {
                         unheld.push(graph);
                     }
                     GraphChange::Began(graph)
                 }
                 CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING => {
                     let graph = self.graph_id((*data).graph)?;
-                    state.destroyed = Some(graph);
-                    self.launchers.remove_graph(graph);
+                    graphs.destroyed = Some(graph);
+                    self.device_launches.remove_graph(graph);
                     GraphChange::Destroyed(graph)
                 }
                 CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
                     let node = node()?;
-                    add_node(lane, node);
+                    add_node(state, node);
                     return Some(());
                 }
                 CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING => GraphChange::NodeRemoved(node()?),
@@ -162,7 +162,7 @@ impl Tracer {
                 }
                 CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
                     let (node, original) = (node()?, self.node_id((*data).originalNode)?);
-                    self.launchers.add_clone(node.graph(), original.graph());
+                    self.device_launches.add_clone(node.graph(), original.graph());
                     GraphChange::NodeCloned { node, original }
                 }
                 // Here the original is the instance's own node.
@@ -173,7 +173,7 @@ impl Tracer {
                 _ => return None,
             }
         };
-        write(lane, change);
+        write(state, change);
         Some(())
     }
 
@@ -184,11 +184,11 @@ impl Tracer {
     /// `data` must be what CUPTI passes for `id`.
     unsafe fn while_instantiating(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         id: CUpti_CallbackId,
         data: *const CUpti_GraphData,
     ) -> Option<()> {
-        let Instantiation { instance, nested } = lane.call.graphs.instantiation.as_deref_mut()?;
+        let Instantiation { instance, nested } = state.call.graphs.instantiation.as_deref_mut()?;
         // SAFETY: each case reads only the fields that CUPTI sets for it.
         let (node, original) = unsafe {
             match id {
@@ -199,7 +199,7 @@ impl Tracer {
                 CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
                     let (node, original) =
                         (self.node_id((*data).node)?, self.node_id((*data).originalNode)?);
-                    self.launchers.add_clone((*instance)?, original.graph());
+                    self.device_launches.add_clone((*instance)?, original.graph());
                     if Some(node.graph()) != *instance {
                         nested.insert((*data).node.expose_provenance(), original);
                         return None;
@@ -214,14 +214,14 @@ impl Tracer {
                 _ => return None,
             }
         };
-        write(lane, GraphChange::NodeInstantiated { node, original });
+        write(state, GraphChange::NodeInstantiated { node, original });
         Some(())
     }
 
-    pub(super) fn enter_graph_call(&self, lane: &mut Lane, call: GraphCall) {
+    pub(super) fn enter_graph_call(&self, state: &mut ThreadState, call: GraphCall) {
         match call {
-            GraphCall::Instantiate => lane.call.graphs.instantiation = Some(Box::default()),
-            GraphCall::Nest | GraphCall::AddNode(_) => lane.call.graphs.unheld = Some(Vec::new()),
+            GraphCall::Instantiate => state.call.graphs.instantiation = Some(Box::default()),
+            GraphCall::Nest | GraphCall::AddNode(_) => state.call.graphs.unheld = Some(Vec::new()),
             _ => {}
         }
     }
@@ -231,16 +231,16 @@ impl Tracer {
     /// `parameters` must be those of a call of that kind, which is returning.
     pub(super) unsafe fn leave_graph_call(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         call: GraphCall,
         parameters: *const c_void,
         has_succeeded: bool,
     ) -> Option<()> {
-        lane.call.graphs.unheld = None;
+        state.call.graphs.unheld = None;
         let instantiation =
-            lane.call.graphs.instantiation.take_if(|_| call == GraphCall::Instantiate);
+            state.call.graphs.instantiation.take_if(|_| call == GraphCall::Instantiate);
         if !has_succeeded {
-            write(lane, GraphChange::Failed);
+            write(state, GraphChange::Failed);
             return None;
         }
         // SAFETY: the caller's promise. The variants of one call begin with the same fields, and the
@@ -248,7 +248,7 @@ impl Tracer {
         let change = unsafe {
             match call {
                 GraphCall::Instantiate => {
-                    return self.finish_instantiation(lane, *instantiation?, parameters);
+                    return self.finish_instantiation(state, *instantiation?, parameters);
                 }
                 GraphCall::Nest => return None,
                 GraphCall::CaptureToGraph => {
@@ -257,23 +257,23 @@ impl Tracer {
                 }
                 GraphCall::AddKernelNode => {
                     let it = parameters.cast::<cuGraphAddKernelNode_v2_params>();
-                    self.set_kernel(lane, *(*it).phGraphNode, (*it).nodeParams)?
+                    self.set_kernel(state, *(*it).phGraphNode, (*it).nodeParams)?
                 }
                 GraphCall::AddNode(offset) => {
                     let node = *(*parameters.cast::<cuGraphAddNode_params>()).phGraphNode;
                     self.set_node(
-                        lane,
+                        state,
                         node,
                         parameters.byte_add(offset).cast::<*const CUgraphNodeParams>().read(),
                     )?
                 }
                 _ => {
-                    write(lane, GraphChange::Edited);
-                    self.edit(lane, call, parameters)?
+                    write(state, GraphChange::Edited);
+                    self.edit(state, call, parameters)?
                 }
             }
         };
-        write(lane, change);
+        write(state, change);
         Some(())
     }
 
@@ -282,14 +282,14 @@ impl Tracer {
     /// `parameters` must be those of a call of that kind, which has succeeded.
     unsafe fn edit(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         call: GraphCall,
         parameters: *const c_void,
     ) -> Option<GraphChange> {
         // SAFETY: the caller's promise.
         unsafe {
-            let update_kernel = |lane: &mut Lane, instance, node, kernel| {
-                let (handle, function) = (handle(instance), self.function_of(lane, kernel));
+            let update_kernel = |state: &mut ThreadState, instance, node, kernel| {
+                let (handle, function) = (handle(instance), self.function_of(state, kernel));
                 Some(GraphChange::KernelUpdated { handle, node: self.node_id(node)?, function })
             };
             let update = |instance, holder: CUgraphNode, source| {
@@ -309,22 +309,22 @@ impl Tracer {
                 }
                 GraphCall::SetKernelNode => {
                     let it = &*parameters.cast::<cuGraphKernelNodeSetParams_v2_params>();
-                    self.set_kernel(lane, it.hNode, it.nodeParams)
+                    self.set_kernel(state, it.hNode, it.nodeParams)
                 }
                 GraphCall::SetNode => {
                     let it = &*parameters.cast::<cuGraphNodeSetParams_params>();
-                    self.set_node(lane, it.hNode, it.nodeParams)
+                    self.set_node(state, it.hNode, it.nodeParams)
                 }
                 GraphCall::UpdateKernelNode => {
                     let it = &*parameters.cast::<cuGraphExecKernelNodeSetParams_v2_params>();
-                    update_kernel(lane, it.hGraphExec, it.hNode, it.nodeParams)
+                    update_kernel(state, it.hGraphExec, it.hNode, it.nodeParams)
                 }
                 GraphCall::UpdateNode => {
                     let it = &*parameters.cast::<cuGraphExecNodeSetParams_params>();
                     let fields = &raw const (*it.nodeParams).__bindgen_anon_1;
                     match (*it.nodeParams).type_ {
                         CU_GRAPH_NODE_TYPE_KERNEL => {
-                            update_kernel(lane, it.hGraphExec, it.hNode, fields.cast())
+                            update_kernel(state, it.hGraphExec, it.hNode, fields.cast())
                         }
                         CU_GRAPH_NODE_TYPE_GRAPH => {
                             update(it.hGraphExec, it.hNode, (*fields).graph.graph)
@@ -351,7 +351,7 @@ impl Tracer {
     /// `parameters` must be those of an instantiation that has succeeded.
     unsafe fn finish_instantiation(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         made: Instantiation,
         parameters: *const c_void,
     ) -> Option<()> {
@@ -365,17 +365,17 @@ impl Tracer {
         let (handle, source) = unsafe {
             for (address, original) in made.nested {
                 if let Some(node) = self.node_id(std::ptr::with_exposed_provenance_mut(address)) {
-                    write(lane, GraphChange::NodeInstantiated { node, original });
+                    write(state, GraphChange::NodeInstantiated { node, original });
                 }
             }
             let head = parameters.cast::<Head>().read();
             (handle(*head.result), self.graph_id(head.source)?)
         };
         let instance = made.instance?;
-        write(lane, GraphChange::Instantiated { instance, handle, source });
+        write(state, GraphChange::Instantiated { instance, handle, source });
         // A whole replay is timed in another way, which does no harm and includes the children.
-        if !self.times_whole_graphs() && self.launchers.add_instance(instance, handle) {
-            write(lane, GraphChange::Untimed(handle));
+        if !self.times_whole_graphs() && self.device_launches.add_instance(instance, handle) {
+            write(state, GraphChange::Untimed(handle));
         }
         Some(())
     }
@@ -385,7 +385,7 @@ impl Tracer {
     /// `node` must be alive, and have those parameters.
     unsafe fn set_node(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         node: CUgraphNode,
         parameters: *const CUgraphNodeParams,
     ) -> Option<GraphChange> {
@@ -394,7 +394,7 @@ impl Tracer {
             let fields = &raw const (*parameters).__bindgen_anon_1;
             match (*parameters).type_ {
                 // Its parameters begin as those of the other calls do.
-                CU_GRAPH_NODE_TYPE_KERNEL => self.set_kernel(lane, node, fields.cast()),
+                CU_GRAPH_NODE_TYPE_KERNEL => self.set_kernel(state, node, fields.cast()),
                 CU_GRAPH_NODE_TYPE_CONDITIONAL => {
                     self.follow_waits();
                     Some(GraphChange::Conditional(self.node_id(node)?))
@@ -418,13 +418,13 @@ impl Tracer {
     /// `node` must be alive, and have those parameters.
     unsafe fn set_kernel(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         node: CUgraphNode,
         kernel: *const CUDA_KERNEL_NODE_PARAMS,
     ) -> Option<GraphChange> {
         // SAFETY: the caller's promise.
-        let (node, function) = unsafe { (self.node_id(node)?, self.function_of(lane, kernel)) };
-        self.launchers.add_kernel_node(node.graph(), function);
+        let (node, function) = unsafe { (self.node_id(node)?, self.function_of(state, kernel)) };
+        self.device_launches.add_kernel_node(node.graph(), function);
         Some(GraphChange::KernelSet { node, function })
     }
 
@@ -433,8 +433,12 @@ impl Tracer {
     /// # Safety
     ///
     /// The driver must have accepted `kernel`. The oldest variant has no `kern`, but always a `func`.
-    unsafe fn function_of(&self, lane: &mut Lane, kernel: *const CUDA_KERNEL_NODE_PARAMS) -> u64 {
-        let Some(driver) = (self.records_may_be_misnamed() || self.launchers.exist())
+    unsafe fn function_of(
+        &self,
+        state: &mut ThreadState,
+        kernel: *const CUDA_KERNEL_NODE_PARAMS,
+    ) -> u64 {
+        let Some(driver) = (self.records_may_be_misnamed() || self.device_launches.exist())
             .then(|| self.driver())
             .flatten()
         else {
@@ -445,7 +449,7 @@ impl Tracer {
             let function = (*kernel).func;
             let handle: *mut c_void =
                 if function.is_null() { (*kernel).kern.cast() } else { function.cast() };
-            functions::announce(lane, driver.kernel_name(handle), self.calls.unloads.count())
+            functions::announce(state, driver.kernel_name(handle), self.calls.unloads.count())
         }
     }
 
@@ -455,14 +459,18 @@ impl Tracer {
     /// # Safety
     ///
     /// `call` must be CUPTI's for the exit of a launch.
-    pub(super) unsafe fn note_captured_kernel(&self, lane: &mut Lane, call: &CUpti_CallbackData) {
-        if let Some((correlation, graph)) = lane.call.graphs.captured.take()
+    pub(super) unsafe fn note_captured_kernel(
+        &self,
+        state: &mut ThreadState,
+        call: &CUpti_CallbackData,
+    ) {
+        if let Some((correlation, graph)) = state.call.graphs.captured.take()
             && correlation.0 == call.correlationId
-            && self.launchers.exist()
+            && self.device_launches.exist()
             // SAFETY: the caller's promise.
             && let Some(name) = unsafe { kernel_name(call.symbolName) }
         {
-            self.launchers.add_kernel_node(graph, functions::key_of(name));
+            self.device_launches.add_kernel_node(graph, functions::key_of(name));
         }
     }
 
@@ -482,21 +490,24 @@ impl Tracer {
     }
 }
 
-fn add_node(lane: &mut Lane, node: NodeId) {
+fn add_node(state: &mut ThreadState, node: NodeId) {
     // A node that is made inside a launch call means that the launch is captured.
     let launch =
-        lane.current_launch().filter(|launch| !matches!(launch.kind, LaunchKind::Graph(_)));
+        state.current_launch().filter(|launch| !matches!(launch.kind, LaunchKind::Graph(_)));
     if let Some(launch) = launch.filter(|launch| launch.kind != LaunchKind::Transfer) {
-        lane.call.graphs.captured = Some((launch.correlation, node.graph()));
+        state.call.graphs.captured = Some((launch.correlation, node.graph()));
     }
-    if let Some(wanted) = &mut lane.call.wanted {
+    if let Some(wanted) = &mut state.call.wanted {
         wanted.is_captured = true;
     }
-    write(lane, GraphChange::NodeAdded { node, captured: launch.map(|launch| launch.correlation) });
+    write(
+        state,
+        GraphChange::NodeAdded { node, captured: launch.map(|launch| launch.correlation) },
+    );
 
-    if let Some(unheld) = &mut lane.call.graphs.unheld {
+    if let Some(unheld) = &mut state.call.graphs.unheld {
         for graph in unheld.split_off(unheld.partition_point(|graph| graph.0 <= node.graph().0)) {
-            write(lane, GraphChange::Nested { node, graph });
+            write(state, GraphChange::Nested { node, graph });
         }
     }
 }

@@ -3,9 +3,9 @@
 
 use super::Tracer;
 use super::calls::shared_stream;
-use crate::lane::Lane;
+use crate::lane::ThreadState;
 use crate::outlet::IfFull;
-use crate::record::Kind;
+use crate::record::RecordKind;
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{Prefetch, Timing};
 use std::sync::atomic::Ordering::SeqCst;
@@ -54,7 +54,7 @@ impl Tracer {
     /// `call` must be CUPTI's for the entry or the exit of a call of that kind.
     pub(super) unsafe fn on_managed(
         &self,
-        lane: &mut Lane,
+        state: &mut ThreadState,
         kind: ManagedCall,
         call: &CUpti_CallbackData,
         has_succeeded: bool,
@@ -68,7 +68,7 @@ impl Tracer {
                     if call.callbackSite == CUPTI_API_ENTER =>
                 {
                     self.record_migrations();
-                    return write_prefetches(lane, form, is_per_thread, call);
+                    return write_prefetches(state, form, is_per_thread, call);
                 }
                 _ if !has_succeeded => return,
                 ManagedCall::Prefetch { .. } => return,
@@ -99,7 +99,7 @@ impl Tracer {
             deviceId: 0,
             enable: 1,
         });
-        self.recorder.note(Timing::Migrations);
+        self.recorder.emit_timing_event(Timing::Migrations);
         self.follow_waits();
         // CUPTI starts a thread for them.
         let outcome = crate::guard::with_signals_blocked(|| {
@@ -126,7 +126,7 @@ impl Tracer {
 ///
 /// `call` must be CUPTI's for the entry of a prefetch of that form.
 unsafe fn write_prefetches(
-    lane: &mut Lane,
+    state: &mut ThreadState,
     form: PrefetchForm,
     is_per_thread: bool,
     call: &CUpti_CallbackData,
@@ -134,7 +134,7 @@ unsafe fn write_prefetches(
     let mut write = |stream: CUstream, address, bytes: usize, is_to_host| {
         let (context, stream) = (call.contextUid, shared_stream(stream.addr(), is_per_thread));
         let request = Prefetch { context, stream, address, bytes: bytes as u64, is_to_host };
-        lane.write_value(Kind::Prefetch, &request, IfFull::Drop);
+        state.write_value(RecordKind::Prefetch, &request, IfFull::Drop);
     };
     // SAFETY: the caller's promise. A batch's arrays have `count` entries, unless they are null.
     unsafe {

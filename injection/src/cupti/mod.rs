@@ -18,27 +18,27 @@ mod switch;
 mod versions;
 
 pub use callbacks::CallState;
-pub use counters::Response;
+pub use counters::BenchmarkResponse;
 pub use records::Batch;
 
 use crate::guard;
 use crate::recorder::{self, Recorder};
 use buffers::Buffers;
-use calls::Calls;
+use calls::ApiCalls;
 use counters::Counters;
 use cupti_sys::cupti::*;
 use cupti_sys::driver::Driver;
 use cupti_sys::locate::Surroundings;
-use device_launches::Launchers;
+use device_launches::DeviceLaunches;
 use flusher::Flusher;
-use gate::Gate;
+use gate::LaunchGate;
 use kerntally_collector::event::Timing;
 use kerntally_collector::profile;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use switch::Switch;
+use switch::TimingState;
 use versions::Version;
 
 const HOW_TO_INSTALL: &str = "Install it with `pip install nvidia-cuda-cupti` (for CUDA 12, \
@@ -52,13 +52,13 @@ pub struct Tracer {
     cupti: Cupti,
     /// Asked once, since each call into CUPTI 13.2 is slow.
     version: Version,
-    calls: Calls,
+    calls: ApiCalls,
     pub library: profile::Cupti,
     pub buffers: Buffers,
     pub flusher: Flusher,
-    pub gate: Gate,
-    pub switch: Switch,
-    launchers: Launchers,
+    pub gate: LaunchGate,
+    pub switch: TimingState,
+    device_launches: DeviceLaunches,
     driver: OnceLock<Option<Driver>>,
     follows_waits: AtomicBool,
     uses_managed_memory: AtomicBool,
@@ -131,13 +131,13 @@ impl Tracer {
         let tracer: &Self = Box::leak(Box::new(Self {
             recorder,
             version,
-            calls: Calls::classify(&cupti, &recorder.settings, version.has_stale_names()),
+            calls: ApiCalls::classify(&cupti, &recorder.settings, version.has_stale_names()),
             library: profile::Cupti {
                 library: path.display().to_string(),
                 version: cupti.release(),
             },
             buffers: Buffers::new(&cupti),
-            launchers: Launchers::default(),
+            device_launches: DeviceLaunches::default(),
             driver: OnceLock::new(),
             follows_waits: false.into(),
             uses_managed_memory: false.into(),
@@ -145,8 +145,8 @@ impl Tracer {
             has_failed: false.into(),
             errors: 0.into(),
             flusher: Flusher::default(),
-            gate: Gate::default(),
-            switch: Switch::default(),
+            gate: LaunchGate::default(),
+            switch: TimingState::default(),
             subscriber: AtomicPtr::default(),
             counters: OnceLock::new(),
             cupti,
@@ -297,7 +297,7 @@ impl Tracer {
             ));
         }
         if !self.version.times_conditional_bodies() {
-            recorder.note(Timing::NoBodies);
+            recorder.emit_timing_event(Timing::NoBodies);
         }
         if settings.whole_graphs && !self.times_whole_graphs() {
             recorder.warn(format!(
@@ -309,14 +309,14 @@ impl Tracer {
             // It must be chosen at the start: enabling it later crashes CUPTI.
             // SAFETY: takes no pointer.
             cupti.check(unsafe { cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE) })?;
-            recorder.note(Timing::WholeGraphs);
+            recorder.emit_timing_event(Timing::WholeGraphs);
             let enable = cupti.cuptiActivityEnableDeviceGraph.as_ref();
             // SAFETY: takes no pointer.
             if enable.is_ok_and(|enable| unsafe { enable(1) } == CUPTI_SUCCESS) {
-                recorder.note(Timing::DeviceGraphs);
+                recorder.emit_timing_event(Timing::DeviceGraphs);
             }
         }
-        if can_switch && recorder.pause.wish().is_on() {
+        if can_switch && recorder.pause.request().is_on() {
             self.announce_off();
             return Ok(());
         }

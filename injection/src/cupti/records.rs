@@ -11,18 +11,18 @@ use kerntally_collector::limits::KERNEL_NAME_BYTES;
 use std::ffi::c_char;
 use std::time::Instant;
 
-pub const SMALLEST_KERNEL_RECORD: usize = 200;
+pub const MIN_KERNEL_RECORD: usize = 200;
 const SECOND: u64 = 1_000_000_000;
 /// CUPTI's clock is the wall clock, which an administrator can set.
 const CLOCK_SLACK: u64 = 24 * 3600 * SECOND;
 
 /// Tells a real time from the zeros and nonsense that follow a GPU fault or a forced flush.
-pub struct Validity {
+pub struct TimeCheck {
     attached: Instant,
     attached_on_cuptis_clock: u64,
 }
 
-impl Validity {
+impl TimeCheck {
     pub fn from_now(cupti: &Cupti) -> Self {
         Self { attached: Instant::now(), attached_on_cuptis_clock: timestamp(cupti) }
     }
@@ -89,11 +89,11 @@ impl Batch {
         version: Version,
         buffer: *mut u8,
         valid: usize,
-        validity: &Validity,
+        time_check: &TimeCheck,
     ) -> Self {
         let mut batch = Self::default();
-        batch.operations.reserve(valid / SMALLEST_KERNEL_RECORD);
-        let time = validity.checker(cupti);
+        batch.operations.reserve(valid / MIN_KERNEL_RECORD);
+        let time = time_check.checker(cupti);
         // A name's address is trusted only within one buffer.
         let mut name_indices: HashMap<*const c_char, u32> = HashMap::default();
         let node = |id: u64| (id != 0).then_some(NodeId(id));

@@ -15,14 +15,14 @@ use std::time::{Duration, Instant};
 const SHUT_TIMEOUT: Duration = Duration::from_millis(50);
 /// How long a launcher waits there for other threads' calls. Where long copies overlap, no short
 /// wait would ever do, so it doubles with each wait in vain and halves with each switch.
-const LEAST_PATIENCE: Duration = Duration::from_millis(2);
-const MOST_PATIENCE: Duration = Duration::from_millis(32);
+const MIN_PATIENCE: Duration = Duration::from_millis(2);
+const MAX_PATIENCE: Duration = Duration::from_millis(32);
 /// The next try is this many times a vain wait later, unless a caller is waiting for it.
 const BACK_OFF: u32 = 200;
 
 /// What the hooks and the other threads share with the switcher.
 #[derive(Default)]
-pub struct Switch {
+pub struct TimingState {
     /// Counted only under a budget, which is looked at again when they reach `due`.
     launches: AtomicU64,
     due: AtomicU64,
@@ -32,7 +32,7 @@ pub struct Switch {
     pub is_possible: AtomicBool,
 }
 
-impl Switch {
+impl TimingState {
     /// Returns whether the switcher must be woken.
     #[inline]
     pub fn count_launch(&self) -> bool {
@@ -48,7 +48,7 @@ impl Switch {
     }
 }
 
-pub struct Switcher {
+pub struct TimingSwitcher {
     tracer: &'static Tracer,
     planner: Option<Planner>,
     plan: Plan,
@@ -64,7 +64,7 @@ pub struct Switcher {
     failure: Option<(Instant, Duration)>,
 }
 
-impl Switcher {
+impl TimingSwitcher {
     pub fn new(tracer: &'static Tracer) -> Self {
         let seed = std::hash::RandomState::new().hash_one(std::process::id());
         let budget =
@@ -78,7 +78,7 @@ impl Switcher {
             set_aside: None,
             weight: 0.0,
             waited_ns: 0,
-            patience: LEAST_PATIENCE,
+            patience: MIN_PATIENCE,
             failure: None,
         }
     }
@@ -86,7 +86,7 @@ impl Switcher {
     /// Does whatever is due, and returns whether to be called again at once.
     pub fn step(&mut self) -> bool {
         let (recorder, switch) = (self.tracer.recorder, &self.tracer.switch);
-        let (pause, suspension) = (recorder.pause.wish(), recorder.suspension.wish());
+        let (pause, suspension) = (recorder.pause.request(), recorder.suspension.request());
         let progress = || (switch.launches.load(Relaxed), switch.feedback().active_ns);
         if pause.is_on() {
             // Nothing is recorded from here on, whether or not timing can be turned off yet.
@@ -150,7 +150,7 @@ impl Switcher {
     /// Tells the collector.
     fn announce(&self, is_on: bool) {
         if is_on {
-            self.tracer.recorder.note(Timing::On { weight: self.weight });
+            self.tracer.recorder.emit_timing_event(Timing::On { weight: self.weight });
         } else {
             self.tracer.announce_off();
         }
@@ -176,11 +176,11 @@ impl Switcher {
         }
         let waited_ns = gate.take_waited_ns();
         self.waited_ns += waited_ns;
-        recorder.note(Timing::Waited(waited_ns));
+        recorder.emit_timing_event(Timing::Waited(waited_ns));
         self.failure = (!is_shut).then(|| (Instant::now(), Duration::from_nanos(waited_ns)));
         if is_shut {
-            self.patience = LEAST_PATIENCE.max(self.patience / 2);
-        } else if waited_ns > 0 && self.patience < MOST_PATIENCE {
+            self.patience = MIN_PATIENCE.max(self.patience / 2);
+        } else if waited_ns > 0 && self.patience < MAX_PATIENCE {
             self.patience *= 2;
         } else if waited_ns > 0 {
             recorder.warn(
@@ -203,7 +203,7 @@ impl Tracer {
     /// Marks the moment among both the host events and the GPU's records.
     pub(super) fn announce_off(&self) {
         let corrupts_replays = self.version.corrupts_replays();
-        self.recorder.note(Timing::Off { corrupts_replays });
+        self.recorder.emit_timing_event(Timing::Off { corrupts_replays });
         self.buffers.mark_switch();
     }
 

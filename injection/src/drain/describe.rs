@@ -10,9 +10,9 @@ impl Drain {
     /// [`Self::process`], once the timeline is on disk.
     pub(super) fn last_process(&mut self, end: Nanos) -> Process {
         self.note_helpers();
-        self.send_to_spools();
-        self.journal.iter().for_each(|journal| _ = journal.catch_up());
-        let unwritten = self.spool.as_ref().map_or(0, |spool| spool.catch_up());
+        self.send_chunks();
+        self.samples_file.iter().for_each(|samples_file| _ = samples_file.catch_up());
+        let unwritten = self.timeline.as_ref().map_or(0, |timeline| timeline.catch_up());
         let mut process = self.process(end);
         process.counts.unwritten_slices = unwritten;
         process.counts.unwritten_samples = self.recorder.sampler.file.unwritten(true);
@@ -42,7 +42,7 @@ impl Drain {
                 // A launch that came during a switch may have a wrong time or none.
                 dropped: self
                     .dropped_at_end
-                    .unwrap_or_else(|| recorder.inbox.dropped.load(Relaxed))
+                    .unwrap_or_else(|| recorder.queues.dropped.load(Relaxed))
                     + tracer.map_or(0, |tracer| tracer.gate.breaches.load(Relaxed)),
                 switches: tracer.map_or(0, |tracer| tracer.switch.switches.load(Relaxed)),
                 dropped_records: tracer

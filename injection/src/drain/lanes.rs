@@ -4,48 +4,48 @@
 //! hook returned before another began, then the first was published before the second was stamped,
 //! so a cause is never seen after its effect. Newer records wait for the next round.
 
-use crate::outlet::{Inbox, Ring};
-use crate::record::Header;
+use crate::outlet::{HostQueues, Ring};
+use crate::record::RecordHeader;
 use kerntally_collector::event::ThreadId;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Acquire;
 
 /// A run of one thread's records, in time order.
-struct Source {
+struct RecordSource {
     thread: ThreadId,
-    /// `None` for a record from the slow path, and once the ring is closed and empty.
+    /// `None` for a record from the overflow queue, and once the ring is closed and empty.
     ring: Option<Ring>,
     bytes: Vec<u8>,
     read: usize,
 }
 
-impl Source {
+impl RecordSource {
     fn next_ticks(&self) -> Option<u64> {
-        Header::parse(&mut &self.bytes[self.read..]).map(|(header, _)| header.ticks)
+        RecordHeader::parse(&mut &self.bytes[self.read..]).map(|(header, _)| header.ticks)
     }
 
-    fn refill(&mut self, inbox: &Inbox) {
+    fn refill(&mut self, queues: &HostQueues) {
         if let Some(ring) = self.ring.take_if(|ring| !ring.reader.read_into(&mut self.bytes)) {
-            inbox.retire(&ring);
+            queues.retire(&ring);
         }
     }
 }
 
 #[derive(Default)]
-pub struct Lanes {
-    sources: Vec<Source>,
+pub struct RingMerger {
+    sources: Vec<RecordSource>,
 }
 
-impl Lanes {
+impl RingMerger {
     /// Returns how many records were given.
     pub fn drain(
         &mut self,
-        inbox: &Inbox,
+        queues: &HostQueues,
         before: u64,
-        mut give: impl FnMut(ThreadId, Header, &[u8]),
+        mut give: impl FnMut(ThreadId, RecordHeader, &[u8]),
     ) -> usize {
-        self.gather(inbox);
+        self.gather(queues);
         let heads = self.sources.iter().enumerate();
         let heads =
             heads.filter_map(|(index, source)| Some(Reverse((source.next_ticks()?, index))));
@@ -57,7 +57,7 @@ impl Lanes {
             let until = heads.peek().map_or(before, |head| before.min(head.0.0.saturating_add(1)));
             let source = &mut self.sources[index];
             let mut rest = &source.bytes[source.read..];
-            while let Some((header, body)) = Header::parse(&mut rest) {
+            while let Some((header, body)) = RecordHeader::parse(&mut rest) {
                 if header.ticks >= until {
                     heads.push(Reverse((header.ticks, index)));
                     break;
@@ -79,20 +79,20 @@ impl Lanes {
         given
     }
 
-    fn gather(&mut self, inbox: &Inbox) {
-        for ring in (0..inbox.new_rings.len()).map_while(|_| inbox.new_rings.pop()) {
+    fn gather(&mut self, queues: &HostQueues) {
+        for ring in (0..queues.new_rings.len()).map_while(|_| queues.new_rings.pop()) {
             ring.prepare();
-            self.sources.push(Source {
+            self.sources.push(RecordSource {
                 thread: ring.thread,
                 ring: Some(ring),
                 bytes: Vec::new(),
                 read: 0,
             });
         }
-        for (thread, bytes) in (0..inbox.slow.len()).map_while(|_| inbox.slow.pop()) {
-            self.sources.push(Source { thread, ring: None, bytes, read: 0 });
+        for (thread, bytes) in (0..queues.overflow.len()).map_while(|_| queues.overflow.pop()) {
+            self.sources.push(RecordSource { thread, ring: None, bytes, read: 0 });
         }
-        self.sources.iter_mut().for_each(|source| source.refill(inbox));
+        self.sources.iter_mut().for_each(|source| source.refill(queues));
     }
 
     pub fn in_gap(&self) -> impl Iterator<Item = ThreadId> {

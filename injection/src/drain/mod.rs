@@ -5,21 +5,21 @@ mod lanes;
 mod samples;
 mod settle;
 
-use crate::clock::{Converter, Reading};
+use crate::clock::{ClockReading, TickConverter};
 use crate::control::Status;
 use crate::cupti::Batch;
-use crate::cutoff::Finder;
+use crate::cutoff::ExitBoundary;
 use crate::deadline::{self, Deadline};
 use crate::nvtx::strings;
 use crate::recorder::{Recorder, Stage};
-use crate::spool::Spool;
-use crate::writer::Writer;
+use crate::spool::TimelineWriter;
+use crate::writer::ProfileWriter;
 use crate::{control, guard, identity, signals};
 use kerntally_collector::Collector;
 use kerntally_collector::event::{Action, DomainId, Event, Nanos, StackAfterGap};
 use kerntally_collector::profile::{Process, Tracing};
 use kerntally_collector::timeline::file;
-use lanes::Lanes;
+use lanes::RingMerger;
 use settle::Settler;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
@@ -38,20 +38,20 @@ const CLOCK_STEP_NS: u64 = 20_000;
 struct Drain {
     recorder: &'static Recorder,
     collector: Collector,
-    lanes: Lanes,
+    merger: RingMerger,
     settler: Settler,
-    finder: Finder,
+    exit_boundary: ExitBoundary,
     /// Host events that were dropped later than the end were not wanted.
     dropped_at_end: Option<u64>,
     identity: Process,
     /// Only for a timeline.
-    spool: Option<Spool>,
+    timeline: Option<TimelineWriter>,
     /// Only where Nsight Systems has the kernels, and once there is something for it.
-    journal: Option<Spool>,
+    samples_file: Option<TimelineWriter>,
     sampling_began: Nanos,
     wall_offset_ns: i64,
     /// Everything before this has been handled.
-    reached: Reading,
+    reached: ClockReading,
     /// The latest end of any operation.
     latest_end: u64,
     domains: usize,
@@ -67,12 +67,12 @@ pub fn run(recorder: &'static Recorder) {
     let mut drain = Drain {
         recorder,
         collector: Collector::new(&recorder.settings, identity.start),
-        lanes: Lanes::default(),
+        merger: RingMerger::default(),
         settler: Settler::default(),
-        finder: Finder::default(),
+        exit_boundary: ExitBoundary::default(),
         dropped_at_end: None,
-        spool: recorder.settings.timeline.then(|| Spool::start(recorder, timeline())),
-        journal: None,
+        timeline: recorder.settings.timeline.then(|| TimelineWriter::start(recorder, timeline())),
+        samples_file: None,
         sampling_began: Nanos(0),
         wall_offset_ns: 0,
         identity,
@@ -87,7 +87,7 @@ pub fn run(recorder: &'static Recorder) {
         drain.collector.keep_journal();
     }
     control::start(recorder, &drain.identity.id);
-    let mut writer = Writer::start(recorder, &drain.identity.id);
+    let mut writer = ProfileWriter::start(recorder, &drain.identity.id);
     let (mut last_look, mut last_change) = (Instant::now(), Instant::now());
     while !recorder.has_reached(Stage::Ending) {
         if guard::has_panicked() {
@@ -138,7 +138,7 @@ pub fn run(recorder: &'static Recorder) {
         .processes
         .iter()
         .flat_map(|process| &process.warnings[said..])
-        .for_each(|warning| guard::say(warning));
+        .for_each(|warning| guard::eprint_line(warning));
     writer.finish(profile);
     recorder.advance(Stage::Done);
     signals::die_if_due();
@@ -154,9 +154,9 @@ impl Drain {
         self.follow_wall_clock();
         self.handle_samples();
         let buffers = self.recorder.tracer().map(|tracer| &tracer.buffers);
-        let first_out = buffers.map_or(0, |buffers| buffers.progress().first_out);
+        let first_out = buffers.map_or(0, |buffers| buffers.counts().first_out);
         let batches = buffers.map(|buffers| buffers.take_batches()).unwrap_or_default();
-        let questions = self.recorder.counting.take_questions();
+        let queries = self.recorder.counting.take_queries();
         let now = self.recorder.clock.read();
         self.settler.propose(now, self.latest_end);
 
@@ -166,7 +166,7 @@ impl Drain {
             self.collector.handle(Event::Counted(&counted));
         }
         self.handle_host_events(now);
-        questions.into_iter().for_each(|question| question.answer(&mut self.collector));
+        queries.into_iter().for_each(|query| query.answer(&mut self.collector));
         for batches in batches.split_inclusive(|batch| batch.is_switch) {
             self.handle_batches(batches);
         }
@@ -175,26 +175,27 @@ impl Drain {
             self.collector.handle(settled);
         }
         // CUDA may have started during this round.
-        let loans_made = || self.recorder.tracer().map_or(0, |t| t.buffers.progress().loans_made);
-        self.settler.seal(|ticks| self.lanes.is_launching_since_before(ticks), loans_made);
+        let loans_made = || self.recorder.tracer().map_or(0, |t| t.buffers.counts().loans_made);
+        self.settler.seal(|ticks| self.merger.is_launching_since_before(ticks), loans_made);
         self.recorder
             .tracer()
             .iter()
             .for_each(|tracer| tracer.switch.tell(self.collector.feedback()));
-        self.send_to_spools();
+        self.send_chunks();
         self.recorder.control.settled.store(self.settler.settled.0, Release);
         self.recorder.control.drained.store(began.0, Release);
     }
 
-    fn send_to_spools(&mut self) {
+    fn send_chunks(&mut self) {
         let Self { recorder, collector, identity, .. } = self;
-        self.spool.iter_mut().for_each(|spool| spool.send(collector.take_timeline()));
+        self.timeline.iter_mut().for_each(|timeline| timeline.send(collector.take_timeline()));
         let chunks = collector.take_journal();
         if !chunks.is_empty() {
             let (folder, limit) =
                 (recorder.output.join(&identity.id), recorder.settings.timeline_bytes);
-            let start = || Spool::start(recorder, file::Writer::of_journal(&folder, limit));
-            self.journal.get_or_insert_with(start).send(chunks);
+            let start =
+                || TimelineWriter::start(recorder, file::Writer::of_journal(&folder, limit));
+            self.samples_file.get_or_insert_with(start).send(chunks);
         }
     }
 
@@ -214,20 +215,21 @@ impl Drain {
         }
     }
 
-    fn handle_host_events(&mut self, now: Reading) {
+    fn handle_host_events(&mut self, now: ClockReading) {
         let collector = &mut self.collector;
         if self.domains != strings::domain_count() {
             self.domains = strings::domain_count();
             strings::domains().for_each(|(id, name)| collector.handle(Event::Domain { id, name }));
         }
-        let converter = Converter::new(self.reached, now);
+        let converter = TickConverter::new(self.reached, now);
         // A CUDA call can last many rounds.
-        let ns_per_tick = Converter::new(self.recorder.start, now).ns_per_tick;
-        let given = self.lanes.drain(&self.recorder.inbox, now.ticks, |thread, header, body| {
+        let ns_per_tick = TickConverter::new(self.recorder.start, now).ns_per_tick;
+        let given = self.merger.drain(&self.recorder.queues, now.ticks, |thread, header, body| {
             let at = converter.time(header.ticks);
             self.cut_names += u64::from(header.name_was_cut());
             header.decode(body, ns_per_tick, |action| match &action {
-                Action::Launch(launch) if !self.finder.admits(launch, &self.recorder.cutoff) => {}
+                Action::Launch(launch)
+                    if !self.exit_boundary.admits(launch, &self.recorder.exit_filter) => {}
                 _ => collector.handle(Event::Host { at, thread, action }),
             });
         });
@@ -246,7 +248,7 @@ impl Drain {
         order.sort_by_key(|entry| entry.0);
         let mut devices = 0;
         let operations = order.into_iter().map(|(_, batch, index)| batch.operation(index));
-        for operation in operations.filter(|it| self.recorder.cutoff.wants(it)) {
+        for operation in operations.filter(|it| self.recorder.exit_filter.wants(it)) {
             devices |= 1u64.checked_shl(operation.device).unwrap_or(0);
             self.latest_end = self.latest_end.max(operation.time.map_or(0, |time| time.end));
             self.collector.handle(Event::Operation(operation));
@@ -265,7 +267,7 @@ impl Drain {
         }
     }
 
-    fn checkpoint(&mut self, writer: &mut Writer) -> Status {
+    fn checkpoint(&mut self, writer: &mut ProfileWriter) -> Status {
         if self.has_changed || !writer.renew_checkpoint() {
             let moment = self.reached.time;
             self.catch_up(moment);
@@ -281,8 +283,8 @@ impl Drain {
     fn end(&mut self) -> Nanos {
         self.round();
         let end = self.reached.time;
-        self.finder.end();
-        self.dropped_at_end = Some(self.recorder.inbox.dropped.load(Relaxed));
+        self.exit_boundary.end();
+        self.dropped_at_end = Some(self.recorder.queues.dropped.load(Relaxed));
         // A thread whose last events were dropped never said what became of its ranges.
         let emptied = (0..=self.domains as u16).map(|id| StackAfterGap {
             domain: DomainId(id),
@@ -290,7 +292,7 @@ impl Drain {
             depth: 0,
         });
         let emptied: Vec<_> = emptied.collect();
-        for thread in self.lanes.in_gap() {
+        for thread in self.merger.in_gap() {
             self.collector.handle(Event::Host { at: end, thread, action: Action::Gap(&emptied) });
         }
         self.collector.handle(Event::Ending { at: end });
@@ -305,7 +307,10 @@ impl Drain {
             }
         }
         if let Some(tracer) = self.recorder.tracer() {
-            tracer.buffers.dropped_records.fetch_add(self.recorder.cutoff.take_lost(), Relaxed);
+            tracer
+                .buffers
+                .dropped_records
+                .fetch_add(self.recorder.exit_filter.take_lost(), Relaxed);
         }
         end
     }

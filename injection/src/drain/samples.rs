@@ -1,7 +1,7 @@
 //! Puts the sampler's messages among the host events, and makes the raw samples' rows.
 
 use super::Drain;
-use crate::hardware::Message;
+use crate::hardware::SamplerMessage;
 use kerntally_collector::event::Event;
 use kerntally_collector::hardware::Signal;
 use kerntally_collector::output::hardware::{sample_rows, samples_path};
@@ -11,7 +11,7 @@ impl Drain {
         let sampler = &self.recorder.sampler;
         sampler.lateness.warn_if_stuck(self.recorder);
         let messages = (0..sampler.messages.len()).map_while(|_| sampler.messages.pop());
-        for Message { reading, signals, sample } in messages {
+        for SamplerMessage { reading, signals, sample } in messages {
             if reading.ticks > self.reached.ticks {
                 self.handle_host_events(reading);
             }

@@ -8,35 +8,35 @@
 //! proposed ──(no earlier launch call is still running)──► sealed ──(loans are back)──► settled
 //! ```
 
-use crate::clock::Reading;
+use crate::clock::ClockReading;
 use kerntally_collector::event::{Event, Nanos};
 use std::collections::VecDeque;
 
 /// One endless kernel keeps its buffer for ever. Past this many, the newest moment is replaced.
-const MOST_SEALED: usize = 256;
+const MAX_SEALED: usize = 256;
 /// Allows for jitter in how CUPTI maps each device's time onto its own clock.
 const FLOOR_MARGIN_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy)]
-struct Moment {
-    at: Reading,
+struct SettlePoint {
+    at: ClockReading,
     /// Work that had been delivered by then had ended, so later launches start after it.
     gpu_floor: u64,
 }
 
 #[derive(Default)]
 pub struct Settler {
-    proposed: Option<Moment>,
+    proposed: Option<SettlePoint>,
     /// With the number of loans that must be back.
-    sealed: VecDeque<(Moment, u64)>,
+    sealed: VecDeque<(SettlePoint, u64)>,
     pub settled: Nanos,
 }
 
 impl Settler {
     /// `latest_end` is that of the operations handled before `at` was read.
-    pub fn propose(&mut self, at: Reading, latest_end: u64) {
+    pub fn propose(&mut self, at: ClockReading, latest_end: u64) {
         let gpu_floor = latest_end.saturating_sub(FLOOR_MARGIN_NS);
-        self.proposed.get_or_insert(Moment { at, gpu_floor });
+        self.proposed.get_or_insert(SettlePoint { at, gpu_floor });
     }
 
     /// `loans_made` must be read after `is_launching` has answered.
@@ -45,24 +45,23 @@ impl Settler {
         is_launching: impl FnOnce(u64) -> bool,
         loans_made: impl FnOnce() -> u64,
     ) {
-        let Some(moment) = self.proposed.take_if(|moment| !is_launching(moment.at.ticks)) else {
+        let Some(point) = self.proposed.take_if(|point| !is_launching(point.at.ticks)) else {
             return;
         };
         let loans = loans_made();
-        if self.sealed.len() == MOST_SEALED
-            || self.sealed.back().is_some_and(|last| last.1 == loans)
+        if self.sealed.len() == MAX_SEALED || self.sealed.back().is_some_and(|last| last.1 == loans)
         {
             self.sealed.pop_back();
         }
-        self.sealed.push_back((moment, loans));
+        self.sealed.push_back((point, loans));
     }
 
     /// Every loan before `first_out` has come back and been handled.
     pub fn settle(&mut self, first_out: u64, now: Nanos) -> Option<Event<'static>> {
         let ready = self.sealed.partition_point(|(_, loans)| *loans <= first_out);
-        let (moment, _) = self.sealed.drain(..ready).next_back()?;
-        self.settled = moment.at.time;
-        Some(Event::Settled { before: moment.at.time, now, gpu_floor: moment.gpu_floor })
+        let (point, _) = self.sealed.drain(..ready).next_back()?;
+        self.settled = point.at.time;
+        Some(Event::Settled { before: point.at.time, now, gpu_floor: point.gpu_floor })
     }
 }
 
@@ -70,12 +69,12 @@ impl Settler {
 mod tests {
     use super::*;
 
-    fn at(moment: u64) -> Reading {
-        Reading { ticks: moment, time: Nanos(moment) }
+    fn at(point: u64) -> ClockReading {
+        ClockReading { ticks: point, time: Nanos(point) }
     }
 
     #[test]
-    fn a_moment_waits_for_running_calls_and_then_for_their_buffers() {
+    fn a_point_waits_for_running_calls_and_then_for_their_buffers() {
         let mut settler = Settler::default();
         settler.propose(at(10), 0);
         settler.seal(|_| true, || 0);

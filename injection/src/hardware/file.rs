@@ -17,13 +17,13 @@ use std::time::Duration;
 const QUEUED_SAMPLES: usize = 1024;
 const SYNC_TIMEOUT: Duration = Duration::from_millis(500);
 const COPY_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_NAMESAKES: u32 = 10_000;
+const MAX_NAMESAKES: u32 = 10_000;
 
-type Job = Box<dyn FnOnce(&mut Appender) + Send>;
+type AppenderJob = Box<dyn FnOnce(&mut Appender) + Send>;
 
 #[derive(Default)]
 pub struct SampleFile {
-    jobs: OnceLock<Sender<Job>>,
+    jobs: OnceLock<Sender<AppenderJob>>,
     offered: AtomicU64,
     written: AtomicU64,
     /// Of `offered`, those that were neither written nor given up.
@@ -32,7 +32,7 @@ pub struct SampleFile {
 
 impl SampleFile {
     pub(super) fn start(&self, recorder: &'static Recorder) -> io::Result<()> {
-        let (jobs, received) = bounded::<Job>(QUEUED_SAMPLES);
+        let (jobs, received) = bounded::<AppenderJob>(QUEUED_SAMPLES);
         let mut appender = Appender { recorder, wanted: PathBuf::new(), path: None, copied: 0 };
         guard::spawn("kerntally-csv", move || received.iter().for_each(|job| job(&mut appender)))?;
         let _ = self.jobs.set(jobs);
@@ -114,7 +114,7 @@ struct Appender {
 fn create_beside(wanted: &Path) -> io::Result<PathBuf> {
     let extension = wanted.extension().map(|it| format!(".{}", it.display())).unwrap_or_default();
     let numbered =
-        (2..MOST_NAMESAKES).map(|number| wanted.with_extension(format!("{number}{extension}")));
+        (2..MAX_NAMESAKES).map(|number| wanted.with_extension(format!("{number}{extension}")));
     for path in [wanted.into()].into_iter().chain(numbered) {
         match File::create_new(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -156,7 +156,7 @@ impl Appender {
     fn announce(&self, path: &Path) {
         let recorder = self.recorder;
         if path != self.wanted && recorder.settings.hardware_path.is_some() {
-            guard::say(&format!(
+            guard::eprint_line(&format!(
                 "{} exists, so samples go to {}",
                 self.wanted.display(),
                 path.display()

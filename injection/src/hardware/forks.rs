@@ -16,7 +16,7 @@ pub fn keep_out() {
     extern "C" fn before() {
         FORKS.fetch_add(1, SeqCst);
         let may_go = || !IS_SAMPLING.load(SeqCst) || IS_STUCK.load(SeqCst);
-        IS_STUCK.fetch_or(!crate::guard::entry(true, || wait_until(TIMEOUT, may_go)), SeqCst);
+        IS_STUCK.fetch_or(!crate::guard::catch_panic(true, || wait_until(TIMEOUT, may_go)), SeqCst);
     }
     extern "C" fn in_parent() {
         let _ = FORKS.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));

@@ -19,7 +19,7 @@ const PERCENT: u64 = WHOLE / 100;
 /// GPM gives zeros for two samples that are under 100 ms apart.
 const GPM_NS: u64 = 150_000_000;
 /// The driver keeps some two seconds of power readings.
-const LONGEST_FOR_HISTORY: Duration = Duration::from_secs(1);
+const MAX_FOR_HISTORY: Duration = Duration::from_secs(1);
 /// A history with nothing new for so long is not being kept.
 const STALE_NS: u64 = 500_000_000;
 
@@ -39,7 +39,7 @@ const OTHER_REASONS: [(ThrottleReasons, &str); 3] = [
 ];
 
 /// A metric's value for the time up to that moment.
-pub type Step = (Metric, Nanos, u64);
+pub type MetricStep = (Metric, Nanos, u64);
 
 /// The driver's own readings, every 20 ms for power, which place a change better than ours can.
 struct History {
@@ -51,7 +51,7 @@ struct History {
     newest: Option<Nanos>,
 }
 
-pub struct Probe {
+pub struct GpuReader {
     pub described: Gpu,
     /// These differ for a MIG instance, which has only its memory to itself.
     device: Device<'static>,
@@ -81,7 +81,7 @@ pub fn reason(error: &NvmlError) -> String {
     }
 }
 
-impl Probe {
+impl GpuReader {
     /// CUDA and NVML number their devices differently, so only the UUID is trusted.
     pub fn find(
         nvml: &'static Nvml,
@@ -112,7 +112,7 @@ impl Probe {
             },
             histories: kinds
                 .into_iter()
-                .filter(|_| interval <= LONGEST_FOR_HISTORY)
+                .filter(|_| interval <= MAX_FOR_HISTORY)
                 .map(history)
                 .collect(),
             device,
@@ -144,7 +144,7 @@ impl Probe {
 
     /// The readings of this moment, and what they and the driver's histories say of the time since
     /// the last call.
-    pub fn read(&mut self, now: impl Fn() -> Nanos) -> (GpuSample, Vec<Step>) {
+    pub fn read(&mut self, now: impl Fn() -> Nanos) -> (GpuSample, Vec<MetricStep>) {
         let Self { device, board, .. } = &*self;
         let memory = device.memory_info();
         let reasons = board.current_throttle_reasons();
@@ -208,7 +208,7 @@ impl Probe {
         (sample, steps)
     }
 
-    fn read_histories(&mut self, now: impl Fn() -> Nanos) -> Vec<Step> {
+    fn read_histories(&mut self, now: impl Fn() -> Nanos) -> Vec<MetricStep> {
         let (mut steps, is_instance) = (Vec::new(), self.is_instance());
         for history in self.histories.iter_mut().filter(|it| it.metric == Power || !is_instance) {
             let mut samples = self.board.samples(history.kind, history.seen_us).unwrap_or_default();

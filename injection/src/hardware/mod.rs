@@ -15,7 +15,7 @@ mod session;
 pub use forks::after_fork;
 pub use host::available_host_bytes;
 
-use crate::clock::Reading;
+use crate::clock::ClockReading;
 use crate::deadline::wait_until;
 use crate::guard;
 use crate::recorder::{Recorder, Stage};
@@ -23,7 +23,7 @@ use crossbeam::queue::SegQueue;
 use file::SampleFile;
 use kerntally_collector::hardware::{Collection, Sample, Signal};
 use lateness::Lateness;
-use session::{Gpus, Session};
+use session::{GpuLibraries, SamplingSession};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::Thread;
@@ -33,11 +33,11 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 /// At a long interval, a GPU's first reading would otherwise stand for seconds that it never saw.
 const LOOK_FOR_GPUS: Duration = Duration::from_millis(100);
 /// While the drain thread is this far behind, nothing is sampled.
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 
 /// For the drain thread, which handles it after the host events before `reading`.
-pub struct Message {
-    pub reading: Reading,
+pub struct SamplerMessage {
+    pub reading: ClockReading,
     pub signals: Vec<Signal>,
     pub sample: Option<Sample>,
 }
@@ -45,7 +45,7 @@ pub struct Message {
 #[derive(Default)]
 pub struct Sampler {
     /// Each start makes it a higher odd number, and a stop the next even one.
-    wish: AtomicU64,
+    request: AtomicU64,
     /// The collection stays open, and samples are taken only when asked for.
     is_suspended: AtomicBool,
     asked: AtomicU64,
@@ -53,7 +53,7 @@ pub struct Sampler {
     thread: OnceLock<Option<Thread>>,
     /// A bit for each device that has run something of this process's.
     pub used_devices: AtomicU64,
-    pub messages: SegQueue<Message>,
+    pub messages: SegQueue<SamplerMessage>,
     pub file: SampleFile,
     pub lateness: Lateness,
     collection: Mutex<Option<Collection>>,
@@ -72,12 +72,12 @@ impl Ticket<'_> {
 
 impl Sampler {
     pub fn is_on(&self) -> bool {
-        self.wish.load(SeqCst) % 2 == 1
+        self.request.load(SeqCst) % 2 == 1
     }
 
     /// Begins a new collection, whether or not one is running.
     pub fn start(&self, recorder: &'static Recorder) -> Ticket<'_> {
-        let _ = self.wish.fetch_update(SeqCst, SeqCst, |wish| Some((wish + 1) | 1));
+        let _ = self.request.fetch_update(SeqCst, SeqCst, |request| Some((request + 1) | 1));
         self.thread.get_or_init(|| {
             forks::keep_out();
             let started = self.file.start(recorder);
@@ -91,7 +91,8 @@ impl Sampler {
     }
 
     pub fn stop(&self) -> Ticket<'_> {
-        let _ = self.wish.fetch_update(SeqCst, SeqCst, |wish| Some(wish.next_multiple_of(2)));
+        let _ =
+            self.request.fetch_update(SeqCst, SeqCst, |request| Some(request.next_multiple_of(2)));
         self.sample()
     }
 
@@ -119,10 +120,10 @@ impl Sampler {
 
 fn run(recorder: &'static Recorder) {
     let (sampler, interval) = (&recorder.sampler, recorder.settings.hardware_interval);
-    let (mut gpus, mut session, mut starts) = (Gpus::default(), None::<Session>, 0);
+    let (mut gpus, mut session, mut starts) = (GpuLibraries::default(), None::<SamplingSession>, 0);
     let mut due = Instant::now();
     while !recorder.has_reached(Stage::Writing) && !guard::has_panicked() {
-        let (asked, wish) = (sampler.asked.load(SeqCst), sampler.wish.load(SeqCst));
+        let (asked, request) = (sampler.asked.load(SeqCst), sampler.request.load(SeqCst));
         let is_awake = !sampler.is_suspended.load(SeqCst);
         let (is_asked, is_due) = (asked > sampler.served.load(SeqCst), Instant::now() >= due);
         if is_due {
@@ -132,20 +133,20 @@ fn run(recorder: &'static Recorder) {
         }
         if let Some(session) = &mut session {
             let is_wanted = is_asked || (is_awake && (is_due || session.has_new_gpu(&mut gpus)));
-            if is_wanted && sampler.messages.len() < MOST_WAITING {
+            if is_wanted && sampler.messages.len() < MAX_WAITING {
                 sampler.lateness.of(recorder, || session.sample(&mut gpus));
             } else if is_wanted {
                 sampler.lateness.skip();
             }
         }
         // A short program can have started and stopped since the last look.
-        if wish.div_ceil(2) != std::mem::replace(&mut starts, wish.div_ceil(2)) {
-            session.take().into_iter().for_each(Session::stop);
+        if request.div_ceil(2) != std::mem::replace(&mut starts, request.div_ceil(2)) {
+            session.take().into_iter().for_each(SamplingSession::stop);
             due = Instant::now() + interval;
-            let session = session.insert(Session::start(recorder));
+            let session = session.insert(SamplingSession::start(recorder));
             sampler.lateness.of(recorder, || session.sample(&mut gpus));
         }
-        session.take_if(|_| wish % 2 == 0).into_iter().for_each(Session::stop);
+        session.take_if(|_| request % 2 == 0).into_iter().for_each(SamplingSession::stop);
         if is_asked {
             sampler.served.store(asked, SeqCst);
         }

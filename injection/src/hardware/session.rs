@@ -1,8 +1,8 @@
 //! One collection: finds the GPUs that the process uses, and turns their readings into messages.
 
-use super::gpu::{self, Probe};
+use super::gpu::{self, GpuReader};
 use super::host::Host;
-use super::{Message, forks};
+use super::{SamplerMessage, forks};
 use crate::recorder::{self, Recorder};
 use cupti_sys::DeviceInfo;
 use cupti_sys::driver::Driver;
@@ -14,12 +14,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// NVIDIA's libraries, which are left alone until the program has started CUDA itself.
 #[derive(Default)]
-pub struct Gpus {
+pub struct GpuLibraries {
     cuda: Option<(Driver, Vec<DeviceInfo>)>,
     nvml: Option<Result<&'static Nvml, String>>,
 }
 
-impl Gpus {
+impl GpuLibraries {
     /// A job's ranks often see all GPUs and use one each, and reading one takes milliseconds.
     fn newly_used(
         &mut self,
@@ -55,44 +55,45 @@ impl Gpus {
     }
 }
 
-pub struct Session {
+pub struct SamplingSession {
     recorder: &'static Recorder,
     host: Host,
     /// By ordinal, or under which key and why it cannot be read.
-    probes: BTreeMap<u32, Result<Probe, (String, String)>>,
+    readers: BTreeMap<u32, Result<GpuReader, (String, String)>>,
 }
 
-impl Session {
+impl SamplingSession {
     pub fn start(recorder: &'static Recorder) -> Self {
         let interval_ns = recorder.settings.hardware_interval.as_nanos() as u64;
         *recorder.sampler.collection() = Some(Collection { interval_ns, ..Collection::default() });
         let reading = recorder.clock.read();
         let signals = vec![Signal::Started { at: reading.time, interval_ns }];
-        recorder.sampler.messages.push(Message { reading, signals, sample: None });
-        Self { recorder, host: Host::default(), probes: BTreeMap::new() }
+        recorder.sampler.messages.push(SamplerMessage { reading, signals, sample: None });
+        Self { recorder, host: Host::default(), readers: BTreeMap::new() }
     }
 
     pub fn stop(self) {
         let (reading, signals) = (self.recorder.clock.read(), vec![Signal::Stopped]);
-        self.recorder.sampler.messages.push(Message { reading, signals, sample: None });
+        self.recorder.sampler.messages.push(SamplerMessage { reading, signals, sample: None });
         forks::between(|| drop(self));
     }
 
-    pub fn has_new_gpu(&self, gpus: &mut Gpus) -> bool {
-        let look = || gpus.newly_used(self.recorder, |id| self.probes.contains_key(&id));
+    pub fn has_new_gpu(&self, gpus: &mut GpuLibraries) -> bool {
+        let look = || gpus.newly_used(self.recorder, |id| self.readers.contains_key(&id));
         forks::between(look).is_some_and(|found| !found.is_empty())
     }
 
-    fn add_gpus(&mut self, gpus: &mut Gpus) -> Vec<Signal> {
+    fn add_gpus(&mut self, gpus: &mut GpuLibraries) -> Vec<Signal> {
         let (recorder, mut signals) = (self.recorder, Vec::new());
-        for cuda in gpus.newly_used(recorder, |id| self.probes.contains_key(&id)) {
+        for cuda in gpus.newly_used(recorder, |id| self.readers.contains_key(&id)) {
             let interval = recorder.settings.hardware_interval;
-            let probe = gpus.nvml().map_err(|reason| ("nvml".into(), reason)).and_then(|nvml| {
+            let reader = gpus.nvml().map_err(|reason| ("nvml".into(), reason)).and_then(|nvml| {
                 let lost = |error| format!("NVML does not find it: {}", gpu::reason(&error));
-                Probe::find(nvml, &cuda, interval).map_err(|error| (cuda.uuid.clone(), lost(error)))
+                GpuReader::find(nvml, &cuda, interval)
+                    .map_err(|error| (cuda.uuid.clone(), lost(error)))
             });
-            match &probe {
-                Ok(Probe { described: gpu, .. }) => {
+            match &reader {
+                Ok(GpuReader { described: gpu, .. }) => {
                     let [uuid, board] = [&gpu.uuid, &gpu.board_uuid].map(|text| Uuid::of(text));
                     signals.push(Signal::Gpu { device: gpu.id, uuid, board });
                 }
@@ -100,18 +101,18 @@ impl Session {
                     recorder.warn(format!("a GPU has no hardware readings ({key}: {reason})"))
                 }
             }
-            self.probes.insert(cuda.ordinal, probe);
+            self.readers.insert(cuda.ordinal, reader);
         }
         signals
     }
 
-    pub fn sample(&mut self, gpus: &mut Gpus) {
+    pub fn sample(&mut self, gpus: &mut GpuLibraries) {
         let recorder = self.recorder;
         let mut sample = Sample::default();
         let read_gpus = || {
             let mut signals = self.add_gpus(gpus);
-            for probe in self.probes.values_mut().flatten() {
-                let (gpu, steps) = probe.read(|| recorder.clock.now());
+            for reader in self.readers.values_mut().flatten() {
+                let (gpu, steps) = reader.read(|| recorder.clock.now());
                 let device = Some(gpu.device);
                 signals.extend(steps.into_iter().map(|(metric, at, value)| Signal::Reading {
                     device,
@@ -127,11 +128,11 @@ impl Session {
         sample.host = self.host.read();
         if let Some(collection) = &mut *recorder.sampler.collection() {
             collection.gpus =
-                self.probes.values().flatten().map(|it| it.described.clone()).collect();
+                self.readers.values().flatten().map(|it| it.described.clone()).collect();
             collection.unavailable.clone_from(&self.host.unavailable);
             collection
                 .unavailable
-                .extend(self.probes.values().filter_map(|it| it.as_ref().err().cloned()));
+                .extend(self.readers.values().filter_map(|it| it.as_ref().err().cloned()));
         }
 
         let reading = recorder.clock.read();
@@ -143,7 +144,7 @@ impl Session {
             value,
         }));
         signals.push(Signal::Sampled { at });
-        recorder.sampler.messages.push(Message {
+        recorder.sampler.messages.push(SamplerMessage {
             reading,
             signals,
             sample: Some(Sample { at, ..sample }),

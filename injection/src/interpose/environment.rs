@@ -1,7 +1,7 @@
 //! The environment of a new program: what its parent gave it, with our variables put back if they
 //! were cleared, and without the preload if its loader cannot take that.
 
-use super::original::{Text, Texts};
+use super::original::{CText, CTexts};
 use crate::guard;
 use kerntally_collector::loader::Loader;
 use kerntally_collector::other_tools::*;
@@ -16,7 +16,7 @@ const OUTPUT_VARIABLE: &str = "KERNTALLY_OUTPUT";
 const NO_PRELOAD_VARIABLE: &str = "KERNTALLY_NO_PRELOAD";
 
 /// What this process was started with.
-struct Ours {
+struct OwnEnvironment {
     library: CString,
     /// Each is `NAME=value`. There are none if profiling is turned off.
     variables: Vec<CString>,
@@ -24,7 +24,7 @@ struct Ours {
     has_asan_option: bool,
 }
 
-static OURS: OnceLock<Ours> = OnceLock::new();
+static OURS: OnceLock<OwnEnvironment> = OnceLock::new();
 
 /// Call it in the constructor, once the variables point at `library`.
 pub fn remember(library: &Path) {
@@ -44,13 +44,13 @@ pub fn remember(library: &Path) {
     if let Ok(library) = CString::new(library.as_os_str().as_bytes()) {
         let options = settings::variable(ASAN_VARIABLE).unwrap_or_default();
         let has_asan_option = options.as_bytes().starts_with(ASAN_OPTION.as_bytes());
-        let _ = OURS.set(Ours { library, variables, has_asan_option });
+        let _ = OURS.set(OwnEnvironment { library, variables, has_asan_option });
     }
 }
 
-pub fn current() -> Texts {
+pub fn current() -> CTexts {
     unsafe extern "C" {
-        static environ: Texts;
+        static environ: CTexts;
     }
     // SAFETY: it is read as libc's own `execv` reads it.
     unsafe { environ }
@@ -59,7 +59,7 @@ pub fn current() -> Texts {
 /// # Safety
 ///
 /// `array` must be null, or end in null and outlive the result.
-pub unsafe fn entries<'a>(array: Texts) -> &'a [Text] {
+pub unsafe fn entries<'a>(array: CTexts) -> &'a [CText] {
     if array.is_null() {
         return &[];
     }
@@ -72,9 +72,9 @@ pub unsafe fn entries<'a>(array: Texts) -> &'a [Text] {
 
 /// The variables that a parent chose. Each entry ends in a zero.
 #[derive(Clone, Copy)]
-struct Given<'a>(&'a [Text]);
+struct GivenEnvironment<'a>(&'a [CText]);
 
-impl<'a> Given<'a> {
+impl<'a> GivenEnvironment<'a> {
     fn iter(self) -> impl Iterator<Item = &'a CStr> {
         // SAFETY: each ends in a zero.
         self.0.iter().map(|&entry| unsafe { CStr::from_ptr(entry) })
@@ -96,7 +96,7 @@ fn name_of(entry: &CStr) -> &[u8] {
 
 /// What is to become of an environment.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Plan {
+struct EnvironmentPlan {
     restores_variables: bool,
     adds_preload: bool,
     removes_preload: bool,
@@ -111,8 +111,8 @@ struct Changes<'a> {
     replaced: [Option<&'a CStr>; 2],
 }
 
-impl Ours {
-    fn plan(&self, given: Given, loader: &dyn Fn() -> Loader) -> Plan {
+impl OwnEnvironment {
+    fn plan(&self, given: GivenEnvironment, loader: &dyn Fn() -> Loader) -> EnvironmentPlan {
         let is = |name: &str, wanted| {
             let value = given.get(name.as_bytes()).map(OsStr::from_bytes);
             value.and_then(settings::parse::switch) == Some(wanted)
@@ -127,7 +127,7 @@ impl Ours {
         let is_preloaded = preloaded(given.list(PRELOAD_VARIABLE))
             .any(|it| is_same_library(it, self.library.to_bytes()));
         if !is_cleared && !is_preloaded {
-            return Plan::default();
+            return EnvironmentPlan::default();
         }
         // After `chroot` or a change of user, the loader would print an error.
         let is_readable =
@@ -138,7 +138,7 @@ impl Ours {
         let has_asan_option = given.list(ASAN_VARIABLE).starts_with(ASAN_OPTION.as_bytes());
         let needs_asan_option =
             adds_preload || (is_preloaded && self.has_asan_option && loader == Loader::Ours);
-        Plan {
+        EnvironmentPlan {
             restores_variables: is_cleared && is_readable,
             adds_preload,
             removes_preload: is_preloaded && loader == Loader::Foreign,
@@ -147,13 +147,18 @@ impl Ours {
     }
 
     /// How large a buffer [`Self::changes`] needs.
-    fn list_bytes(&self, given: Given) -> usize {
+    fn list_bytes(&self, given: GivenEnvironment) -> usize {
         let names = [PRELOAD_VARIABLE, ASAN_VARIABLE];
         let lists = names.iter().map(|name| name.len() + given.list(name).len() + "=:\0".len());
         lists.sum::<usize>() + self.library.count_bytes() + ASAN_OPTION.len()
     }
 
-    fn changes<'a>(&'a self, given: Given, plan: Plan, buffer: &'a mut [u8]) -> Changes<'a> {
+    fn changes<'a>(
+        &'a self,
+        given: GivenEnvironment,
+        plan: EnvironmentPlan,
+        buffer: &'a mut [u8],
+    ) -> Changes<'a> {
         let (library, preloads) = (self.library.to_bytes(), given.list(PRELOAD_VARIABLE));
         let options = [ASAN_OPTION.as_bytes(), given.list(ASAN_VARIABLE)];
         let option_bytes = ASAN_VARIABLE.len() + options[0].len() + options[1].len() + "=:\0".len();
@@ -193,7 +198,7 @@ fn list<'a, 'b>(
 }
 
 impl<'a> Changes<'a> {
-    fn added(&self, given: Given<'a>) -> impl Iterator<Item = &'a CStr> {
+    fn added(&self, given: GivenEnvironment<'a>) -> impl Iterator<Item = &'a CStr> {
         let restored = self.restored.iter().map(CString::as_c_str);
         let lists = self
             .replaced
@@ -204,7 +209,7 @@ impl<'a> Changes<'a> {
     }
 
     /// The new environment, without the null that ends it.
-    fn apply(&self, given: Given<'a>) -> impl Iterator<Item = &'a CStr> {
+    fn apply(&self, given: GivenEnvironment<'a>) -> impl Iterator<Item = &'a CStr> {
         let is_replaced =
             |entry| self.replaced.iter().flatten().any(|it| name_of(it) == name_of(entry));
         given.iter().filter(move |&entry| !is_replaced(entry)).chain(self.added(given))
@@ -217,15 +222,15 @@ impl<'a> Changes<'a> {
 ///
 /// `variables` must be null or an environment.
 pub unsafe fn with_ours<R>(
-    variables: Texts,
+    variables: CTexts,
     loader: &dyn Fn() -> Loader,
-    start: &dyn Fn(Texts) -> R,
+    start: &dyn Fn(CTexts) -> R,
 ) -> R {
     let Some(ours) = OURS.get() else { return start(variables) };
     // SAFETY: it is an environment, and the caller's own until the call returns.
-    let given = Given(unsafe { entries(variables) });
-    let plan = guard::entry(Plan::default(), || ours.plan(given, loader));
-    if plan == Plan::default() {
+    let given = GivenEnvironment(unsafe { entries(variables) });
+    let plan = guard::catch_panic(EnvironmentPlan::default(), || ours.plan(given, loader));
+    if plan == EnvironmentPlan::default() {
         return start(variables);
     }
     let rewritten = on_stack(0, ours.list_bytes(given), &mut |buffer| {
@@ -244,7 +249,7 @@ pub unsafe fn with_ours<R>(
 pub fn lost_from_current() -> Vec<Vec<u8>> {
     let Some(ours) = OURS.get() else { return Vec::new() };
     // SAFETY: it is read as `system` is about to read it.
-    let given = Given(unsafe { entries(current()) });
+    let given = GivenEnvironment(unsafe { entries(current()) });
     let mut buffer = vec![0; ours.list_bytes(given)];
     let changes = ours.changes(given, ours.plan(given, &|| Loader::Ours), &mut buffer);
     changes.added(given).map(|entry| entry.to_bytes().into()).collect()

@@ -17,9 +17,9 @@ use std::os::fd::BorrowedFd;
 #[derive(Clone, Copy)]
 enum Program {
     /// A path, which if relative starts from this folder. An empty one means that file itself.
-    At(c_int, Text),
+    At(c_int, CText),
     /// A name to look for in `PATH`.
-    Searched(Text),
+    Searched(CText),
 }
 
 impl Program {
@@ -69,39 +69,43 @@ impl Program {
 }
 
 /// `call` is the original function, given the environment to use.
-unsafe fn exec(program: Program, variables: Texts, call: &dyn Fn(Texts) -> Option<c_int>) -> c_int {
+unsafe fn exec(
+    program: Program,
+    variables: CTexts,
+    call: &dyn Fn(CTexts) -> Option<c_int>,
+) -> c_int {
     // It may fail, and `execvp` in Python does so once for each folder on the path. So nothing ends.
-    guard::entry(None, || recorder::of_this_process().map(recorder::Recorder::checkpoint));
+    guard::catch_panic(None, || recorder::of_this_process().map(recorder::Recorder::checkpoint));
     // SAFETY: these are the arguments of the call.
     unsafe { with_ours(variables, &|| program.loader(), call) }.unwrap_or_else(missing)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execve(path: Text, words: Texts, variables: Texts) -> c_int {
+unsafe extern "C" fn execve(path: CText, words: CTexts, variables: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path(path, words, variables) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execvpe(name: Text, words: Texts, variables: Texts) -> c_int {
+unsafe extern "C" fn execvpe(name: CText, words: CTexts, variables: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched(name, words, variables) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execv(path: Text, words: Texts) -> c_int {
+unsafe extern "C" fn execv(path: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path_inheriting(path, words) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execvp(name: Text, words: Texts) -> c_int {
+unsafe extern "C" fn execvp(name: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched_inheriting(name, words) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn fexecve(file: c_int, words: Texts, variables: Texts) -> c_int {
+unsafe extern "C" fn fexecve(file: c_int, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::At(file, c"".as_ptr());
     // SAFETY: the arguments are passed on.
     unsafe { exec(program, variables, &|ours| Some(FEXECVE.get()?(file, words, ours))) }
@@ -110,9 +114,9 @@ unsafe extern "C" fn fexecve(file: c_int, words: Texts, variables: Texts) -> c_i
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execveat(
     folder: c_int,
-    path: Text,
-    words: Texts,
-    variables: Texts,
+    path: CText,
+    words: CTexts,
+    variables: CTexts,
     flags: c_int,
 ) -> c_int {
     // SAFETY: the arguments are passed on.
@@ -125,29 +129,29 @@ unsafe extern "C" fn execveat(
 // The functions above must not call one another: another preloaded library may have taken their
 // names, and would be called twice.
 
-unsafe fn exec_path(path: Text, words: Texts, variables: Texts) -> c_int {
+unsafe fn exec_path(path: CText, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::At(libc::AT_FDCWD, path);
     // SAFETY: the arguments are passed on.
     unsafe { exec(program, variables, &|ours| Some(EXECVE.get()?(path, words, ours))) }
 }
 
-unsafe fn exec_searched(name: Text, words: Texts, variables: Texts) -> c_int {
+unsafe fn exec_searched(name: CText, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::Searched(name);
     // SAFETY: the arguments are passed on.
     unsafe { exec(program, variables, &|ours| Some(EXECVPE.get()?(name, words, ours))) }
 }
 
-unsafe extern "C" fn exec_path_inheriting(path: Text, words: Texts) -> c_int {
+unsafe extern "C" fn exec_path_inheriting(path: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path(path, words, environment::current()) }
 }
 
-unsafe extern "C" fn exec_searched_inheriting(name: Text, words: Texts) -> c_int {
+unsafe extern "C" fn exec_searched_inheriting(name: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched(name, words, environment::current()) }
 }
 
-unsafe extern "C" fn exec_path_with_trailing_environment(path: Text, words: Texts) -> c_int {
+unsafe extern "C" fn exec_path_with_trailing_environment(path: CText, words: CTexts) -> c_int {
     // SAFETY: `execle` takes the environment after the null that ends the words.
     unsafe {
         exec_path(path, words, words.add(environment::entries(words).len() + 1).read().cast())
@@ -199,11 +203,11 @@ macro_rules! spawn {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             pid: *mut pid_t,
-            name: Text,
+            name: CText,
             actions: *const c_void,
             attributes: *const c_void,
-            words: Texts,
-            variables: Texts,
+            words: CTexts,
+            variables: CTexts,
         ) -> c_int {
             // SAFETY: the arguments are passed on.
             unsafe {

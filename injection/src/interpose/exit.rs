@@ -5,7 +5,7 @@ use crate::{guard, recorder};
 use std::ffi::c_int;
 
 fn exit(original: &Original<Exit>, status: c_int) -> ! {
-    guard::entry((), recorder::finish_current);
+    guard::catch_panic((), recorder::finish_current);
     match original.get() {
         // SAFETY: it takes any status.
         Some(exit) => unsafe { exit(status) },

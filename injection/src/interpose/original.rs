@@ -4,15 +4,15 @@ use libc::{FILE, c_char, c_int, c_void, pid_t, sighandler_t};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-pub type Text = *const c_char;
+pub type CText = *const c_char;
 /// An array that ends in null, such as `argv` or `envp`.
-pub type Texts = *const Text;
+pub type CTexts = *const CText;
 
 pub type Exit = unsafe extern "C" fn(c_int) -> !;
-pub type Exec = unsafe extern "C" fn(Text, Texts, Texts) -> c_int;
-pub type Signal = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+pub type Exec = unsafe extern "C" fn(CText, CTexts, CTexts) -> c_int;
+pub type SetSignal = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
 pub type Spawn =
-    unsafe extern "C" fn(*mut pid_t, Text, *const c_void, *const c_void, Texts, Texts) -> c_int;
+    unsafe extern "C" fn(*mut pid_t, CText, *const c_void, *const c_void, CTexts, CTexts) -> c_int;
 
 /// The next function of some name, whose type is `F`.
 pub struct Original<F> {
@@ -55,16 +55,16 @@ originals! {
     QUICK_EXIT = "quick_exit": Exit;
     EXECVE = "execve": Exec;
     EXECVPE = "execvpe": Exec;
-    EXECVEAT = "execveat": unsafe extern "C" fn(c_int, Text, Texts, Texts, c_int) -> c_int;
-    FEXECVE = "fexecve": unsafe extern "C" fn(c_int, Texts, Texts) -> c_int;
+    EXECVEAT = "execveat": unsafe extern "C" fn(c_int, CText, CTexts, CTexts, c_int) -> c_int;
+    FEXECVE = "fexecve": unsafe extern "C" fn(c_int, CTexts, CTexts) -> c_int;
     POSIX_SPAWN = "posix_spawn": Spawn;
     POSIX_SPAWNP = "posix_spawnp": Spawn;
-    SYSTEM = "system": unsafe extern "C-unwind" fn(Text) -> c_int;
-    POPEN = "popen": unsafe extern "C-unwind" fn(Text, Text) -> *mut FILE;
+    SYSTEM = "system": unsafe extern "C-unwind" fn(CText) -> c_int;
+    POPEN = "popen": unsafe extern "C-unwind" fn(CText, CText) -> *mut FILE;
     SIGACTION = "sigaction": unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
-    SIGNAL = "signal": Signal;
-    SYSV_SIGNAL = "__sysv_signal": Signal;
-    SIGSET = "sigset": Signal;
+    SIGNAL = "signal": SetSignal;
+    SYSV_SIGNAL = "__sysv_signal": SetSignal;
+    SIGSET = "sigset": SetSignal;
 }
 
 /// What a function that libc lacks gives.

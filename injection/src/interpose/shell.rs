@@ -5,7 +5,7 @@
 //! A thread may be cancelled inside them, so no frame of ours has anything to drop by then.
 
 use super::environment;
-use super::original::{POPEN, SYSTEM, Text, missing};
+use super::original::{CText, POPEN, SYSTEM, missing};
 use crate::guard;
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_int};
@@ -18,8 +18,8 @@ thread_local! {
 /// # Safety
 ///
 /// `command` must be null or end in a zero.
-unsafe fn with_exports(command: Text) -> Text {
-    let rewritten = guard::entry(None, || {
+unsafe fn with_exports(command: CText) -> CText {
+    let rewritten = guard::catch_panic(None, || {
         // SAFETY: it ends in a zero.
         let command = unsafe { CStr::from_ptr(command.as_ref()?) };
         let mut text = Vec::new();
@@ -43,14 +43,14 @@ unsafe fn with_exports(command: Text) -> Text {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn system(command: Text) -> c_int {
+unsafe extern "C-unwind" fn system(command: CText) -> c_int {
     let Some(original) = SYSTEM.get() else { return missing() };
     // SAFETY: the argument is passed on.
     unsafe { original(with_exports(command)) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn popen(command: Text, mode: Text) -> *mut libc::FILE {
+unsafe extern "C-unwind" fn popen(command: CText, mode: CText) -> *mut libc::FILE {
     let Some(original) = POPEN.get() else { return std::ptr::null_mut() };
     // SAFETY: the arguments are passed on.
     unsafe { original(with_exports(command), mode) }

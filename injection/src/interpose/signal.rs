@@ -4,7 +4,7 @@
 //! A handler that passes a signal on decides by what it replaced. If it found ours there, it would
 //! call that in place of whatever it does about the default, be that to die or to live.
 
-use super::original::{self, Original, Signal, missing};
+use super::original::{self, Original, SetSignal, missing};
 use crate::signals;
 use libc::{SIG_DFL, SIG_ERR, c_int, sighandler_t};
 
@@ -36,7 +36,11 @@ unsafe extern "C" fn sigaction(
 /// # Safety
 ///
 /// `handler` must be one that `original` takes.
-unsafe fn set(original: &Original<Signal>, number: c_int, handler: sighandler_t) -> sighandler_t {
+unsafe fn set(
+    original: &Original<SetSignal>,
+    number: c_int,
+    handler: sighandler_t,
+) -> sighandler_t {
     let Some(original) = original.get() else {
         missing();
         return SIG_ERR;

@@ -1,46 +1,46 @@
-//! Finds the calling thread's lane.
+//! Finds the calling thread's state.
 //!
 //! Thread-local storage in a shared library costs a call into the loader, which is a good part of
-//! a hook. So there is also a small table of shortcuts, by thread pointer. Reading the counter
+//! a hook. So there is also a small table of shortcuts, by thread pointer. ClockReading the counter
 //! waits for the loads before it, so the first thread to come has a shortcut that needs no hash.
 
-use super::Lane;
-use crate::outlet::Status;
+use super::ThreadState;
+use crate::outlet::ThreadStatus;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
 const SHORTCUT_BITS: u32 = 8;
-/// A thread of ours has this for a lane, and so has one whose lane is being made or dropped.
+/// A thread of ours has this for a state, and so has one whose state is being made or dropped.
 const EXCLUDED: *mut Guarded = std::ptr::dangling_mut();
 
 #[derive(Default)]
 struct Guarded {
-    /// A hook that is reached from a signal handler or an allocator must not enter the lane twice.
+    /// A hook that is reached from a signal handler or an allocator must not enter the state twice.
     is_in_use: Cell<bool>,
-    lane: UnsafeCell<Lane>,
-    /// That of the lane's outlet, for those who interrupt a borrow of the lane. It is null at first.
-    status: AtomicPtr<Status>,
+    state: UnsafeCell<ThreadState>,
+    /// That of the state's producer, for those who interrupt a borrow of the state. It is null at first.
+    status: AtomicPtr<ThreadStatus>,
 }
 
-/// Only the thread that has claimed it uses `lane`.
+/// Only the thread that has claimed it uses `state`.
 struct Shortcut {
     thread: AtomicUsize,
-    lane: AtomicPtr<Guarded>,
+    state: AtomicPtr<Guarded>,
 }
 
 static FIRST: Shortcut = Shortcut::new();
 static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
 
 const NO_KEY: u32 = u32::MAX;
-/// Holds each thread's lane, to close it when the thread exits.
+/// Holds each thread's state, to close it when the thread exits.
 static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
 thread_local! {
     // Not a value with a destructor: on the main thread that would run before the program's
     // `atexit` handlers and static destructors, which still pop ranges.
-    static LANE: Cell<*mut Guarded> = const { Cell::new(std::ptr::null_mut()) };
+    static STATE: Cell<*mut Guarded> = const { Cell::new(std::ptr::null_mut()) };
 }
 
 #[inline(always)]
@@ -69,63 +69,66 @@ fn own_shortcut() -> Option<&'static Shortcut> {
 
 impl Guarded {
     #[inline(always)]
-    fn enter<R>(&self, body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
+    fn enter<R>(&self, body: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
         if self.is_in_use.replace(true) {
             return None;
         }
         compiler_fence(SeqCst);
-        // SAFETY: only this thread can reach the lane, and the flag keeps it from doing so twice.
-        let result = body(unsafe { &mut *self.lane.get() });
+        // SAFETY: only this thread can reach the state, and the flag keeps it from doing so twice.
+        let result = body(unsafe { &mut *self.state.get() });
         compiler_fence(SeqCst);
         self.is_in_use.set(false);
         Some(result)
     }
 }
 
-/// Runs `body` on this thread's lane, unless the lane is in use.
+/// Runs `body` on this thread's state, unless the state is in use.
 #[inline(always)]
-pub fn with<R>(body: impl FnOnce(&mut Lane) -> R) -> Option<R> {
-    let lane = match LANE.get() {
+pub fn with<R>(body: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
+    let state = match STATE.get() {
         EXCLUDED => return None,
-        lane if lane.is_null() => create(),
-        lane => lane,
+        state if state.is_null() => create(),
+        state => state,
     };
     // SAFETY: the pointer is from `create`, and is freed only when this thread exits.
-    unsafe { &*lane }.enter(body)
+    unsafe { &*state }.enter(body)
 }
 
 /// Like [`with`], but it calls nothing, and so also declines if that shortcut is not this thread's.
 #[inline(always)]
-pub fn with_shortcut<R>(is_first: bool, body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> {
+pub fn with_shortcut<R>(
+    is_first: bool,
+    body: impl FnOnce(&mut ThreadState) -> Option<R>,
+) -> Option<R> {
     let thread = thread_pointer();
     let shortcut = if is_first { &FIRST } else { hashed(thread) };
     if shortcut.thread.load(Relaxed) != thread {
         return None;
     }
-    // SAFETY: a thread gives up its shortcut before its lane is freed.
-    unsafe { shortcut.lane.load(Relaxed).as_ref() }?.enter(body)?
+    // SAFETY: a thread gives up its shortcut before its thread's ring is freed.
+    unsafe { shortcut.state.load(Relaxed).as_ref() }?.enter(body)?
 }
 
 #[inline(always)]
-pub fn with_either_shortcut<R>(body: impl FnOnce(&mut Lane) -> Option<R>) -> Option<R> {
+pub fn with_either_shortcut<R>(body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
     with_shortcut(FIRST.thread.load(Relaxed) == thread_pointer(), body)
 }
 
 /// For a signal handler, where thread-local storage may allocate and a key does not.
 fn by_key<R>(body: impl FnOnce(&Guarded) -> R) -> Option<R> {
-    // SAFETY: the key holds null or this thread's lane, and is cleared before that is freed.
+    // SAFETY: the key holds null or this thread's state, and is cleared before that is freed.
     unsafe { libc::pthread_getspecific(EXIT_KEY.load(Relaxed)).cast::<Guarded>().as_ref() }
         .map(body)
 }
 
 /// # Safety
 ///
-/// `status` must live as long as this thread's lane.
-pub(super) unsafe fn publish(status: &Status) {
+/// `status` must live as long as this thread's state.
+pub(super) unsafe fn publish(status: &ThreadStatus) {
     by_key(|guarded| guarded.status.store(std::ptr::from_ref(status).cast_mut(), Release));
 }
 
-/// It does not touch the lane, which may be borrowed.
+/// It does not touch the state, which may be borrowed.
 pub fn is_launching() -> bool {
     let look = |guarded: &Guarded| {
         // SAFETY: it is null or from `publish`.
@@ -136,14 +139,14 @@ pub fn is_launching() -> bool {
 }
 
 pub fn is_excluded() -> bool {
-    LANE.get() == EXCLUDED
+    STATE.get() == EXCLUDED
 }
 
 pub fn exclude_this_thread() {
-    LANE.set(EXCLUDED);
+    STATE.set(EXCLUDED);
 }
 
-fn claim_shortcut(lane: *mut Guarded) {
+fn claim_shortcut(state: *mut Guarded) {
     let thread = thread_pointer();
     let claim = |shortcut: &&Shortcut| {
         shortcut.thread.compare_exchange(0, thread, Acquire, Relaxed).is_ok()
@@ -151,25 +154,25 @@ fn claim_shortcut(lane: *mut Guarded) {
     if let Some(shortcut) =
         own_shortcut().or_else(|| [&FIRST, hashed(thread)].into_iter().find(claim))
     {
-        shortcut.lane.store(lane, Relaxed);
+        shortcut.state.store(state, Relaxed);
     }
 }
 
 impl Shortcut {
     const fn new() -> Self {
-        Self { thread: AtomicUsize::new(0), lane: AtomicPtr::new(std::ptr::null_mut()) }
+        Self { thread: AtomicUsize::new(0), state: AtomicPtr::new(std::ptr::null_mut()) }
     }
 
     fn clear(&self) {
-        self.lane.store(std::ptr::null_mut(), Relaxed);
+        self.state.store(std::ptr::null_mut(), Relaxed);
         self.thread.store(0, Release);
     }
 }
 
 #[cold]
 fn create() -> *mut Guarded {
-    LANE.set(EXCLUDED);
-    let lane = Box::into_raw(Box::default());
+    STATE.set(EXCLUDED);
+    let state = Box::into_raw(Box::default());
     // SAFETY: the key's destructor gets only pointers made here. Of threads that race to
     // make the key, one wins.
     let is_registered = unsafe {
@@ -177,30 +180,30 @@ fn create() -> *mut Guarded {
         if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
             key = EXIT_KEY.compare_exchange(NO_KEY, key, Relaxed, Relaxed).err().unwrap_or(key);
         }
-        libc::pthread_setspecific(key, lane as *const c_void) == 0
+        libc::pthread_setspecific(key, state as *const c_void) == 0
     };
     if is_registered {
-        claim_shortcut(lane);
+        claim_shortcut(state);
     }
-    LANE.set(lane);
-    lane
+    STATE.set(state);
+    state
 }
 
-unsafe extern "C" fn on_thread_exit(lane: *mut c_void) {
+unsafe extern "C" fn on_thread_exit(state: *mut c_void) {
     own_shortcut().into_iter().for_each(Shortcut::clear);
-    LANE.set(EXCLUDED);
-    crate::guard::entry((), || {
-        // SAFETY: the key holds this thread's lane, and no hook can reach it any more.
-        unsafe { Box::from_raw(lane.cast::<Guarded>()) }.lane.into_inner().close();
+    STATE.set(EXCLUDED);
+    crate::guard::catch_panic((), || {
+        // SAFETY: the key holds this thread's state, and no hook can reach it any more.
+        unsafe { Box::from_raw(state.cast::<Guarded>()) }.state.into_inner().close();
     });
-    LANE.set(std::ptr::null_mut());
+    STATE.set(std::ptr::null_mut());
 }
 
 /// In a forked child, where new threads will reuse the thread pointers of those that are gone.
 pub fn after_fork() {
     SHORTCUTS.iter().chain([&FIRST]).for_each(Shortcut::clear);
-    let lane = LANE.get();
-    if !lane.is_null() && with(Lane::leave_parent).is_some() {
-        claim_shortcut(lane);
+    let state = STATE.get();
+    if !state.is_null() && with(ThreadState::leave_parent).is_some() {
+        claim_shortcut(state);
     }
 }

@@ -8,8 +8,8 @@ pub use local::{
 };
 
 use crate::cupti::CallState;
-use crate::outlet::{IfFull, Outlet};
-use crate::record::{Header, Kind, encode_value};
+use crate::outlet::{EventProducer, IfFull};
+use crate::record::{RecordHeader, RecordKind, encode_value};
 use crate::recorder;
 use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
 use serde::Serialize;
@@ -54,9 +54,9 @@ impl Depths {
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct ThreadState {
     /// Made at the first record, and again after a fork.
-    outlet: Option<Outlet>,
+    producer: Option<EventProducer>,
     depths: Depths,
     /// The launch call that the thread is in.
     launch: Option<Launch>,
@@ -64,33 +64,33 @@ pub struct Lane {
 }
 
 #[cold]
-fn connect(slot: &mut Option<Outlet>) -> &mut Outlet {
-    let outlet = slot.insert(Outlet::new(recorder::get_or_start()));
-    // SAFETY: an outlet goes only with its lane. After a fork it is leaked.
-    unsafe { local::publish(outlet.status()) };
+fn connect(slot: &mut Option<EventProducer>) -> &mut EventProducer {
+    let producer = slot.insert(EventProducer::new(recorder::get_or_start()));
+    // SAFETY: an producer goes only with its thread's ring. After a fork it is leaked.
+    unsafe { local::publish(producer.status()) };
     let mut name = [0u8; 17];
     // SAFETY: the kernel writes at most 16 bytes of name, and `gettid` takes nothing.
     let os_id = unsafe {
         libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
         libc::syscall(libc::SYS_gettid)
     };
-    let mut header = Header::with_word(Kind::Began, os_id as u32);
-    header.ticks = outlet.stamp();
+    let mut header = RecordHeader::with_word(RecordKind::Began, os_id as u32);
+    header.ticks = producer.stamp();
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-    outlet.write_slowly(header.encode(name.to_bytes()), IfFull::Keep, Vec::new);
-    outlet
+    producer.write_cold(header.encode(name.to_bytes()), IfFull::Overflow, Vec::new);
+    producer
 }
 
-impl Lane {
+impl ThreadState {
     fn close(mut self) {
-        if self.outlet.is_some() {
-            self.write(Header::new(Kind::Exited), &[], IfFull::Keep);
+        if self.producer.is_some() {
+            self.write(RecordHeader::new(RecordKind::Exited), &[], IfFull::Overflow);
         }
     }
 
     /// In a forked child. The ring belongs to the parent's drain thread, so it is abandoned.
     fn leave_parent(&mut self) {
-        std::mem::forget(self.outlet.take());
+        std::mem::forget(self.producer.take());
         self.call.sent.forget();
         for depth in self.depths.iter_mut() {
             (depth.inherited, depth.lowest) = (depth.now, None);
@@ -104,69 +104,69 @@ impl Lane {
     ///
     /// `name` must be null or a C string.
     #[inline(always)]
-    pub unsafe fn push_briefly(&mut self, name: *const c_char) -> Option<u32> {
+    pub unsafe fn try_push_fast(&mut self, name: *const c_char) -> Option<u32> {
         let level = self.depths.default.now;
         if level >= i32::MAX as u32 || name.is_null() {
             return None;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.outlet.as_mut()?.write_briefly(Kind::Push, Some(name)) }?;
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Push, Some(name)) }?;
         self.depths.default.now = level + 1;
         Some(level)
     }
 
     /// [`Self::pop`] in the same way.
     #[inline(always)]
-    pub fn pop_briefly(&mut self) -> Option<u32> {
+    pub fn try_pop_fast(&mut self) -> Option<u32> {
         let Depth { now, inherited, .. } = self.depths.default;
         if now <= inherited {
             return None;
         }
         // SAFETY: there is no name.
-        unsafe { self.outlet.as_mut()?.write_briefly(Kind::Pop, None) }?;
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Pop, None) }?;
         self.depths.default.now = now - 1;
         Some(now - 1)
     }
 
     #[inline(always)]
-    fn outlet(&mut self) -> &mut Outlet {
-        Self::connected(&mut self.outlet)
+    fn producer(&mut self) -> &mut EventProducer {
+        Self::connected(&mut self.producer)
     }
 
     #[inline(always)]
-    fn connected(outlet: &mut Option<Outlet>) -> &mut Outlet {
-        match outlet {
-            Some(outlet) => outlet,
-            None => connect(outlet),
+    fn connected(producer: &mut Option<EventProducer>) -> &mut EventProducer {
+        match producer {
+            Some(producer) => producer,
+            None => connect(producer),
         }
     }
 
     pub fn ticks(&mut self) -> u64 {
-        self.outlet().stamp()
+        self.producer().stamp()
     }
 
     /// Returns false if the record was dropped.
     #[inline(always)]
-    pub fn write(&mut self, mut header: Header, body: &[u8], if_full: IfFull) -> bool {
-        header.ticks = self.outlet().stamp();
+    pub fn write(&mut self, mut header: RecordHeader, body: &[u8], if_full: IfFull) -> bool {
+        header.ticks = self.producer().stamp();
         self.write_stamped(header, body, if_full)
     }
 
     /// Writes a record whose body is `value`.
-    pub fn write_value(&mut self, kind: Kind, value: &impl Serialize, if_full: IfFull) {
-        self.write(Header::new(kind), encode_value(value, &mut [0; _]), if_full);
+    pub fn write_value(&mut self, kind: RecordKind, value: &impl Serialize, if_full: IfFull) {
+        self.write(RecordHeader::new(kind), encode_value(value, &mut [0; _]), if_full);
     }
 
     #[inline(always)]
-    fn write_stamped(&mut self, header: Header, body: &[u8], if_full: IfFull) -> bool {
-        let (outlet, depths) = (Self::connected(&mut self.outlet), &mut self.depths);
-        outlet.try_write(header.encode(body))
-            || outlet.write_slowly(header.encode(body), if_full, || end_gap(depths))
+    fn write_stamped(&mut self, header: RecordHeader, body: &[u8], if_full: IfFull) -> bool {
+        let (producer, depths) = (Self::connected(&mut self.producer), &mut self.depths);
+        producer.try_write(header.encode(body))
+            || producer.write_cold(header.encode(body), if_full, || end_gap(depths))
     }
 
     /// Returns the new range's depth, counted from 0.
     #[inline(always)]
-    pub fn push(&mut self, header: Header, name: &[u8]) -> u32 {
+    pub fn push(&mut self, header: RecordHeader, name: &[u8]) -> u32 {
         let was_written = self.write(header, name, IfFull::Drop);
         let depth = self.depths.of(header.domain);
         let level = depth.now;
@@ -186,8 +186,11 @@ impl Lane {
             (depth.now, depth.inherited) = (level, level);
             return Some(level);
         }
-        let was_written =
-            self.write(Header { domain, ..Header::new(Kind::Pop) }, &[], IfFull::Drop);
+        let was_written = self.write(
+            RecordHeader { domain, ..RecordHeader::new(RecordKind::Pop) },
+            &[],
+            IfFull::Drop,
+        );
         let (depth, level) = (self.depths.of(domain), level?);
         depth.now = level;
         if !was_written {
@@ -199,21 +202,21 @@ impl Lane {
     #[inline]
     pub fn enter_launch(&mut self, launch: Launch) {
         self.launch = Some(launch);
-        let (mut header, handle) = Header::launch(launch);
-        let outlet = self.outlet();
-        header.ticks = outlet.stamp();
+        let (mut header, handle) = RecordHeader::launch(launch);
+        let producer = self.producer();
+        header.ticks = producer.stamp();
         // Before the record, so that the drain thread never sees the launch without the flag.
-        outlet.set_in_launch(header.ticks);
+        producer.set_in_launch(header.ticks);
         self.write_stamped(header, handle.as_ref().map_or(&[], |handle| handle), IfFull::Drop);
     }
 
-    /// [`Self::enter_launch`] as [`Self::push_briefly`] is.
+    /// [`Self::enter_launch`] as [`Self::try_push_fast`] is.
     #[inline(always)]
-    pub fn enter_launch_briefly(&mut self, launch: Launch) -> Option<()> {
-        let outlet = self.outlet.as_mut()?;
-        match Header::launch(launch) {
-            (header, None) => outlet.write_launch_briefly(header, &[])?,
-            (header, Some(function)) => outlet.write_launch_briefly(header, &function)?,
+    pub fn try_enter_launch_fast(&mut self, launch: Launch) -> Option<()> {
+        let producer = self.producer.as_mut()?;
+        match RecordHeader::launch(launch) {
+            (header, None) => producer.try_write_launch_fast(header, &[])?,
+            (header, Some(function)) => producer.try_write_launch_fast(header, &function)?,
         }
         self.launch = Some(launch);
         Some(())
@@ -221,8 +224,8 @@ impl Lane {
 
     /// For a launch that has not failed.
     #[inline(always)]
-    pub fn leave_launch_briefly(&mut self) -> Option<()> {
-        self.outlet.as_mut()?.set_in_launch(0);
+    pub fn try_leave_launch_fast(&mut self) -> Option<()> {
+        self.producer.as_mut()?.set_in_launch(0);
         self.launch = None;
         Some(())
     }
@@ -232,12 +235,12 @@ impl Lane {
         if let Some(launch) = self.launch {
             if has_failed {
                 self.write(
-                    Header::with_word(Kind::LaunchFailed, launch.correlation.0),
+                    RecordHeader::with_word(RecordKind::LaunchFailed, launch.correlation.0),
                     &[],
-                    IfFull::Keep,
+                    IfFull::Overflow,
                 );
             }
-            self.outlet().set_in_launch(0);
+            self.producer().set_in_launch(0);
             self.launch = None;
         }
     }

@@ -20,17 +20,17 @@ const WANTED: [(NvtxCallbackModule, u32); 7] = [
     (NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePushEx),
     (NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePop),
 ];
-pub type Functions = [*mut c_void; WANTED.len()];
+pub type ToolFunctions = [*mut c_void; WANTED.len()];
 
-type Table<T> = [[AtomicPtr<T>; IDS]; MODULES];
+type SlotTable<T> = [[AtomicPtr<T>; IDS]; MODULES];
 
-const fn empty<T>() -> Table<T> {
+const fn empty<T>() -> SlotTable<T> {
     [const { [const { AtomicPtr::new(null_mut()) }; IDS] }; MODULES]
 }
 
 /// The tool is given the addresses, and writes its functions in the slots. It may keep both.
-static SLOTS: Table<c_void> = empty();
-static ADDRESSES: Table<*mut c_void> = empty();
+static SLOTS: SlotTable<c_void> = empty();
+static ADDRESSES: SlotTable<*mut c_void> = empty();
 
 static CALLBACKS: NvtxExportTableCallbacks = NvtxExportTableCallbacks {
     struct_size: size_of::<NvtxExportTableCallbacks>(),
@@ -72,7 +72,7 @@ unsafe extern "C" fn function_table(
 /// # Safety
 ///
 /// `tool` must name an NVTX tool if it names a library, and calls must not overlap.
-pub unsafe fn connect(tool: &CStr) -> Option<Functions> {
+pub unsafe fn connect(tool: &CStr) -> Option<ToolFunctions> {
     type Initialize = unsafe extern "C" fn(NvtxGetExportTableFunc_t) -> c_int;
     for (slot, address) in SLOTS.as_flattened().iter().zip(ADDRESSES.as_flattened()) {
         slot.store(null_mut(), SeqCst);

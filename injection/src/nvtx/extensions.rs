@@ -33,7 +33,7 @@ pub unsafe fn install(module: *const nvtxExtModuleInfo_t) -> bool {
         return true;
     }
     if !KNOWN_VERSIONS.contains(&info.compatId) {
-        guard::say(&format!(
+        guard::eprint_line(&format!(
             "a library uses version {:#06x} of NVTX's payload extension, which this kerntally does \
              not know, so its ranges may be missing or stay open",
             info.compatId
@@ -84,12 +84,14 @@ unsafe extern "C" fn register_schema(
     schema: *const nvtxPayloadSchemaAttr_t,
 ) -> u64 {
     // SAFETY: NVTX's contract.
-    guard::entry(0, || unsafe { schema::register(strings::domain_id(domain), schema, 0) })
+    guard::catch_panic(0, || unsafe { schema::register(strings::domain_id(domain), schema, 0) })
 }
 
 unsafe extern "C" fn register_enum(domain: Handle, values: *const nvtxPayloadEnumAttr_t) -> u64 {
     // SAFETY: NVTX's contract.
-    guard::entry(0, || unsafe { schema::register_enum(strings::domain_id(domain), values, 0) })
+    guard::catch_panic(0, || unsafe {
+        schema::register_enum(strings::domain_id(domain), values, 0)
+    })
 }
 
 unsafe extern "C" fn mark(domain: Handle, data: *const nvtxPayloadData_t, count: usize) {

@@ -7,7 +7,7 @@ use kerntally_collector::patterns::Patterns;
 use std::hash::BuildHasher;
 
 /// When this many patterns are being counted, the rarest are forgotten.
-const MOST_PATTERNS: usize = 16 << 10;
+const MAX_PATTERNS: usize = 16 << 10;
 /// Names of one length and first byte may take this fraction of the room that is left. However many
 /// such kinds a flood has, some room therefore stays for the next.
 const SHARE: usize = 64;
@@ -59,9 +59,9 @@ impl Floods {
 
     /// Returns how often it has now been seen.
     fn count(&mut self, pattern: &str) -> usize {
-        if self.patterns.len() >= MOST_PATTERNS {
+        if self.patterns.len() >= MAX_PATTERNS {
             let mut least = 1;
-            while self.patterns.len() > MOST_PATTERNS / 2 {
+            while self.patterns.len() > MAX_PATTERNS / 2 {
                 self.patterns.retain(|_, count| *count > least);
                 least *= 2;
             }

@@ -3,7 +3,7 @@
 use super::names::{Message, Narrow};
 use super::strings;
 use crate::outlet::IfFull;
-use crate::record::{Header, Kind};
+use crate::record::{RecordHeader, RecordKind};
 use crate::{counting, guard, lane};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// What push and pop return on an error.
 const FAILED: c_int = -1;
 /// Some bindings cut a range id to 32 signed bits.
-const LARGEST_RANGE_ID: u64 = i32::MAX as u64;
+const MAX_RANGE_ID: u64 = i32::MAX as u64;
 
 /// Domain and string handles are small numbers, so a wrong one cannot crash us.
 pub type Handle = usize;
@@ -25,29 +25,30 @@ pub fn after_fork() {
     INHERITED_IDS.store(RANGES_STARTED.load(Relaxed), Relaxed);
 }
 
-/// Reads `message` and gives it to `write` with this thread's lane.
+/// Reads `message` and gives it to `write` with this thread's state.
 #[inline(always)]
 unsafe fn annotate<M: Message, R: Copy>(
-    kind: Kind,
+    kind: RecordKind,
     domain: Handle,
     message: M,
     fallback: R,
-    write: impl FnOnce(&mut lane::Lane, Header, &[u8]) -> R,
+    write: impl FnOnce(&mut lane::ThreadState, RecordHeader, &[u8]) -> R,
 ) -> R {
     // Inlining all the way down keeps the header out of memory.
-    guard::entry(
+    guard::catch_panic(
         fallback,
         #[inline(always)]
         || {
-            let header = Header { domain: strings::domain_id(domain), ..Header::new(kind) };
+            let header =
+                RecordHeader { domain: strings::domain_id(domain), ..RecordHeader::new(kind) };
             let mut buffer = MaybeUninit::uninit();
             // SAFETY: the caller's promise.
             let (header, name) = unsafe { message.read_name(header, &mut buffer) };
             let written = lane::with(
                 #[inline(always)]
-                |lane| write(lane, header, name),
+                |state| write(state, header, name),
             );
-            if matches!(kind, Kind::Push | Kind::Start) {
+            if matches!(kind, RecordKind::Push | RecordKind::Start) {
                 counting::notice(header, name);
             }
             written.unwrap_or(fallback)
@@ -55,7 +56,7 @@ unsafe fn annotate<M: Message, R: Copy>(
     )
 }
 
-/// A lane's depth stops at the largest `c_int`.
+/// A state's depth stops at the largest `c_int`.
 fn as_depth(level: u32) -> c_int {
     level.cast_signed()
 }
@@ -65,12 +66,12 @@ pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> 
     // SAFETY: the caller's promise.
     unsafe {
         annotate(
-            Kind::Push,
+            RecordKind::Push,
             domain,
             message,
             FAILED,
             #[inline(always)]
-            |lane, header, name| as_depth(lane.push(header, name)),
+            |state, header, name| as_depth(state.push(header, name)),
         )
     }
 }
@@ -84,13 +85,13 @@ pub unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
 #[inline(never)]
 pub extern "C" fn domain_pop(domain: Handle) -> c_int {
     let domain = strings::domain_id(domain);
-    guard::entry(
+    guard::catch_panic(
         FAILED,
         #[inline(always)]
         || {
             lane::with(
                 #[inline(always)]
-                |lane| lane.pop(domain),
+                |state| state.pop(domain),
             )
             .flatten()
             .map_or(FAILED, as_depth)
@@ -107,7 +108,7 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
         let level = lane::with_shortcut(
             IS_FIRST,
             #[inline(always)]
-            |lane| lane.push_briefly(name),
+            |state| state.try_push_fast(name),
         );
         let Some(level) = level else {
             unlikely();
@@ -119,7 +120,7 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
 
 #[inline(never)]
 pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
-    let Some(level) = lane::with_shortcut(IS_FIRST, lane::Lane::pop_briefly) else {
+    let Some(level) = lane::with_shortcut(IS_FIRST, lane::ThreadState::try_pop_fast) else {
         unlikely();
         return if IS_FIRST { pop::<false>() } else { domain_pop(0) };
     };
@@ -133,13 +134,13 @@ fn unlikely() {}
 
 /// Returns 0 for a range that could not be recorded, and ending 0 does nothing.
 pub unsafe extern "C" fn domain_start<M: Message>(domain: Handle, message: M) -> u64 {
-    let write = |lane: &mut lane::Lane, mut header: Header, name: &[u8]| {
-        let id = RANGES_STARTED.fetch_add(1, Relaxed) % LARGEST_RANGE_ID + 1;
+    let write = |state: &mut lane::ThreadState, mut header: RecordHeader, name: &[u8]| {
+        let id = RANGES_STARTED.fetch_add(1, Relaxed) % MAX_RANGE_ID + 1;
         header.word = id as u32;
-        if lane.write(header, name, IfFull::Try) { id } else { 0 }
+        if state.write(header, name, IfFull::OverflowIfRoom) { id } else { 0 }
     };
     // SAFETY: the caller's promise.
-    unsafe { annotate(Kind::Start, domain, message, 0, write) }
+    unsafe { annotate(RecordKind::Start, domain, message, 0, write) }
 }
 
 pub unsafe extern "C" fn start<M: Message>(message: M) -> u64 {
@@ -149,10 +150,10 @@ pub unsafe extern "C" fn start<M: Message>(message: M) -> u64 {
 
 pub extern "C" fn end(id: u64) {
     let is_inherited =
-        id <= INHERITED_IDS.load(Relaxed) && RANGES_STARTED.load(Relaxed) <= LARGEST_RANGE_ID;
+        id <= INHERITED_IDS.load(Relaxed) && RANGES_STARTED.load(Relaxed) <= MAX_RANGE_ID;
     if id != 0 && !is_inherited {
-        let header = Header::with_word(Kind::End, id.try_into().unwrap_or(u32::MAX));
-        guard::entry(None, || lane::with(|lane| lane.write(header, &[], IfFull::Keep)));
+        let header = RecordHeader::with_word(RecordKind::End, id.try_into().unwrap_or(u32::MAX));
+        guard::catch_panic(None, || lane::with(|state| state.write(header, &[], IfFull::Overflow)));
     }
 }
 
@@ -164,8 +165,8 @@ pub extern "C" fn domain_end(_domain: Handle, id: u64) {
 pub unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
     // SAFETY: the caller's promise.
     unsafe {
-        annotate(Kind::Mark, domain, message, false, |lane, header, name| {
-            lane.write(header, name, IfFull::Drop)
+        annotate(RecordKind::Mark, domain, message, false, |state, header, name| {
+            state.write(header, name, IfFull::Drop)
         })
     };
 }
@@ -176,20 +177,21 @@ pub unsafe extern "C" fn mark<M: Message>(message: M) {
 }
 
 pub unsafe extern "C" fn name_thread<M: Message>(os_id: u32, message: M) {
-    let write = |lane: &mut lane::Lane, mut header: Header, name: &[u8]| {
+    let write = |state: &mut lane::ThreadState, mut header: RecordHeader, name: &[u8]| {
         header.word = os_id;
-        lane.write(header, name, IfFull::Try)
+        state.write(header, name, IfFull::OverflowIfRoom)
     };
     // SAFETY: the caller's promise.
-    unsafe { annotate(Kind::Named, 0, message, false, write) };
+    unsafe { annotate(RecordKind::Named, 0, message, false, write) };
 }
 
-/// Strings need no lane, so naming things starts no thread and writes no file.
+/// Strings need no state, so naming things starts no thread and writes no file.
 unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
-    guard::entry(0, || {
+    guard::catch_panic(0, || {
         let mut buffer = MaybeUninit::uninit();
         // SAFETY: the caller's promise.
-        let (header, name) = unsafe { message.read_name(Header::new(Kind::Mark), &mut buffer) };
+        let (header, name) =
+            unsafe { message.read_name(RecordHeader::new(RecordKind::Mark), &mut buffer) };
         strings::CUT_NAMES.fetch_add(header.name_was_cut().into(), Relaxed);
         table(name)
     })

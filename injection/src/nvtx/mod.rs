@@ -1,4 +1,4 @@
-//! Our side of NVTX: fills its function tables with hooks that write to the thread's lane.
+//! Our side of NVTX: fills its function tables with hooks that write to the thread's state.
 
 pub mod chain;
 pub mod client;
@@ -71,7 +71,7 @@ pub unsafe fn install(get_export_table: NvtxGetExportTableFunc_t) -> Option<()> 
     unsafe {
         core_slots.fill(&core);
         if kerntally_collector::settings::variable("KERNTALLY_METRICS_RANGE").is_some() {
-            // The short path does not look at names.
+            // The fast path does not look at names.
             core_slots.fill(&table! { NVTX_CBID_CORE_RangePushA => push::<Narrow>, });
         }
         domain_slots.fill(&domains);

@@ -1,7 +1,7 @@
 //! Reads a name from any of the three forms in which NVTX passes one, without allocating.
 
 use super::payload::{self, Payloads};
-use crate::record::{CUT, Header, PAYLOAD, REGISTERED};
+use crate::record::{CUT, PAYLOAD, REGISTERED, RecordHeader};
 use cupti_sys::nvtx::*;
 use kerntally_collector::limits::NAME_BYTES;
 use kerntally_collector::python;
@@ -14,7 +14,7 @@ pub type Wide = *const wchar_t;
 pub type Attributes = *const nvtxEventAttributes_t;
 
 /// Where a wide name is turned into UTF-8.
-pub type Buffer = MaybeUninit<[u8; NAME_BYTES]>;
+pub type NameBuffer = MaybeUninit<[u8; NAME_BYTES]>;
 
 pub trait Message: Copy {
     /// Returns `header`, completed, and the name's bytes. A missing name is empty.
@@ -22,12 +22,20 @@ pub trait Message: Copy {
     /// # Safety
     ///
     /// `self` must be null or valid as NVTX documents it, for as long as the name is used.
-    unsafe fn read_name(self, header: Header, buffer: &mut Buffer) -> (Header, &[u8]);
+    unsafe fn read_name(
+        self,
+        header: RecordHeader,
+        buffer: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]);
 }
 
 impl Message for Narrow {
     #[inline(always)]
-    unsafe fn read_name(self, mut header: Header, _: &mut Buffer) -> (Header, &[u8]) {
+    unsafe fn read_name(
+        self,
+        mut header: RecordHeader,
+        _: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]) {
         if self.is_null() {
             return (header, &[]);
         }
@@ -44,7 +52,11 @@ impl Message for Narrow {
 
 impl Message for Wide {
     #[inline(always)]
-    unsafe fn read_name(self, mut header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
+    unsafe fn read_name(
+        self,
+        mut header: RecordHeader,
+        buffer: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]) {
         if self.is_null() {
             return (header, &[]);
         }
@@ -58,7 +70,7 @@ impl Message for Wide {
 
 /// Also returns whether the name was cut.
 #[inline(never)]
-pub fn to_utf8(units: impl Iterator<Item = u32>, buffer: &mut Buffer) -> (&[u8], bool) {
+pub fn to_utf8(units: impl Iterator<Item = u32>, buffer: &mut NameBuffer) -> (&[u8], bool) {
     let (name, mut length) = (buffer.write([0; NAME_BYTES]), 0);
     for unit in units {
         let character = char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER);
@@ -87,7 +99,11 @@ pub unsafe fn message_type(attributes: Attributes) -> Option<nvtxMessageType_t> 
 
 impl Message for Attributes {
     #[inline(always)]
-    unsafe fn read_name(self, mut header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
+    unsafe fn read_name(
+        self,
+        mut header: RecordHeader,
+        buffer: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]) {
         // SAFETY: a struct with a message is whole. The two types say which member of each union
         // is set.
         unsafe {

@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard};
 /// for good. Past this many bytes, a name that is part of a flood is not stored as it is.
 const FREE_BYTES: usize = 8 << 20;
 /// Past this many, no name is.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 /// What an entry costs besides its text.
 const ENTRY_BYTES: usize = 80;
 
@@ -67,18 +67,18 @@ pub fn register(text: &[u8]) -> usize {
     if let Some(handle) = store(text, FREE_BYTES) {
         return handle;
     }
-    let room = MOST_BYTES.saturating_sub(BYTES_USED.load(Relaxed));
+    let room = MAX_BYTES.saturating_sub(BYTES_USED.load(Relaxed));
     let choose = |mut floods: MutexGuard<Option<Floods>>| {
         floods.get_or_insert_default().choose(text, text.len() + ENTRY_BYTES, room)
     };
     let choice = FLOODS.try_lock().map_or(Choice::Name, choose);
     let handle = match &choice {
-        Choice::Name => store(text, MOST_BYTES),
-        Choice::Pattern(pattern) => store(pattern.as_bytes(), MOST_BYTES),
+        Choice::Name => store(text, MAX_BYTES),
+        Choice::Pattern(pattern) => store(pattern.as_bytes(), MAX_BYTES),
         Choice::Other => None,
     };
     CUT_NAMES.fetch_add((handle.is_none() || choice != Choice::Name).into(), Relaxed);
-    handle.or_else(|| store(OTHER.as_bytes(), 2 * MOST_BYTES)).unwrap_or(0)
+    handle.or_else(|| store(OTHER.as_bytes(), 2 * MAX_BYTES)).unwrap_or(0)
 }
 
 fn store(text: &[u8], budget: usize) -> Option<usize> {

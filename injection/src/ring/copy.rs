@@ -36,8 +36,8 @@ pub unsafe fn slice(from: &[u8], to: *mut u8) {
 #[inline(always)]
 pub unsafe fn short_string(text: *const u8, to: *mut u8) -> Option<usize> {
     use std::arch::x86_64::*;
-    const SMALLEST_PAGE: usize = 4096;
-    if text.addr() % SMALLEST_PAGE > SMALLEST_PAGE - SHORT_BYTES {
+    const MIN_PAGE: usize = 4096;
+    if text.addr() % MIN_PAGE > MIN_PAGE - SHORT_BYTES {
         return None;
     }
     (0..SHORT_BYTES).step_by(16).find_map(|offset| {

@@ -1,8 +1,8 @@
 //! A wait-free byte ring with one writer and one reader.
 //!
 //! General ring libraries work out the free space and the wrap on every write, which was a third
-//! of a hook's instructions. Here the writer opens a window of contiguous free bytes now and then,
-//! and a write inside it is one comparison, the copy and one store.
+//! of a hook's instructions. Here the writer reserves contiguous free bytes now and then,
+//! and a write inside them is one comparison, the copy and one store.
 
 mod copy;
 
@@ -18,7 +18,7 @@ const PREFETCH_BYTES: usize = 1024;
 
 /// Positions count bytes from the start and never wrap. The bytes from `read` to `written` are the
 /// reader's, and all others the writer's.
-struct Shared {
+struct RingMemory {
     written: CachePadded<AtomicUsize>,
     read: CachePadded<AtomicUsize>,
     is_closed: AtomicBool,
@@ -26,9 +26,9 @@ struct Shared {
 }
 
 // SAFETY: each byte belongs to one side at a time, and changes hands by a release and an acquire.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for RingMemory {}
 
-impl Shared {
+impl RingMemory {
     /// The one or two runs of memory that `length` bytes from `position` take.
     fn runs(&self, position: usize, length: usize) -> [(*mut u8, usize); 2] {
         let start = UnsafeCell::raw_get(self.memory.as_ptr().cast::<UnsafeCell<u8>>());
@@ -39,24 +39,29 @@ impl Shared {
 }
 
 pub struct Writer {
-    shared: Arc<Shared>,
+    shared: Arc<RingMemory>,
     position: usize,
-    /// Inside the window, position `p` is at `origin + p`.
+    /// Inside the reserved bytes, position `p` is at `origin + p`.
     origin: *mut u8,
-    window_end: usize,
+    reserved_end: usize,
 }
 
-pub struct Reader(Arc<Shared>);
+pub struct Reader(Arc<RingMemory>);
 
 pub fn new(capacity: usize) -> (Writer, Reader) {
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(RingMemory {
         written: CachePadded::default(),
         read: CachePadded::default(),
         is_closed: false.into(),
         memory: Box::new_uninit_slice(capacity),
     });
     (
-        Writer { shared: shared.clone(), position: 0, origin: std::ptr::null_mut(), window_end: 0 },
+        Writer {
+            shared: shared.clone(),
+            position: 0,
+            origin: std::ptr::null_mut(),
+            reserved_end: 0,
+        },
         Reader(shared),
     )
 }
@@ -70,24 +75,24 @@ impl Writer {
         self.capacity() - (self.position - self.shared.read.load(Acquire))
     }
 
-    /// Lets [`Self::write_in_window`] take up to `most` bytes.
-    pub fn open_window(&mut self, most: usize) {
+    /// Lets [`Self::write_reserved`] take up to `most` bytes.
+    pub fn reserve(&mut self, most: usize) {
         let [(start, length), _] = self.shared.runs(self.position, self.free().min(most));
-        (self.origin, self.window_end) =
+        (self.origin, self.reserved_end) =
             (start.wrapping_sub(self.position), self.position + length);
     }
 
     /// Writes the first two of `words`, or all four if `is_long`, and then `body`. Returns false,
-    /// and writes nothing, if they do not fit in the window.
+    /// and writes nothing, if they do not fit in the reserved bytes.
     #[inline(always)]
-    pub fn write_in_window(&mut self, [a, b, c, d]: [u64; 4], is_long: bool, body: &[u8]) -> bool {
+    pub fn write_reserved(&mut self, [a, b, c, d]: [u64; 4], is_long: bool, body: &[u8]) -> bool {
         let head = if is_long { 32 } else { 16 };
         let end = self.position + head + body.len();
-        if end > self.window_end {
+        if end > self.reserved_end {
             return false;
         }
         let to = self.origin.wrapping_add(self.position);
-        // SAFETY: the window is contiguous and the writer's, and the record ends inside it.
+        // SAFETY: the reserved bytes is contiguous and the writer's, and the record ends inside them.
         unsafe {
             to.cast::<[u64; 2]>().write_unaligned([a, b]);
             if is_long {
@@ -99,7 +104,7 @@ impl Writer {
         true
     }
 
-    /// Like [`Self::write_in_window`] with two words, the string as the body, and its length added
+    /// Like [`Self::write_reserved`] with two words, the string as the body, and its length added
     /// to the second word. It finds the length while it copies, and declines a long string.
     ///
     /// # Safety
@@ -108,11 +113,11 @@ impl Writer {
     #[inline(always)]
     pub unsafe fn write_c_string(&mut self, a: u64, b: u64, text: *const u8) -> bool {
         let position = self.position;
-        if position + 16 + copy::SHORT_BYTES > self.window_end {
+        if position + 16 + copy::SHORT_BYTES > self.reserved_end {
             return false;
         }
         let to = self.origin.wrapping_add(position);
-        // SAFETY: the caller's promise, and the window has room for all that is written.
+        // SAFETY: the caller's promise, and the reserved bytes has room for all that is written.
         unsafe {
             let Some(length) = copy::short_string(text, to.add(16)) else { return false };
             to.cast::<[u64; 2]>().write_unaligned([a, b + length as u64]);
@@ -137,7 +142,7 @@ impl Writer {
             bytes = &bytes[length..];
             self.position += length;
         }
-        self.window_end = 0;
+        self.reserved_end = 0;
         self.shared.written.store(self.position, Release);
     }
 }
@@ -208,27 +213,27 @@ mod tests {
             received
         });
 
-        let (mut sent, mut in_window) = (Vec::new(), 0);
+        let (mut sent, mut in_reserved) = (Vec::new(), 0);
         for n in 0..20_000u64 {
             let (words, is_long) = ([n, !n, 3 * n, 5 * n], n % 3 == 0);
             let body: Vec<u8> = (0..n % 41).map(|i| (n + i) as u8).collect();
             let head =
                 words[..if is_long { 4 } else { 2 }].iter().flat_map(|word| word.to_ne_bytes());
             let record: Vec<u8> = head.chain(body.iter().copied()).collect();
-            if writer.write_in_window(words, is_long, &body) {
-                in_window += 1;
+            if writer.write_reserved(words, is_long, &body) {
+                in_reserved += 1;
             } else {
                 while writer.free() < record.len() {
                     std::thread::yield_now();
                 }
                 writer.write(&record);
-                writer.open_window(200);
+                writer.reserve(200);
             }
             sent.extend(record);
         }
         drop(writer);
 
         assert!(reading.join().unwrap() == sent);
-        assert!((1..20_000).contains(&in_window), "both ways of writing must have been used");
+        assert!((1..20_000).contains(&in_reserved), "both ways of writing must have been used");
     }
 }

@@ -157,9 +157,9 @@ impl Tally {
     }
 
     pub fn name_function(&mut self, key: u64, name: &[u8]) {
-        const MOST_FUNCTIONS: usize = 1 << 20;
+        const MAX_FUNCTIONS: usize = 1 << 20;
         let (id, _) = self.intern(&String::from_utf8_lossy(name));
-        if self.functions.len() < MOST_FUNCTIONS || self.functions.contains_key(&key) {
+        if self.functions.len() < MAX_FUNCTIONS || self.functions.contains_key(&key) {
             self.functions.insert(key, id);
         }
     }

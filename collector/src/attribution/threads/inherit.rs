@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 const RECENT_THREADS: usize = 8;
 /// A program can make streams without end. Past this many, what is known of them is forgotten.
-const MOST_QUEUES: usize = 4096;
+const MAX_QUEUES: usize = 4096;
 
 /// What a launch goes to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +46,7 @@ impl Owners {
         if self.last.replace((thread, stream)) == Some((thread, stream)) {
             return;
         }
-        if self.recent.len().max(self.holds.len()) >= MOST_QUEUES {
+        if self.recent.len().max(self.holds.len()) >= MAX_QUEUES {
             *self = Self::default();
         }
         for queue in launch
@@ -181,7 +181,7 @@ impl Threads {
         }?;
         let state = self.threads.get(&owner)?;
         let hold = Hold { owner, innermost: state.stack.innermost()?, launches: state.launches };
-        if self.owners.holds.len() >= MOST_QUEUES {
+        if self.owners.holds.len() >= MAX_QUEUES {
             self.owners.holds.clear();
         }
         self.owners.holds.insert(stream, hold);

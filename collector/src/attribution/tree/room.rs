@@ -9,12 +9,12 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 /// Fewer siblings than this are no flood.
-const SMALLEST_FLOOD: usize = 16;
+const MIN_FLOOD: usize = 16;
 /// Freeing fewer paths than this is not worth rebuilding the tree.
-const LEAST_SAVING: usize = limits::PATHS / 100;
+const MIN_SAVING: usize = limits::PATHS / 100;
 
 /// Each rebuilds the tree.
-const MOST_REMEDIES: usize = 4;
+const MAX_REMEDIES: usize = 4;
 
 /// A node, and how many paths it holds, its own included.
 type Member<'a> = (&'a Path, usize);
@@ -46,7 +46,7 @@ impl<'a, K: Hash + Eq> Groups<'a, K> {
     }
 
     fn is_flood(&self, key: Option<K>) -> bool {
-        key.and_then(|key| self.0.get(&key)).is_some_and(|members| members.len() >= SMALLEST_FLOOD)
+        key.and_then(|key| self.0.get(&key)).is_some_and(|members| members.len() >= MIN_FLOOD)
     }
 }
 
@@ -62,7 +62,7 @@ impl Tree {
     pub fn make_room(&mut self) -> bool {
         let before = self.nodes.len();
         // The members' subtrees may have had little in common. Joined, they may be the next flood.
-        for _ in 0..MOST_REMEDIES {
+        for _ in 0..MAX_REMEDIES {
             match self.best_remedy() {
                 None => break,
                 Some(Remedy::Fold(families)) => self.families.crowded = families,
@@ -73,7 +73,7 @@ impl Tree {
                 }
             }
             self.fold_crowded();
-            if before - self.nodes.len() >= LEAST_SAVING {
+            if before - self.nodes.len() >= MIN_SAVING {
                 return true;
             }
         }
@@ -92,10 +92,10 @@ impl Tree {
                 narrow.is_flood(node.narrow_family()) || wide.is_flood(node.wide_family());
             (node.kind == RowKind::Range && !has_family).then(|| (node.key().0, node.name.len()))
         });
-        unlike.0.retain(|_, members| members.len() >= SMALLEST_FLOOD);
+        unlike.0.retain(|_, members| members.len() >= MIN_FLOOD);
 
         let savings = [narrow.keep_largest(), wide.keep_largest(), unlike.keep_largest()];
-        let best = savings.into_iter().max().filter(|&best| best >= LEAST_SAVING)?;
+        let best = savings.into_iter().max().filter(|&best| best >= MIN_SAVING)?;
         Some(if best == savings[0] {
             Remedy::Fold(narrow.0.into_keys().collect())
         } else if best == savings[1] {

@@ -2,9 +2,9 @@
 
 use super::Counters;
 use super::engine::Engine;
-use super::gpu::Plan;
-use super::rota::Rota;
-use super::worker::Job;
+use super::gpu::MetricPlan;
+use super::rota::PassSchedule;
+use super::worker::WorkerJob;
 use crate::deadline;
 use crossbeam::channel::bounded;
 use cupti_sys::counters::{Chip, Error};
@@ -16,7 +16,7 @@ const DIFFERS: &str = "the function did other work in a later call, and each cal
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum BenchmarkRequest {
     Open {
         metrics: Vec<String>,
         device: u32,
@@ -42,7 +42,7 @@ pub enum Request {
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Response {
+pub enum BenchmarkResponse {
     Opened {
         units: Vec<(String, String)>,
         passes: usize,
@@ -54,7 +54,7 @@ pub enum Response {
     Failed(String),
 }
 
-impl From<Error> for Response {
+impl From<Error> for BenchmarkResponse {
     fn from(error: Error) -> Self {
         match error {
             Error::NoMetric(reason) => Self::Invalid(reason),
@@ -64,59 +64,64 @@ impl From<Error> for Response {
 }
 
 impl Counters {
-    pub fn request(&self, request: Request) -> Response {
+    pub fn request(&self, request: BenchmarkRequest) -> BenchmarkResponse {
         if self.tracer.recorder.settings.counted_range().is_some() {
-            return Response::Failed("they are taken by `kerntally run --metrics`".into());
+            return BenchmarkResponse::Failed("they are taken by `kerntally run --metrics`".into());
         }
         let (reply, response) = bounded(1);
-        let job = Job::Other(Box::new(move |counters| drop(reply.send(counters.serve(request)))));
+        let job =
+            WorkerJob::Other(Box::new(move |counters| drop(reply.send(counters.serve(request)))));
         let timeout = self.job_timeout();
         let is_taken = deadline::send(&self.jobs, job, timeout);
         let response = if is_taken { deadline::receive(&response, timeout) } else { None };
-        response.unwrap_or(Response::Failed("CUPTI's range profiler did not answer".into()))
+        response
+            .unwrap_or(BenchmarkResponse::Failed("CUPTI's range profiler did not answer".into()))
     }
 
-    fn serve(&'static self, request: Request) -> Response {
+    fn serve(&'static self, request: BenchmarkRequest) -> BenchmarkResponse {
         let skipped = |error: Error| Outcome::Skipped(error.to_string());
         let mut guard = self.engine();
         let response = match (request, guard.as_mut()) {
-            (Request::Open { metrics, device, empties_cache, is_whole }, _) => {
+            (BenchmarkRequest::Open { metrics, device, empties_cache, is_whole }, _) => {
                 drop(guard);
                 return self
                     .open(metrics, device, empties_cache, is_whole)
                     .unwrap_or_else(Into::into);
             }
-            (_, None) => Response::Done(false),
-            (Request::Count { counts_kernels, is_call_a_pass }, Some(engine)) => {
-                engine.rota = is_call_a_pass.then(Rota::default);
+            (_, None) => BenchmarkResponse::Done(false),
+            (BenchmarkRequest::Count { counts_kernels, is_call_a_pass }, Some(engine)) => {
+                engine.pass_schedule = is_call_a_pass.then(PassSchedule::default);
                 self.asks_always.store(counts_kernels, SeqCst);
                 self.arm(true);
-                Response::Done(true)
+                BenchmarkResponse::Done(true)
             }
-            (Request::Called, Some(engine)) => {
-                let is_needed = engine.rota.as_mut().map_or(Some(false), Rota::end_call);
-                is_needed
-                    .map_or(Response::Outcome(Outcome::Skipped(DIFFERS.into())), Response::Done)
+            (BenchmarkRequest::Called, Some(engine)) => {
+                let is_needed =
+                    engine.pass_schedule.as_mut().map_or(Some(false), PassSchedule::end_call);
+                is_needed.map_or(
+                    BenchmarkResponse::Outcome(Outcome::Skipped(DIFFERS.into())),
+                    BenchmarkResponse::Done,
+                )
             }
-            (Request::Begin { context, name }, Some(engine)) => {
-                match engine.begin_stretch(std::ptr::with_exposed_provenance_mut(context), &name) {
-                    Ok(has_begun) => Response::Done(has_begun),
-                    Err(error) => Response::Outcome(skipped(error)),
+            (BenchmarkRequest::Begin { context, name }, Some(engine)) => {
+                match engine.begin_range(std::ptr::with_exposed_provenance_mut(context), &name) {
+                    Ok(has_begun) => BenchmarkResponse::Done(has_begun),
+                    Err(error) => BenchmarkResponse::Outcome(skipped(error)),
                 }
             }
-            (Request::End, Some(engine)) => match engine.end_stretch() {
-                Some(outcome) => Response::Outcome(outcome.unwrap_or_else(skipped)),
-                None => Response::Done(false),
+            (BenchmarkRequest::End, Some(engine)) => match engine.end_range() {
+                Some(outcome) => BenchmarkResponse::Outcome(outcome.unwrap_or_else(skipped)),
+                None => BenchmarkResponse::Done(false),
             },
-            (request @ (Request::Rest | Request::Close), Some(engine)) => {
+            (request @ (BenchmarkRequest::Rest | BenchmarkRequest::Close), Some(engine)) => {
                 self.asks_always.store(false, SeqCst);
-                engine.end_stretch();
-                engine.rota = None;
-                if matches!(request, Request::Close) {
+                engine.end_range();
+                engine.pass_schedule = None;
+                if matches!(request, BenchmarkRequest::Close) {
                     engine.release(self.timeout());
                 }
                 self.arm(false);
-                Response::Done(true)
+                BenchmarkResponse::Done(true)
             }
         };
         guard.as_ref().and_then(Engine::failure).map_or(response, |error| error.clone().into())
@@ -128,19 +133,19 @@ impl Counters {
         device: u32,
         empties_cache: bool,
         is_whole: bool,
-    ) -> Result<Response, Error> {
+    ) -> Result<BenchmarkResponse, Error> {
         if self.engine().as_mut().is_some_and(|engine| !engine.release(self.timeout())) {
             return Err(Error::Other("a kernel of the last benchmark is still running".into()));
         }
         let api = self.api()?;
         let chip = Chip::new(api, &api.chip_name(device)?, None)?;
-        let Plan { selection, schedule } = Plan::new(chip, &metrics)?;
+        let MetricPlan { selection, schedule } = MetricPlan::new(chip, &metrics)?;
         if let Some(metric) = selection.first_patching().filter(|_| is_whole) {
             return Err(Error::NoMetric(format!(
                 "{metric} is counted by patching one kernel at a time, so it needs replay_mode=\"kernel\""
             )));
         }
         self.choose(metrics, empties_cache);
-        Ok(Response::Opened { units: selection.units(), passes: schedule.passes })
+        Ok(BenchmarkResponse::Opened { units: selection.units(), passes: schedule.passes })
     }
 }

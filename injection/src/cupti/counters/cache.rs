@@ -12,14 +12,14 @@ const BLOCKS_IN_MULTIPROCESSOR: u32 = 8;
 const BYTES_IN_LOAD: usize = 16;
 
 /// It is loaded once in a context, and goes with that.
-pub struct Reader {
+pub struct L2Flusher {
     function: CUfunction,
     blocks: u32,
     bytes: usize,
 }
 
 /// It is freed before the program goes on, which may need the room.
-pub struct Buffer {
+pub struct L2Buffer {
     driver: &'static Driver,
     address: CUdeviceptr,
     function: CUfunction,
@@ -28,9 +28,9 @@ pub struct Buffer {
 }
 
 // SAFETY: the driver's handles are not tied to a thread.
-unsafe impl Send for Buffer {}
+unsafe impl Send for L2Buffer {}
 
-impl Reader {
+impl L2Flusher {
     /// In the current context, which is on `device`.
     pub fn load(driver: &Driver, device: CUdevice) -> Result<Self, DriverError> {
         let (mut module, mut function, mut cache, mut units) =
@@ -60,17 +60,17 @@ impl Reader {
         Ok(Self { function, blocks, bytes: TIMES_THE_CACHE * cache.unsigned_abs() as usize })
     }
 
-    pub fn buffer(&self, driver: &'static Driver) -> Result<Buffer, DriverError> {
+    pub fn buffer(&self, driver: &'static Driver) -> Result<L2Buffer, DriverError> {
         let mut address = 0;
         // SAFETY: it writes one address.
         let status = unsafe { driver.cuMemAlloc_v2(&mut address, self.bytes) };
         driver.check("allocating a buffer to empty the cache", status)?;
         let loads = (self.bytes / BYTES_IN_LOAD) as u64;
-        Ok(Buffer { driver, address, function: self.function, blocks: self.blocks, loads })
+        Ok(L2Buffer { driver, address, function: self.function, blocks: self.blocks, loads })
     }
 }
 
-impl Buffer {
+impl L2Buffer {
     /// Waits for it.
     pub fn empty_cache(&self) -> Result<(), DriverError> {
         let (driver, mut loads, mut address) = (self.driver, self.loads, self.address);
@@ -97,7 +97,7 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for L2Buffer {
     fn drop(&mut self) {
         // SAFETY: the address is ours, and is not used again.
         unsafe { self.driver.cuMemFree_v2(self.address) };

@@ -13,13 +13,13 @@ pub const STALLED: &str = "CUPTI stopped answering while it read counters";
 
 /// What the worker and the launch call share: the number of steps begun, over those two flags.
 #[derive(Default)]
-pub struct Effect(AtomicU64);
+pub struct KernelEffect(AtomicU64);
 
-/// One value of an [`Effect`], which changes with each step.
+/// One value of an [`KernelEffect`], which changes with each step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Progress(u64);
+pub struct EffectStep(u64);
 
-impl Effect {
+impl KernelEffect {
     /// For the worker, before each step that changes memory or uses the launch's arguments, and once
     /// the kernel has been launched again. It fails if the launch call has stopped waiting.
     pub fn step(&self, is_undone: bool) -> Result<(), &'static str> {
@@ -28,12 +28,12 @@ impl Effect {
         self.0.fetch_update(SeqCst, SeqCst, next).map(drop).or(Err(STALLED))
     }
 
-    pub fn progress(&self) -> Progress {
-        Progress(self.0.load(SeqCst))
+    pub fn progress(&self) -> EffectStep {
+        EffectStep(self.0.load(SeqCst))
     }
 
     /// Forbids further steps, unless one has begun `since`.
-    pub fn abandon(&self, since: Progress) -> bool {
+    pub fn abandon(&self, since: EffectStep) -> bool {
         self.0.compare_exchange(since.0, since.0 | ABANDONED, SeqCst, SeqCst).is_ok()
     }
 

@@ -1,12 +1,12 @@
-//! Takes the GPU over for one kernel, or for one stretch of a benchmark.
+//! Takes the GPU over for one kernel, or for one range of a benchmark.
 
 use super::Counters;
-use super::effect::Effect;
-use super::gpu::{DESTROYED, Gpu};
-use super::launch::Launch;
-use super::quiet::{Hold, Untimed};
+use super::effect::KernelEffect;
+use super::gpu::{DESTROYED, GpuContext};
+use super::launch::Relaunch;
+use super::quiet::{ExclusiveGpu, TimingSuspended};
 use super::replay::Replay;
-use super::rota::Rota;
+use super::rota::PassSchedule;
 use cupti_sys::counters::{Error, Scope};
 use cupti_sys::driver::CUcontext;
 use kerntally_collector::counters::Outcome;
@@ -17,21 +17,21 @@ use std::time::{Duration, Instant};
 const SHARED: &str = "this process shares GPU memory, which a replay would restore under the others; \
     metrics that fit in one pass need no replay";
 
-struct Stretch {
+struct CountedRange {
     context: CUcontext,
-    untimed: Option<Untimed>,
+    suspended: Option<TimingSuspended>,
 }
 
 pub struct Engine {
     counters: &'static Counters,
     metrics: Vec<String>,
     empties_cache: bool,
-    gpus: Vec<Gpu>,
+    gpus: Vec<GpuContext>,
     /// What trying again would not change.
     failure: Option<Error>,
     /// Without one, whatever is wanted gets all its passes at once.
-    pub rota: Option<Rota>,
-    stretch: Option<Stretch>,
+    pub pass_schedule: Option<PassSchedule>,
+    range: Option<CountedRange>,
     /// Until then the driver is wiping the last copy of memory.
     noisy_until: Instant,
 }
@@ -47,8 +47,8 @@ impl Engine {
             empties_cache: true,
             gpus: Vec::new(),
             failure: None,
-            rota: None,
-            stretch: None,
+            pass_schedule: None,
+            range: None,
             noisy_until: Instant::now(),
         }
     }
@@ -63,11 +63,11 @@ impl Engine {
         self.failure.as_ref()
     }
 
-    fn gpu(&mut self, context: CUcontext) -> Result<&mut Gpu, Error> {
+    fn gpu(&mut self, context: CUcontext) -> Result<&mut GpuContext, Error> {
         let known = self.gpus.iter().position(|gpu| gpu.context == context);
         if known.is_none() {
             // SAFETY: `forget` drops it in time.
-            self.gpus.push(unsafe { Gpu::new(self.counters, context) }?);
+            self.gpus.push(unsafe { GpuContext::new(self.counters, context) }?);
         }
         let index = known.unwrap_or(self.gpus.len() - 1);
         Ok(&mut self.gpus[index])
@@ -81,7 +81,7 @@ impl Engine {
     }
 
     /// Returns with the GPU idle.
-    fn take_over(&mut self, context: CUcontext) -> Result<Hold, Error> {
+    fn take_over(&mut self, context: CUcontext) -> Result<ExclusiveGpu, Error> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.counters.check_may_count()?;
         let hold = self.counters.hold(self.counters.timeout())?;
@@ -93,7 +93,12 @@ impl Engine {
     }
 
     /// Turns timing off first. Returns the number of passes.
-    fn claim(&mut self, context: CUcontext, scope: Scope, hold: &mut Hold) -> Result<usize, Error> {
+    fn claim(
+        &mut self,
+        context: CUcontext,
+        scope: Scope,
+        hold: &mut ExclusiveGpu,
+    ) -> Result<usize, Error> {
         hold.stop_timing()?;
         let (metrics, pass) = (self.metrics.clone(), self.pass());
         let passes = self.gpu(context)?.claim(&metrics, scope, pass);
@@ -109,7 +114,7 @@ impl Engine {
     ) -> Result<Outcome, Error> {
         match &outcome {
             Ok(outcome @ (Outcome::Read(_) | Outcome::Pass)) => {
-                self.rota.iter_mut().for_each(|rota| rota.note(outcome));
+                self.pass_schedule.iter_mut().for_each(|pass_schedule| pass_schedule.note(outcome));
                 self.gpu(context)?.is_doubtful = false;
             }
             Err(Error::NoPermission) => self.failure = Some(Error::NoPermission),
@@ -119,18 +124,18 @@ impl Engine {
     }
 
     fn pass(&self) -> usize {
-        self.rota.as_ref().map_or(0, |rota| rota.pass)
+        self.pass_schedule.as_ref().map_or(0, |pass_schedule| pass_schedule.pass)
     }
 
     fn is_turn_of(&mut self, name: &str) -> bool {
-        self.rota.as_mut().is_none_or(|rota| rota.meet(name))
+        self.pass_schedule.as_mut().is_none_or(|pass_schedule| pass_schedule.is_turn_of(name))
     }
 
     /// Returns false if the counters are still ours.
     pub fn release(&mut self, timeout: Duration) -> bool {
-        if self.stretch.is_none()
-            && self.rota.is_none()
-            && self.gpus.iter().any(Gpu::is_claimed)
+        if self.range.is_none()
+            && self.pass_schedule.is_none()
+            && self.gpus.iter().any(GpuContext::is_claimed)
             && let Ok(_hold) = self.counters.hold(timeout)
         {
             for gpu in self.gpus.iter_mut().filter(|gpu| gpu.is_claimed()) {
@@ -139,15 +144,15 @@ impl Engine {
                 }
             }
         }
-        !self.gpus.iter().any(Gpu::is_claimed)
+        !self.gpus.iter().any(GpuContext::is_claimed)
     }
 
     /// `proceed` lets the program make its launch call, and returns whether that succeeded. If it
     /// is not called, the launch is timed as usual.
     pub fn kernel(
         &mut self,
-        launch: &Launch,
-        effect: &Effect,
+        launch: &Relaunch,
+        effect: &KernelEffect,
         proceed: &mut dyn FnMut() -> bool,
     ) -> Result<Outcome, Error> {
         let (counters, context) = (self.counters, launch.context);
@@ -156,7 +161,7 @@ impl Engine {
         }
         let hold = &mut self.take_over(context)?;
         let passes = self.claim(context, Scope::Kernel, hold)?;
-        let is_replayed = passes > 1 && self.rota.is_none();
+        let is_replayed = passes > 1 && self.pass_schedule.is_none();
         if is_replayed && counters.hazards.is_shared.load(SeqCst) {
             return Err(SHARED.into());
         } else if is_replayed && !launch.can_repeat() {
@@ -181,11 +186,11 @@ impl Engine {
     }
 
     /// Returns false if it is not its turn.
-    pub fn begin_stretch(&mut self, context: CUcontext, name: &str) -> Result<bool, Error> {
+    pub fn begin_range(&mut self, context: CUcontext, name: &str) -> Result<bool, Error> {
         let tracer = self.counters.tracer;
         if !self.is_turn_of(name) {
             return Ok(false);
-        } else if self.stretch.is_some() {
+        } else if self.range.is_some() {
             return Err("another annotation is being counted".into());
         }
         let mut hold = self.take_over(context)?;
@@ -194,23 +199,23 @@ impl Engine {
         tracer
             .flush_in_turn(false)
             .map_err(|it| format!("CUPTI failed to deliver its records ({it})"))?;
-        self.claim(context, Scope::Stretch, &mut hold)?;
+        self.claim(context, Scope::Range, &mut hold)?;
         self.start(context)?;
         tracer.gate.occupy();
         self.counters.parked.fetch_add(1, SeqCst);
-        tracer.recorder.note(Timing::Counting(true));
-        self.stretch = Some(Stretch { context, untimed: hold.untimed.take() });
+        tracer.recorder.emit_timing_event(Timing::Counting(true));
+        self.range = Some(CountedRange { context, suspended: hold.suspended.take() });
         Ok(true)
     }
 
     /// `None` if there is none. Without a hold its pass is left running, and ends when the counters are
     /// next claimed or released.
-    pub fn end_stretch(&mut self) -> Option<Result<Outcome, Error>> {
-        let (counters, Stretch { context, untimed }) = (self.counters, self.stretch.take()?);
+    pub fn end_range(&mut self) -> Option<Result<Outcome, Error>> {
+        let (counters, CountedRange { context, suspended }) = (self.counters, self.range.take()?);
         let mut hold = counters.hold(counters.timeout());
         let outcome = match &mut hold {
             Ok(hold) => {
-                hold.untimed = untimed;
+                hold.suspended = suspended;
                 // The counters are good even if timing must be left to the switcher.
                 let _ = hold.stop_flushes();
                 let is_known = self.gpus.iter().any(|gpu| gpu.context == context);
@@ -218,7 +223,7 @@ impl Engine {
             }
             Err(reason) => Err((*reason).into()),
         };
-        counters.tracer.recorder.note(Timing::Counting(false));
+        counters.tracer.recorder.emit_timing_event(Timing::Counting(false));
         counters.parked.fetch_sub(1, SeqCst);
         counters.tracer.gate.leave();
         Some(self.conclude(context, outcome))
@@ -234,7 +239,7 @@ impl Engine {
         gpu.start()
     }
 
-    fn stop(&mut self, context: CUcontext, hold: &Hold) -> Result<Outcome, Error> {
+    fn stop(&mut self, context: CUcontext, hold: &ExclusiveGpu) -> Result<Outcome, Error> {
         let gpu = self.gpu(context)?;
         let outcome = gpu.stop()?;
         // Without a hold, the wait could spoil another thread's capture.

@@ -1,7 +1,7 @@
 //! What is kept in the one context whose counters are being read.
 
 use super::Counters;
-use super::cache::{Buffer, Reader};
+use super::cache::{L2Buffer, L2Flusher};
 use cupti_sys::counters::{Chip, Error, RangeProfiler, Schedule, Scope};
 use cupti_sys::driver::*;
 use kerntally_collector::counters::{Catalog, Measurement, Outcome, Selection};
@@ -13,12 +13,12 @@ const STILL_BUSY: &str = "the GPU stayed busy for longer than --metrics-timeout"
 pub const DESTROYED: &str = "its context was destroyed";
 
 /// The metrics as one chip gives them.
-pub struct Plan {
+pub struct MetricPlan {
     pub selection: Selection,
     pub schedule: Schedule,
 }
 
-impl Plan {
+impl MetricPlan {
     pub fn new(chip: Chip, metrics: &[String]) -> Result<Self, Error> {
         let catalog = Catalog {
             bases: chip.bases(),
@@ -30,7 +30,7 @@ impl Plan {
     }
 }
 
-pub struct Gpu {
+pub struct GpuContext {
     counters: &'static Counters,
     pub context: CUcontext,
     device: CUdevice,
@@ -39,8 +39,8 @@ pub struct Gpu {
     is_stuck: bool,
     /// Memory to free. That waits for the GPU, whose kernel may be waiting for the program.
     kept: ManuallyDrop<Vec<Box<dyn Send>>>,
-    pub plan: Option<Plan>,
-    reader: Option<Reader>,
+    pub plan: Option<MetricPlan>,
+    l2_flusher: Option<L2Flusher>,
     profiler: Option<RangeProfiler>,
     /// Its last passes did not end well, so it is not used again.
     pub is_doubtful: bool,
@@ -49,9 +49,9 @@ pub struct Gpu {
 }
 
 // SAFETY: the driver's handles are not tied to a thread.
-unsafe impl Send for Gpu {}
+unsafe impl Send for GpuContext {}
 
-impl Gpu {
+impl GpuContext {
     /// # Safety
     ///
     /// This must be dropped before `context` is destroyed.
@@ -69,7 +69,7 @@ impl Gpu {
                 driver.cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING),
             )?;
         }
-        let (plan, reader, profiler) = (None, None, None);
+        let (plan, l2_flusher, profiler) = (None, None, None);
         Ok(Self {
             counters,
             context,
@@ -80,7 +80,7 @@ impl Gpu {
             has_restored: false,
             kept: ManuallyDrop::default(),
             plan,
-            reader,
+            l2_flusher,
             profiler,
         })
     }
@@ -145,7 +145,9 @@ impl Gpu {
             let available = unsafe { api.available_counters(self.context) }?;
             let plan = match &mut self.plan {
                 Some(plan) => plan,
-                none => none.insert(Plan::new(Chip::new(api, &name, Some(&available))?, metrics)?),
+                none => {
+                    none.insert(MetricPlan::new(Chip::new(api, &name, Some(&available))?, metrics)?)
+                }
             };
             // SAFETY: it is dropped with this.
             let enabled =
@@ -167,16 +169,16 @@ impl Gpu {
         }
     }
 
-    pub fn cache_buffer(&mut self) -> Result<Buffer, Error> {
+    pub fn cache_buffer(&mut self) -> Result<L2Buffer, Error> {
         let driver = &self.counters.driver;
-        let reader = match &mut self.reader {
-            Some(reader) => reader,
-            none => none.insert(Reader::load(driver, self.device)?),
+        let l2_flusher = match &mut self.l2_flusher {
+            Some(l2_flusher) => l2_flusher,
+            none => none.insert(L2Flusher::load(driver, self.device)?),
         };
-        Ok(reader.buffer(driver)?)
+        Ok(l2_flusher.buffer(driver)?)
     }
 
-    fn claimed(&mut self) -> Result<(&Plan, &mut RangeProfiler), Error> {
+    fn claimed(&mut self) -> Result<(&MetricPlan, &mut RangeProfiler), Error> {
         if self.is_lost() {
             return Err(DESTROYED.into());
         }
@@ -192,7 +194,7 @@ impl Gpu {
 
     pub fn stop(&mut self) -> Result<Outcome, Error> {
         let device = self.device.unsigned_abs();
-        let (Plan { selection, schedule }, profiler) = self.claimed()?;
+        let (MetricPlan { selection, schedule }, profiler) = self.claimed()?;
         let Some(data) = profiler.stop()? else { return Ok(Outcome::Pass) };
         let (ns, readings) = selection.read(&schedule.evaluate(data)?);
         Ok(Outcome::Read(Measurement { device, ns, readings }))

@@ -1,7 +1,7 @@
 //! Follows what the program does that a replay could spoil.
 
-use super::super::calls::{self, Calls, Role};
-use super::pinned::{Piece, Pinned};
+use super::super::calls::{self, ApiCalls, Role};
+use super::pinned::{PinnedBlock, PinnedMemory};
 use cupti_sys::cupti::*;
 use cupti_sys::driver::{
     CUDA_ERROR_ILLEGAL_STATE, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
@@ -45,7 +45,7 @@ pub struct Hazards {
     kinds: Vec<Option<Hazard>>,
     captures: AtomicI64,
     pub is_shared: AtomicBool,
-    pub pinned: Pinned,
+    pub pinned: PinnedMemory,
 }
 
 fn hazard(name: &str) -> Hazard {
@@ -67,17 +67,17 @@ fn hazard(name: &str) -> Hazard {
 }
 
 impl Hazards {
-    pub fn classify(cupti: &Cupti, calls: &Calls) -> Self {
+    pub fn classify(cupti: &Cupti, calls: &ApiCalls) -> Self {
         let kind = |id| {
             // Switching the id of no call switches them all.
             let hazard = hazard(calls::name_of(cupti, id).filter(|&name| name != "INVALID")?);
             (!calls.role(id).is_some_and(Role::is_gated)).then_some(hazard)
         };
         Self {
-            kinds: (0..calls::MOST_IDS).map(kind).collect(),
+            kinds: (0..calls::MAX_IDS).map(kind).collect(),
             captures: 0.into(),
             is_shared: false.into(),
-            pinned: Pinned::default(),
+            pinned: PinnedMemory::default(),
         }
     }
 
@@ -86,11 +86,11 @@ impl Hazards {
     }
 
     pub fn tracked(&self) -> impl Iterator<Item = CUpti_CallbackId> {
-        (0..calls::MOST_IDS).filter(|&id| self.of(id).is_some_and(|it| it != Hazard::Other))
+        (0..calls::MAX_IDS).filter(|&id| self.of(id).is_some_and(|it| it != Hazard::Other))
     }
 
     pub fn others(&self) -> impl Iterator<Item = CUpti_CallbackId> {
-        (0..calls::MOST_IDS).filter(|&id| self.of(id) == Some(Hazard::Other))
+        (0..calls::MAX_IDS).filter(|&id| self.of(id) == Some(Hazard::Other))
     }
 
     /// A wait for the GPU would make that capture fail.
@@ -113,7 +113,8 @@ impl Hazards {
             let (status, parameters) = (*call.functionReturnValue.cast(), call.functionParams);
             let (context, may_vanish) = (call.context.addr(), hazard == Hazard::Register);
             let pin = |start: *mut c_void, bytes| {
-                self.pinned.add(start.expose_provenance(), Piece { bytes, context, may_vanish });
+                self.pinned
+                    .add(start.expose_provenance(), PinnedBlock { bytes, context, may_vanish });
             };
             match hazard {
                 Hazard::EndCapture if !NO_CAPTURE_ENDED.contains(&status) => {

@@ -5,10 +5,10 @@ use super::super::records::kernel_name;
 use super::Counters;
 use super::effect::STALLED;
 use super::hazards::Hazard;
-use super::launch::Launch;
-use super::quiet::{BRIEF, CAPTURING};
-use super::turn::Turn;
-use super::worker::{Job, WORKER_TIMEOUT};
+use super::launch::Relaunch;
+use super::quiet::{CAPTURING, SHORT_WAIT};
+use super::turn::PassTurn;
+use super::worker::{WORKER_TIMEOUT, WorkerJob};
 use crate::deadline::{self, wait_until};
 use crate::lane;
 use crossbeam::channel::bounded;
@@ -21,16 +21,16 @@ use kerntally_collector::profile::WHOLE_GRAPH;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-/// Kept with a wanted launch, so that its exit does not take the short path.
+/// Kept with a wanted launch, so that its exit does not take the fast path.
 const IS_WANTED: u64 = !IS_INSIDE;
 
 /// A launch that is to get counters, between its entry and its exit.
-pub struct Wanted {
+pub struct CountedLaunch {
     correlation: Correlation,
     kernel: String,
     began: Instant,
     /// Its turn, or what becomes of it without one.
-    turn: Result<Turn, Outcome>,
+    turn: Result<PassTurn, Outcome>,
     pub is_captured: bool,
 }
 
@@ -59,12 +59,16 @@ impl Counters {
         Some(())
     }
 
-    /// For a launch that is in its lane and inside the gate.
+    /// For a launch that is in its thread's ring and inside the gate.
     ///
     /// # Safety
     ///
     /// `call` must be CUPTI's for the entry of that launch, whose exit must call [`Self::after`].
-    pub unsafe fn before(&self, kind: LaunchKind, call: &CUpti_CallbackData) -> Option<Wanted> {
+    pub unsafe fn before(
+        &self,
+        kind: LaunchKind,
+        call: &CUpti_CallbackData,
+    ) -> Option<CountedLaunch> {
         let recorder = self.tracer.recorder;
         let name = match kind {
             _ if !self.is_armed.load(SeqCst) || self.is_done.load(SeqCst) => return None,
@@ -95,20 +99,20 @@ impl Counters {
             }
             _ if self.hazards.is_capturing() => skip(CAPTURING),
             // SAFETY: the caller's promise, and `after` waits for the worker.
-            _ => self.wait_for_turn(unsafe { Launch::of(call, kernel.clone()) }),
+            _ => self.wait_for_turn(unsafe { Relaunch::of(call, kernel.clone()) }),
         };
-        Some(Wanted { correlation, kernel, began, turn, is_captured: false })
+        Some(CountedLaunch { correlation, kernel, began, turn, is_captured: false })
     }
 
     /// The GPU has just been idle, and may never be so again.
     fn release_now(&self) {
         let (tell, has_ended) = bounded::<()>(0);
-        let job = Job::Other(Box::new(move |counters| {
-            counters.engine().iter_mut().for_each(|engine| _ = engine.release(BRIEF));
+        let job = WorkerJob::Other(Box::new(move |counters| {
+            counters.engine().iter_mut().for_each(|engine| _ = engine.release(SHORT_WAIT));
             drop(tell);
         }));
         let ask = || {
-            self.jobs.send_timeout(job, BRIEF).ok()?;
+            self.jobs.send_timeout(job, SHORT_WAIT).ok()?;
             deadline::receive(&has_ended, WORKER_TIMEOUT)
         };
         self.park(ask, |_| false);
@@ -117,10 +121,10 @@ impl Counters {
     /// # Safety
     ///
     /// `call` must be CUPTI's, for the exit of that launch.
-    pub unsafe fn after(&self, wanted: Wanted, call: &CUpti_CallbackData, has_failed: bool) {
+    pub unsafe fn after(&self, wanted: CountedLaunch, call: &CUpti_CallbackData, has_failed: bool) {
         // SAFETY: the caller's promise.
         unsafe { replace_mark(call, IS_WANTED, IS_INSIDE) };
-        let Wanted { correlation, kernel, began, turn, is_captured } = wanted;
+        let CountedLaunch { correlation, kernel, began, turn, is_captured } = wanted;
         let (recorder, is_replayed) = (self.tracer.recorder, turn.is_ok());
         let outcome = match turn {
             Ok(turn) => {

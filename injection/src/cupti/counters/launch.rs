@@ -7,23 +7,23 @@ use kerntally_collector::text::function_name;
 use std::ffi::CStr;
 
 #[derive(Clone, Copy)]
-enum Call {
+enum LaunchParameters {
     Plain(cuLaunchKernel_params),
     Cooperative(cuLaunchCooperativeKernel_params),
     Extended(cuLaunchKernelEx_params),
 }
 
-pub struct Launch {
+pub struct Relaunch {
     pub kernel: String,
     pub context: driver::CUcontext,
     /// `None` for the calls from before CUDA 4.
-    call: Option<Call>,
+    call: Option<LaunchParameters>,
 }
 
 // SAFETY: the pointers are used only while the call that has them waits.
-unsafe impl Send for Launch {}
+unsafe impl Send for Relaunch {}
 
-impl Launch {
+impl Relaunch {
     /// # Safety
     ///
     /// `call` must be CUPTI's, for a launch of one kernel, and must not end while this is in use.
@@ -32,9 +32,11 @@ impl Launch {
         // SAFETY: the caller's promise. A call's name says what its parameters are.
         let copy = unsafe {
             match function_name(CStr::from_ptr(call.functionName).to_str().unwrap_or_default()) {
-                "cuLaunchKernel" => Some(Call::Plain(*parameters.cast())),
-                "cuLaunchCooperativeKernel" => Some(Call::Cooperative(*parameters.cast())),
-                "cuLaunchKernelEx" => Some(Call::Extended(*parameters.cast())),
+                "cuLaunchKernel" => Some(LaunchParameters::Plain(*parameters.cast())),
+                "cuLaunchCooperativeKernel" => {
+                    Some(LaunchParameters::Cooperative(*parameters.cast()))
+                }
+                "cuLaunchKernelEx" => Some(LaunchParameters::Extended(*parameters.cast())),
                 _ => None,
             }
         };
@@ -48,9 +50,9 @@ impl Launch {
     /// A module is loaded at its first use. Its variables must exist by then to be saved.
     pub fn load(&self, driver: &Driver) -> Result<(), DriverError> {
         let function: CUfunction = match self.call {
-            Some(Call::Plain(it)) => it.f.cast(),
-            Some(Call::Cooperative(it)) => it.f.cast(),
-            Some(Call::Extended(it)) => it.f.cast(),
+            Some(LaunchParameters::Plain(it)) => it.f.cast(),
+            Some(LaunchParameters::Cooperative(it)) => it.f.cast(),
+            Some(LaunchParameters::Extended(it)) => it.f.cast(),
             None => return Ok(()),
         };
         // SAFETY: it writes one integer. Unlike most, this call takes both kinds of kernel handle.
@@ -76,9 +78,9 @@ impl Launch {
         // SAFETY: the driver has just taken the same arguments, and their owner is waiting.
         let status = unsafe {
             match self.call {
-                Some(Call::Plain(it)) => launch!(cuLaunchKernel, it, extra),
-                Some(Call::Cooperative(it)) => launch!(cuLaunchCooperativeKernel, it),
-                Some(Call::Extended(it)) => driver.cuLaunchKernelEx(
+                Some(LaunchParameters::Plain(it)) => launch!(cuLaunchKernel, it, extra),
+                Some(LaunchParameters::Cooperative(it)) => launch!(cuLaunchCooperativeKernel, it),
+                Some(LaunchParameters::Extended(it)) => driver.cuLaunchKernelEx(
                     it.config.cast(),
                     it.f.cast(),
                     it.kernelParams,

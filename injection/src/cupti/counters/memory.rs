@@ -22,14 +22,14 @@ const PINNED_CHANGES: &str =
     "it or another thread writes pinned host memory, which a replay would undo";
 
 /// A copy of a context's memory, and a fingerprint of the part that the host can write.
-pub struct Saved {
+pub struct MemoryCheckpoint {
     counters: &'static Counters,
     checkpoint: Checkpoint,
     fingerprint: u64,
     bytes_on_device: u64,
 }
 
-impl Saved {
+impl MemoryCheckpoint {
     /// `context` must be current and idle, with other threads kept out until this is freed.
     pub fn new(
         counters: &'static Counters,

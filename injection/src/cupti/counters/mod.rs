@@ -28,11 +28,11 @@ mod rota;
 mod turn;
 mod worker;
 
-pub use benchmark::Response;
-pub use hooks::Wanted;
+pub use benchmark::BenchmarkResponse;
+pub use hooks::CountedLaunch;
 
 use super::Tracer;
-use super::calls::Hidden;
+use super::calls::FastPathBlock;
 use crate::{guard, recorder};
 use crossbeam::channel::{Sender, bounded};
 use cupti_sys::counters::{Api, Error};
@@ -43,7 +43,7 @@ use hazards::{Hazard, Hazards};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use worker::Job;
+use worker::WorkerJob;
 
 pub struct Counters {
     tracer: &'static Tracer,
@@ -70,7 +70,7 @@ pub struct Counters {
     /// The contexts that were destroyed without it.
     lost_contexts: Mutex<Vec<usize>>,
     /// A job is handed over or not asked for, so none is done after its caller has given up.
-    jobs: Sender<Job>,
+    jobs: Sender<WorkerJob>,
     engine: Mutex<Option<Engine>>,
 }
 
@@ -143,11 +143,11 @@ impl Counters {
         self.engine().get_or_insert_with(|| Engine::new(self)).choose(metrics, empties_cache);
     }
 
-    /// Otherwise launches take the short path, and most other calls are not followed.
+    /// Otherwise launches take the fast path, and most other calls are not followed.
     fn arm(&self, is_armed: bool) {
         let tracer = self.tracer;
         if self.is_armed.swap(is_armed, SeqCst) != is_armed {
-            tracer.calls.hide_brief(Hidden::ForCounters, is_armed);
+            tracer.calls.block_fast_path(FastPathBlock::ForCounters, is_armed);
             let stays_on =
                 |id| tracer.recorder.settings.api || (!is_armed && tracer.calls.role(id).is_some());
             for id in self.hazards.others().filter(|&id| !stays_on(id)) {

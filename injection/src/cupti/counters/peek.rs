@@ -7,12 +7,12 @@ use std::ptr::with_exposed_provenance_mut;
 
 /// A reader of such memory.
 #[derive(Default)]
-pub struct Peeker {
+pub struct MemoryReader {
     /// Made when it is first needed.
     pipe: Option<(PipeReader, PipeWriter)>,
 }
 
-impl Peeker {
+impl MemoryReader {
     /// Pages that are not mapped read as zeros, since no thread can write them. It fails for any
     /// other that cannot be read.
     pub fn read(&mut self, mut address: usize, mut to: &mut [u8]) -> io::Result<()> {
@@ -90,7 +90,8 @@ mod tests {
             let start = libc::mmap(std::ptr::null_mut(), 3 * page, access, kind, -1, 0);
             libc::memset(start, 7, 3 * page);
             let mut copy = vec![1; 3 * page - 5];
-            let mut read = || Peeker::default().read(start.expose_provenance() + 5, &mut copy);
+            let mut read =
+                || MemoryReader::default().read(start.expose_provenance() + 5, &mut copy);
 
             libc::mprotect(start.add(page), page, libc::PROT_NONE);
             assert!(read().is_err());

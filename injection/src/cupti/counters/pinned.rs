@@ -1,6 +1,6 @@
 //! The program's pinned host memory, which a restore covers while its threads may be writing it.
 
-use super::peek::Peeker;
+use super::peek::MemoryReader;
 use cupti_sys::driver::*;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
@@ -9,17 +9,17 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// One allocation or registration.
-pub struct Piece {
+pub struct PinnedBlock {
     pub bytes: usize,
     pub context: usize,
     /// It was registered or found, and so may be unmapped with no call that says so.
     pub may_vanish: bool,
 }
 
-impl Piece {
-    fn read(&self, peeker: &mut Peeker, address: usize, to: &mut [u8]) -> io::Result<()> {
+impl PinnedBlock {
+    fn read(&self, reader: &mut MemoryReader, address: usize, to: &mut [u8]) -> io::Result<()> {
         if self.may_vanish {
-            return peeker.read(address, to);
+            return reader.read(address, to);
         }
         let from = std::ptr::with_exposed_provenance(address);
         // SAFETY: the driver's own memory is there for as long as it is listed.
@@ -48,28 +48,28 @@ impl Piece {
 
 /// All the pinned memory that is known.
 #[derive(Default)]
-pub struct Pinned {
+pub struct PinnedMemory {
     /// By their starts.
-    pieces: Mutex<BTreeMap<usize, Piece>>,
+    blocks: Mutex<BTreeMap<usize, PinnedBlock>>,
     has_searched: AtomicBool,
 }
 
-impl Pinned {
-    pub fn add(&self, start: usize, piece: Piece) {
-        self.pieces().insert(start, piece);
+impl PinnedMemory {
+    pub fn add(&self, start: usize, block: PinnedBlock) {
+        self.blocks().insert(start, block);
     }
 
     pub fn remove(&self, start: usize) {
-        self.pieces().remove(&start);
+        self.blocks().remove(&start);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pieces().is_empty()
+        self.blocks().is_empty()
     }
 
     /// A context takes its pinned memory with it.
     pub fn forget(&self, context: usize) {
-        self.pieces().retain(|_, piece| piece.context != context);
+        self.blocks().retain(|_, block| block.context != context);
     }
 
     /// Looks, once, for what was allocated before the calls were followed. The driver cuts that out
@@ -90,13 +90,13 @@ impl Pinned {
             for (mut known, end) in String::from_utf8_lossy(&maps).lines().filter_map(shared) {
                 let next = |from: usize| {
                     let mut addresses = (from..end.min(from + CHUNK_BYTES)).step_by(STEP_BYTES);
-                    let (start, piece) =
-                        addresses.find_map(|address| Piece::at(driver, address))?;
-                    (start >= from && start + piece.bytes <= end).then_some((start, piece))
+                    let (start, block) =
+                        addresses.find_map(|address| PinnedBlock::at(driver, address))?;
+                    (start >= from && start + block.bytes <= end).then_some((start, block))
                 };
-                while let Some((start, piece)) = next(known) {
-                    known = (start + piece.bytes.max(1)).next_multiple_of(STEP_BYTES);
-                    self.pieces().entry(start).or_insert(piece);
+                while let Some((start, block)) = next(known) {
+                    known = (start + block.bytes.max(1)).next_multiple_of(STEP_BYTES);
+                    self.blocks().entry(start).or_insert(block);
                 }
             }
             self.has_searched.store(true, SeqCst);
@@ -107,13 +107,13 @@ impl Pinned {
     /// It changes with their content.
     pub fn fingerprint(&self) -> Result<u64, String> {
         const CHUNK_BYTES: usize = 1 << 17;
-        let (pieces, mut chunk) = (self.pieces(), vec![0; CHUNK_BYTES]);
-        let mut peeker = Peeker::default();
+        let (blocks, mut chunk) = (self.blocks(), vec![0; CHUNK_BYTES]);
+        let mut reader = MemoryReader::default();
         let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-        for (&start, piece) in pieces.iter() {
-            for offset in (0..piece.bytes).step_by(CHUNK_BYTES) {
-                let chunk = &mut chunk[..CHUNK_BYTES.min(piece.bytes - offset)];
-                piece.read(&mut peeker, start + offset, chunk).map_err(|error| {
+        for (&start, block) in blocks.iter() {
+            for offset in (0..block.bytes).step_by(CHUNK_BYTES) {
+                let chunk = &mut chunk[..CHUNK_BYTES.min(block.bytes - offset)];
+                block.read(&mut reader, start + offset, chunk).map_err(|error| {
                     format!("pinned host memory cannot be read, so a replay might undo writes to it: {error}")
                 })?;
                 hasher.write(chunk);
@@ -122,7 +122,7 @@ impl Pinned {
         Ok(hasher.finish())
     }
 
-    fn pieces(&self) -> MutexGuard<'_, BTreeMap<usize, Piece>> {
-        self.pieces.lock().unwrap_or_else(PoisonError::into_inner)
+    fn blocks(&self) -> MutexGuard<'_, BTreeMap<usize, PinnedBlock>> {
+        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// A wait that the program can be made to pay again and again.
-pub const BRIEF: Duration = Duration::from_millis(20);
+pub const SHORT_WAIT: Duration = Duration::from_millis(20);
 pub const ENDING: &str = "the program is ending";
 pub const CAPTURING: &str = "a CUDA graph is being captured";
 const CROWDED: &str = "another thread stayed in a CUDA call for longer than --metrics-timeout";
@@ -21,18 +21,18 @@ const LAPSED: &str = "the program's other threads could not be kept out of CUDA"
 
 /// The worker's hold of the gate. Until it lapses, the program's threads wait before any CUDA call, and
 /// nobody else switches timing.
-pub struct Hold {
+pub struct ExclusiveGpu {
     counters: &'static Counters,
     lease: Lease,
     /// The flusher's turn.
     turn: Option<MutexGuard<'static, ()>>,
     /// Timing is turned back on at the end of the hold that has this.
-    pub untimed: Option<Untimed>,
+    pub suspended: Option<TimingSuspended>,
 }
 
 /// A reminder that timing has been turned off, unknown to the switcher. Dropping it tells the switcher,
 /// which turns timing on once that is safe. Launches count as untimed until then.
-pub struct Untimed(&'static Tracer);
+pub struct TimingSuspended(&'static Tracer);
 
 impl Counters {
     pub(super) fn is_ending(&self) -> bool {
@@ -75,16 +75,16 @@ impl Counters {
         timeout: Duration,
         is_done: impl FnMut() -> bool,
     ) -> bool {
-        let patience = if was_in_vain.load(SeqCst) { BRIEF } else { timeout };
+        let patience = if was_in_vain.load(SeqCst) { SHORT_WAIT } else { timeout };
         let is_done = self.wait(patience, is_done);
-        if is_done || patience > BRIEF {
+        if is_done || patience > SHORT_WAIT {
             was_in_vain.store(!is_done, SeqCst);
         }
         is_done
     }
 
     /// Holds the gate, if no other call stays inside it.
-    fn shut_out(&self, timeout: Duration) -> Result<Lease, &'static str> {
+    fn lease_gate(&self, timeout: Duration) -> Result<Lease, &'static str> {
         let (gate, mut lease) = (&self.tracer.gate, None);
         let is_alone = self.wait_once(&self.was_crowded, timeout, || {
             lease = lease.or_else(|| gate.try_hold(self.job_timeout()));
@@ -103,12 +103,17 @@ impl Counters {
         Err(obstacle)
     }
 
-    pub(super) fn hold(&'static self, timeout: Duration) -> Result<Hold, &'static str> {
-        Ok(Hold { counters: self, lease: self.shut_out(timeout)?, turn: None, untimed: None })
+    pub(super) fn hold(&'static self, timeout: Duration) -> Result<ExclusiveGpu, &'static str> {
+        Ok(ExclusiveGpu {
+            counters: self,
+            lease: self.lease_gate(timeout)?,
+            turn: None,
+            suspended: None,
+        })
     }
 }
 
-impl Hold {
+impl ExclusiveGpu {
     /// Allows time for another step. It fails if the program's threads may have made a call since the
     /// hold began, as they do unseen once CUPTI has failed.
     pub fn renew(&self) -> Result<(), &'static str> {
@@ -135,7 +140,7 @@ impl Hold {
         }
         // It is too late for counters, but a new hold lets this one clean up.
         self.counters.tracer.gate.release(self.lease);
-        self.lease = self.counters.shut_out(timeout).unwrap_or(self.lease);
+        self.lease = self.counters.lease_gate(timeout).unwrap_or(self.lease);
         Err("its launch call took longer than --metrics-timeout".into())
     }
 
@@ -163,28 +168,28 @@ impl Hold {
             tracer
                 .set_records(false)
                 .map_err(|it| format!("timing cannot be turned off ({it})"))?;
-            self.untimed = Some(Untimed(tracer));
+            self.suspended = Some(TimingSuspended(tracer));
         }
         Ok(())
     }
 }
 
-impl Drop for Hold {
+impl Drop for ExclusiveGpu {
     fn drop(&mut self) {
         let tracer = self.counters.tracer;
-        if let Some(untimed) = self.untimed.take()
+        if let Some(suspended) = self.suspended.take()
             && self.turn.is_some()
             && self.renew().is_ok()
             && tracer.set_records(true).is_ok()
         {
-            std::mem::forget(untimed);
+            std::mem::forget(suspended);
         }
         self.turn = None;
         tracer.gate.release(self.lease);
     }
 }
 
-impl Drop for Untimed {
+impl Drop for TimingSuspended {
     fn drop(&mut self) {
         self.0.switch.is_timing.store(false, SeqCst);
         self.0.flusher.wake();

@@ -5,12 +5,12 @@
 //! from the start of a restore to the next launch has the kernel not had its effect.
 
 use super::Counters;
-use super::cache::Buffer;
-use super::effect::Effect;
-use super::gpu::Gpu;
-use super::launch::Launch;
-use super::memory::Saved;
-use super::quiet::Hold;
+use super::cache::L2Buffer;
+use super::effect::KernelEffect;
+use super::gpu::GpuContext;
+use super::launch::Relaunch;
+use super::memory::MemoryCheckpoint;
+use super::quiet::ExclusiveGpu;
 use cupti_sys::counters::Error;
 use kerntally_collector::counters::Outcome;
 use std::time::Instant;
@@ -18,9 +18,9 @@ use std::time::Instant;
 /// The passes over one launch.
 pub struct Replay<'a> {
     pub counters: &'static Counters,
-    pub hold: &'a mut Hold,
-    pub launch: &'a Launch,
-    pub effect: &'a Effect,
+    pub hold: &'a mut ExclusiveGpu,
+    pub launch: &'a Relaunch,
+    pub effect: &'a KernelEffect,
     pub passes: usize,
     pub empties_cache: bool,
     /// Until then the driver is wiping the last copy of memory.
@@ -31,11 +31,12 @@ impl Replay<'_> {
     /// `proceed` lets the program make its launch call, and returns whether that succeeded.
     pub fn run(
         &mut self,
-        gpu: &mut Gpu,
+        gpu: &mut GpuContext,
         proceed: &mut dyn FnMut() -> bool,
     ) -> Result<Outcome, Error> {
         let buffer = self.empties_cache.then(|| gpu.cache_buffer()).transpose()?;
-        let mut saved = Saved::new(self.counters, self.launch.context, !gpu.has_restored)?;
+        let mut saved =
+            MemoryCheckpoint::new(self.counters, self.launch.context, !gpu.has_restored)?;
         let outcome = self.run_saved(gpu, &mut saved, buffer.as_ref(), proceed);
         if gpu.is_stuck() || gpu.is_lost() || self.hold.renew().is_err() {
             gpu.keep_until_idle(Box::new((saved, buffer)));
@@ -47,9 +48,9 @@ impl Replay<'_> {
 
     fn run_saved(
         &mut self,
-        gpu: &mut Gpu,
-        saved: &mut Saved,
-        buffer: Option<&Buffer>,
+        gpu: &mut GpuContext,
+        saved: &mut MemoryCheckpoint,
+        buffer: Option<&L2Buffer>,
         proceed: &mut dyn FnMut() -> bool,
     ) -> Result<Outcome, Error> {
         // A trial: before the kernel has run, a restore changes nothing, however far it gets.
@@ -75,7 +76,7 @@ impl Replay<'_> {
         Ok(outcome)
     }
 
-    fn check_restore_is_harmless(&self, saved: &Saved) -> Result<(), Error> {
+    fn check_restore_is_harmless(&self, saved: &MemoryCheckpoint) -> Result<(), Error> {
         self.counters.check_may_count()?;
         saved.check_host_is_unchanged()?;
         Ok(self.hold.renew()?)
@@ -83,9 +84,9 @@ impl Replay<'_> {
 
     fn pass(
         &self,
-        gpu: &mut Gpu,
-        saved: &mut Saved,
-        buffer: Option<&Buffer>,
+        gpu: &mut GpuContext,
+        saved: &mut MemoryCheckpoint,
+        buffer: Option<&L2Buffer>,
     ) -> Result<Outcome, Error> {
         let Self { counters, launch, effect, .. } = *self;
         self.check_restore_is_harmless(saved)?;
@@ -95,7 +96,7 @@ impl Replay<'_> {
         self.hold.renew()?;
 
         // The kernel is undone, so it is launched whatever else fails.
-        let emptied = buffer.map_or(Ok(()), Buffer::empty_cache);
+        let emptied = buffer.map_or(Ok(()), L2Buffer::empty_cache);
         let started = emptied.map_err(Error::from).and_then(|()| gpu.start());
         effect.step(true)?;
         let repeated = launch.repeat(&counters.driver);

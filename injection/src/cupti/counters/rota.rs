@@ -1,13 +1,13 @@
 //! Where a benchmark calls its function once for each pass, says what gets that pass.
 //!
-//! CUPTI cannot leave one reading unfinished to work on another, so the kernels or stretches of a call
+//! CUPTI cannot leave one reading unfinished to work on another, so the kernels or ranges of a call
 //! take turns: the first gets a call for each of its passes, then the second, and so on.
 
 use kerntally_collector::counters::Outcome;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 #[derive(Default)]
-pub struct Rota {
+pub struct PassSchedule {
     /// Whose turn it is, and the number of its pass.
     turn: usize,
     pub pass: usize,
@@ -18,9 +18,9 @@ pub struct Rota {
     first_calls_names: Option<u64>,
 }
 
-impl Rota {
-    /// For each kernel or stretch. Returns whether this call is its turn.
-    pub fn meet(&mut self, name: &str) -> bool {
+impl PassSchedule {
+    /// For each kernel or range. Returns whether this call is its turn.
+    pub fn is_turn_of(&mut self, name: &str) -> bool {
         name.hash(&mut self.names);
         self.seen += 1;
         self.seen - 1 == self.turn

@@ -1,36 +1,36 @@
 //! A launch call's side of its job for the worker: the wait for its turn, and for the passes.
 
 use super::Counters;
-use super::effect::{Effect, STALLED};
-use super::launch::Launch;
-use super::worker::{Job, Reply};
+use super::effect::{KernelEffect, STALLED};
+use super::launch::Relaunch;
+use super::worker::{Reply, WorkerJob};
 use crate::deadline::{self, Deadline, SLICE};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use kerntally_collector::counters::Outcome;
 use std::sync::Arc;
 
 /// The worker's leave for a launch to go ahead with timing off, and the ways to and from the worker.
-pub struct Turn {
+pub struct PassTurn {
     tell: Sender<bool>,
     replies: Receiver<Reply>,
-    pub effect: Arc<Effect>,
+    pub effect: Arc<KernelEffect>,
 }
 
 impl Counters {
     /// The error is what becomes of a launch that is to go ahead as usual.
-    pub(super) fn wait_for_turn(&self, launch: Launch) -> Result<Turn, Outcome> {
+    pub(super) fn wait_for_turn(&self, launch: Relaunch) -> Result<PassTurn, Outcome> {
         if let Some(reason) = self.retirement.get() {
             return Err(Outcome::Skipped(reason.clone()));
         }
         let ((reply, replies), (tell, has_succeeded)) = (bounded(0), bounded(1));
-        let (effect, timeout) = (Arc::<Effect>::default(), self.job_timeout());
+        let (effect, timeout) = (Arc::<KernelEffect>::default(), self.job_timeout());
         let ask = move || {
-            let job = Job::Kernel { launch, effect: effect.clone(), reply, has_succeeded };
+            let job = WorkerJob::Kernel { launch, effect: effect.clone(), reply, has_succeeded };
             if !deadline::send(&self.jobs, job, timeout) {
                 return Err(Outcome::Skipped("its turn did not come in time".into()));
             }
             match deadline::receive(&replies, timeout) {
-                Some(Reply::Proceed) => Ok(Turn { tell, replies, effect }),
+                Some(Reply::Proceed) => Ok(PassTurn { tell, replies, effect }),
                 Some(Reply::Done(outcome)) => Err(outcome),
                 // The worker may be restoring memory, so the launch still waits for its hold to lapse.
                 None => Err(self.give_up_on_worker()),
@@ -41,7 +41,7 @@ impl Counters {
 
     /// The program must not go on while its memory is being restored, so this waits for as long as the
     /// passes move on.
-    pub(super) fn wait_for_passes(&self, turn: &Turn, has_run: bool) -> Outcome {
+    pub(super) fn wait_for_passes(&self, turn: &PassTurn, has_run: bool) -> Outcome {
         let wait = || {
             let _ = turn.tell.send(has_run);
             let look = || (turn.effect.progress(), Deadline::after(self.job_timeout()));

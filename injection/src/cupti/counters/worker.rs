@@ -2,9 +2,9 @@
 //! entry callback loads a module, so none of this is done in a callback.
 
 use super::Counters;
-use super::effect::Effect;
-use super::launch::Launch;
-use super::quiet::BRIEF;
+use super::effect::KernelEffect;
+use super::launch::Relaunch;
+use super::quiet::SHORT_WAIT;
 use crate::deadline::SLICE;
 use crate::recorder::Stage;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
@@ -16,15 +16,15 @@ use std::time::Duration;
 /// After so long without a job, the counters are left to other processes. Taking them again costs
 /// a seventh of a second.
 const IDLE: Duration = Duration::from_secs(1);
-const LONGEST_IDLE: Duration = Duration::from_secs(60);
+const MAX_IDLE: Duration = Duration::from_secs(60);
 /// How long a caller waits for the worker, beyond the worker's own waits. It covers other threads'
 /// replays, and a copy of the GPU's memory to the host.
 pub const WORKER_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub enum Job {
+pub enum WorkerJob {
     Kernel {
-        launch: Launch,
-        effect: Arc<Effect>,
+        launch: Relaunch,
+        effect: Arc<KernelEffect>,
         reply: Sender<Reply>,
         has_succeeded: Receiver<bool>,
     },
@@ -53,12 +53,12 @@ impl Counters {
         }
     }
 
-    pub(super) fn work(&'static self, jobs: &Receiver<Job>) {
+    pub(super) fn work(&'static self, jobs: &Receiver<WorkerJob>) {
         let mut idle = IDLE;
         while !self.tracer.recorder.has_reached(Stage::Writing) {
             let waited = std::mem::replace(&mut idle, IDLE);
             match jobs.recv_timeout(waited) {
-                Ok(Job::Kernel { launch, effect, reply, has_succeeded }) => {
+                Ok(WorkerJob::Kernel { launch, effect, reply, has_succeeded }) => {
                     let mut proceed =
                         || reply.send(Reply::Proceed).is_ok() && self.await_launch(&has_succeeded);
                     let outcome = match self
@@ -72,11 +72,11 @@ impl Counters {
                     };
                     let _ = reply.send(Reply::Done(outcome));
                 }
-                Ok(Job::Other(job)) => job(self),
+                Ok(WorkerJob::Other(job)) => job(self),
                 Err(RecvTimeoutError::Timeout) => {
-                    if self.engine().as_mut().is_some_and(|engine| !engine.release(BRIEF)) {
+                    if self.engine().as_mut().is_some_and(|engine| !engine.release(SHORT_WAIT)) {
                         // A try can keep the program waiting.
-                        idle = waited.saturating_mul(4).min(LONGEST_IDLE);
+                        idle = waited.saturating_mul(4).min(MAX_IDLE);
                     } else if self.is_done.load(SeqCst) {
                         return self.arm(false);
                     }

@@ -13,11 +13,11 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 /// Of each kind. Past this, new ones work for the other tool alone.
-const MOST_HANDLES: usize = 1 << 18;
+const MAX_HANDLES: usize = 1 << 18;
 /// Only a signal handler leaves the lock held for this long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// Some bindings cut a range id to 32 signed bits.
-const LARGEST_ALIAS: usize = i32::MAX as usize;
+const MAX_ALIAS: usize = i32::MAX as usize;
 
 pub static DOMAINS: Handles = Handles::new();
 pub static STRINGS: Handles = Handles::new();
@@ -29,20 +29,20 @@ pub struct Pair {
     pub ours: usize,
 }
 
-struct Entry {
+struct HandleEntry {
     pair: Pair,
     /// It still works, until the other tool gives out that handle again.
     is_destroyed: bool,
 }
 
-type Entries = Option<HashMap<usize, Entry>>;
+type Entries = Option<HashMap<usize, HandleEntry>>;
 
 /// Holds the locks across each fork, so that a child gets whole tables that it can lock.
 pub fn guard_forks() {
     type Guards = [Option<MutexGuard<'static, Entries>>; 3];
     thread_local!(static HELD: Cell<ManuallyDrop<Guards>> = const { Cell::new(ManuallyDrop::new([None, None, None])) });
     extern "C" fn hold() {
-        let lock = |table: &'static Handles| guard::catch(|| table.lock())?;
+        let lock = |table: &'static Handles| guard::catch_panic_always(|| table.lock())?;
         HELD.set(ManuallyDrop::new([&DOMAINS, &STRINGS, &RANGES].map(lock)));
     }
     extern "C" fn release() {
@@ -84,7 +84,7 @@ impl Handles {
             }
             if deadline.get_or_insert_with(|| Deadline::after(LOCK_TIMEOUT)).has_passed() {
                 self.is_stuck.store(true, Relaxed);
-                guard::say(
+                guard::eprint_line(
                     "lost track of NVTX's handles, so some ranges will be misnamed or stay open",
                 );
             }
@@ -93,20 +93,23 @@ impl Handles {
     }
 
     /// Every use of a table comes through here, so no panic leaves it for a hook's caller.
-    fn with<R>(&self, body: impl FnOnce(&mut HashMap<usize, Entry>) -> Option<R>) -> Option<R> {
-        guard::catch(|| body(self.lock()?.get_or_insert_default()))?
+    fn with<R>(
+        &self,
+        body: impl FnOnce(&mut HashMap<usize, HandleEntry>) -> Option<R>,
+    ) -> Option<R> {
+        guard::catch_panic_always(|| body(self.lock()?.get_or_insert_default()))?
     }
 
     /// The handle for the program, or `None` if there is no room to remember one.
     pub fn add(&self, pair: Pair) -> Option<usize> {
-        let aliases = (0..64).map(|n| (pair.ours + n * 0x2545_f491) & LARGEST_ALIAS);
+        let aliases = (0..64).map(|n| (pair.ours + n * 0x2545_f491) & MAX_ALIAS);
         self.with(|entries| {
             let is_free = |handle: &usize| match entries.get(handle) {
                 Some(entry) => entry.pair == pair || entry.is_destroyed,
-                None => *handle != 0 && entries.len() < MOST_HANDLES,
+                None => *handle != 0 && entries.len() < MAX_HANDLES,
             };
             let handle = [pair.theirs].into_iter().chain(aliases).find(is_free)?;
-            entries.insert(handle, Entry { pair, is_destroyed: false });
+            entries.insert(handle, HandleEntry { pair, is_destroyed: false });
             Some(handle)
         })
     }
@@ -115,7 +118,7 @@ impl Handles {
     fn look_up(
         &self,
         handle: usize,
-        find: impl FnOnce(&mut HashMap<usize, Entry>) -> Option<Pair>,
+        find: impl FnOnce(&mut HashMap<usize, HandleEntry>) -> Option<Pair>,
     ) -> Pair {
         let known = if handle == 0 { None } else { self.with(find) };
         known.unwrap_or(Pair { theirs: handle, ours: 0 })

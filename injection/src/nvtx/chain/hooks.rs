@@ -26,17 +26,17 @@ macro_rules! forward {
 }
 pub(super) use forward;
 
-pub trait Shared: Message {
+pub trait ChainedMessage: Message {
     /// Calls `use_both` with the message as the other tool must see it, and as we must.
     unsafe fn split<R>(self, use_both: impl FnOnce(Self, Self) -> R) -> R {
         use_both(self, self)
     }
 }
 
-impl Shared for Narrow {}
-impl Shared for Wide {}
+impl ChainedMessage for Narrow {}
+impl ChainedMessage for Wide {}
 
-impl Shared for Attributes {
+impl ChainedMessage for Attributes {
     unsafe fn split<R>(self, use_both: impl FnOnce(Self, Self) -> R) -> R {
         // SAFETY: a struct that has a message is whole, since that is its last field.
         let (attributes, handle) = unsafe {
@@ -74,7 +74,7 @@ pub(super) fn end_ours(id: u64) -> u64 {
     pair.theirs as u64
 }
 
-pub unsafe extern "C" fn mark<const ID: u32, M: Shared>(message: M) {
+pub unsafe extern "C" fn mark<const ID: u32, M: ChainedMessage>(message: M) {
     let both = |for_them, for_us| {
         forward!(CORE(for_them => M));
         // SAFETY: the caller's promise.
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn mark<const ID: u32, M: Shared>(message: M) {
     unsafe { message.split(both) }
 }
 
-pub unsafe extern "C" fn push<const ID: u32, M: Shared>(message: M) -> c_int {
+pub unsafe extern "C" fn push<const ID: u32, M: ChainedMessage>(message: M) -> c_int {
     let both = |for_them, for_us| {
         forward!(CORE(for_them => M) -> c_int);
         // SAFETY: the caller's promise.
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn pop<const ID: u32>() -> c_int {
     depth
 }
 
-pub unsafe extern "C" fn start<const ID: u32, M: Shared>(message: M) -> u64 {
+pub unsafe extern "C" fn start<const ID: u32, M: ChainedMessage>(message: M) -> u64 {
     let both = |for_them, for_us| {
         // SAFETY: the caller's promise.
         add_range(forward!(CORE(for_them => M) -> u64), unsafe { ours::start(for_us) })

@@ -68,7 +68,7 @@ fn open() -> Option<*mut c_void> {
     // SAFETY: it is loaded as NVTX would have loaded it, and never closed.
     let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
     if library.is_null() && !HAS_WARNED.swap(true, Release) {
-        guard::say(&format!("cannot load {path:?}, so that tool gets no NVTX calls"));
+        guard::eprint_line(&format!("cannot load {path:?}, so that tool gets no NVTX calls"));
     }
     (!library.is_null()).then_some(library)
 }

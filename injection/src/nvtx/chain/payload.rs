@@ -49,7 +49,9 @@ unsafe extern "C" fn register_schema<const ID: u32>(
     let domain = handles::DOMAINS.get(domain);
     let id = forward!(PAYLOAD(domain.theirs => usize, schema.cast() => *const c_void) -> u64);
     // SAFETY: NVTX's contract.
-    guard::entry(id, || unsafe { schema::register(strings::domain_id(domain.ours), schema, id) })
+    guard::catch_panic(id, || unsafe {
+        schema::register(strings::domain_id(domain.ours), schema, id)
+    })
 }
 
 unsafe extern "C" fn register_enum<const ID: u32>(
@@ -60,7 +62,7 @@ unsafe extern "C" fn register_enum<const ID: u32>(
     let id = forward!(PAYLOAD(domain.theirs => usize, values.cast() => *const c_void) -> u64);
     let domain = strings::domain_id(domain.ours);
     // SAFETY: NVTX's contract.
-    guard::entry(id, || unsafe { schema::register_enum(domain, values, id) })
+    guard::catch_panic(id, || unsafe { schema::register_enum(domain, values, id) })
 }
 
 unsafe extern "C" fn mark<const ID: u32>(domain: usize, data: Data, count: usize) {

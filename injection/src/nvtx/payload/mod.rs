@@ -3,12 +3,12 @@
 pub mod schema;
 
 use super::chain;
-use super::names::{Attributes, Buffer, Message, to_utf8};
-use crate::record::{CUT, Header, REGISTERED};
+use super::names::{Attributes, Message, NameBuffer, to_utf8};
+use crate::record::{CUT, REGISTERED, RecordHeader};
 use cupti_sys::nvtx::*;
 use kerntally_collector::limits::NAME_BYTES;
 use kerntally_collector::text::cut_at_character;
-use schema::{Count, Element, Entry, MAX_LENGTHS, Schema, Storage};
+use schema::{Count, Element, MAX_LENGTHS, Schema, SchemaEntry, Storage};
 
 /// The `payloadType` of attributes that point to extended payloads.
 pub const EXTENDED: nvtxPayloadType_t = 0xdfbd_0009;
@@ -64,7 +64,7 @@ impl Payloads {
             let schema = schema::find(domain, payload.schemaId).filter(|it| it.has_message)?;
             // SAFETY: the caller's promise.
             let bytes = unsafe { bytes_of(payload, schema.size) }?;
-            let mut reader = Reader { all, bytes, message: None };
+            let mut reader = PayloadReader { all, bytes, message: None };
             reader.read(schema, 0);
             reader.message
         })
@@ -112,14 +112,14 @@ fn number(bytes: &[u8]) -> Option<usize> {
 }
 
 /// Steps through one payload by its schema, and reads nothing outside it.
-struct Reader<'a> {
+struct PayloadReader<'a> {
     /// They are valid as NVTX documents them.
     all: &'a [nvtxPayloadData_t],
     bytes: &'a [u8],
     message: Option<Text>,
 }
 
-impl Reader<'_> {
+impl PayloadReader<'_> {
     /// Reads the struct at `base`, and returns its size if that can be known.
     fn read(&mut self, schema: &Schema, base: usize) -> Option<usize> {
         let (mut cursor, mut lengths) = (Some(0), [None; MAX_LENGTHS]);
@@ -132,7 +132,12 @@ impl Reader<'_> {
     }
 
     /// Reads the entry at `at`, and returns its size if that can be known.
-    fn entry(&mut self, entry: &Entry, at: usize, lengths: &mut [Option<usize>]) -> Option<usize> {
+    fn entry(
+        &mut self,
+        entry: &SchemaEntry,
+        at: usize,
+        lengths: &mut [Option<usize>],
+    ) -> Option<usize> {
         if let Some(nested) = entry.nested().filter(|it| it.has_message || it.size.is_none()) {
             return self.read(nested, at);
         }
@@ -166,7 +171,13 @@ impl Reader<'_> {
     }
 
     /// `own` are the bytes of the entry itself.
-    fn text(&self, entry: &Entry, at: usize, own: &[u8], count: Option<usize>) -> Option<Text> {
+    fn text(
+        &self,
+        entry: &SchemaEntry,
+        at: usize,
+        own: &[u8],
+        count: Option<usize>,
+    ) -> Option<Text> {
         let Element::Text(unit) = entry.element else {
             return number(own).filter(|_| entry.storage == Storage::Inline).map(Text::Registered);
         };
@@ -190,7 +201,11 @@ impl Reader<'_> {
 }
 
 impl Message for Text {
-    unsafe fn read_name(self, mut header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
+    unsafe fn read_name(
+        self,
+        mut header: RecordHeader,
+        buffer: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]) {
         let (start, unit, max_units) = match self {
             Self::Units { start, .. } if start.is_null() => return (header, &[]),
             Self::Units { start, unit, max_units } => (start, unit, max_units),
@@ -225,7 +240,11 @@ impl Message for Text {
 }
 
 impl Message for Payloads {
-    unsafe fn read_name(self, header: Header, buffer: &mut Buffer) -> (Header, &[u8]) {
+    unsafe fn read_name(
+        self,
+        header: RecordHeader,
+        buffer: &mut NameBuffer,
+    ) -> (RecordHeader, &[u8]) {
         // SAFETY: the caller's promise.
         unsafe {
             match self.message(header.domain).or_else(|| self.description(header.domain)) {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 const MAX_ENTRIES: usize = 64 << 10;
 /// How many entries of one schema can be the length of another.
 pub const MAX_LENGTHS: usize = 16;
-/// Reading a payload recurses this deep at most.
+/// ClockReading a payload recurses this deep at most.
 const MAX_NESTING: u8 = 16;
 /// Above the ids that a program may choose, and those that another tool gives out.
 const FIRST_OWN_ID: u64 = 1 << 48;
@@ -29,7 +29,7 @@ pub struct Schema {
     id: u64,
     pub name: Box<[u8]>,
     /// Empty for a union or an enumeration, which is only stepped over.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SchemaEntry>,
     /// `None` if it differs between payloads.
     pub size: Option<usize>,
     pub align: usize,
@@ -38,7 +38,7 @@ pub struct Schema {
 }
 
 /// One field of a schema.
-pub struct Entry {
+pub struct SchemaEntry {
     /// `None` if it follows the entry before it.
     pub offset: Option<usize>,
     pub align: usize,
@@ -76,7 +76,7 @@ pub enum Element {
 pub enum Count {
     Fixed(usize),
     UntilZero,
-    /// The value of the entry with that [`Entry::length_slot`].
+    /// The value of the entry with that [`SchemaEntry::length_slot`].
     InSlot(usize),
     /// The value of the event's payload with that index.
     InPayload(usize),
@@ -132,7 +132,7 @@ impl Element {
     }
 }
 
-impl Entry {
+impl SchemaEntry {
     /// `earlier` are the entries before it, one of which may become its length.
     fn new(raw: &nvtxPayloadSchemaEntry_t, domain: u16, pack: usize, earlier: &mut [Self]) -> Self {
         let has = |flag: u32| raw.flags & u64::from(flag) != 0;
@@ -202,7 +202,7 @@ impl Entry {
     }
 }
 
-fn length_slot(entries: &mut [Entry], index: usize) -> Option<usize> {
+fn length_slot(entries: &mut [SchemaEntry], index: usize) -> Option<usize> {
     let taken = entries.iter().filter(|entry| entry.length_slot.is_some()).count();
     let entry = entries.get_mut(index)?;
     if entry.length_slot.is_none() && taken < MAX_LENGTHS {
@@ -268,7 +268,7 @@ pub unsafe fn register(domain: u16, schema: *const nvtxPayloadSchemaAttr_t, thei
     let mut entries = Vec::with_capacity(count);
     // SAFETY: the caller's promise.
     for raw in unsafe { std::slice::from_raw_parts(first, count) } {
-        let entry = Entry::new(raw, domain, pack, &mut entries);
+        let entry = SchemaEntry::new(raw, domain, pack, &mut entries);
         entries.push(entry);
     }
 
@@ -279,18 +279,19 @@ pub unsafe fn register(domain: u16, schema: *const nvtxPayloadSchemaAttr_t, thei
     let size = match kind as u32 {
         NVTX_PAYLOAD_SCHEMA_TYPE_DYNAMIC => None,
         NVTX_PAYLOAD_SCHEMA_TYPE_STATIC => stated.or_else(|| {
-            let end = |cursor, entry: &Entry| entry.start(Some(cursor))?.checked_add(entry.size()?);
+            let end =
+                |cursor, entry: &SchemaEntry| entry.start(Some(cursor))?.checked_add(entry.size()?);
             padded(entries.iter().try_fold(0, end))
         }),
         _ => {
             let members = std::mem::take(&mut entries);
-            stated.or_else(|| padded(members.iter().filter_map(Entry::size).max()))
+            stated.or_else(|| padded(members.iter().filter_map(SchemaEntry::size).max()))
         }
     };
     let name = field!(name if NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NAME).filter(|name| !name.is_null());
     // SAFETY: the caller's promise.
     let name = name.map_or(&[][..], |name| unsafe { CStr::from_ptr(name) }.to_bytes());
-    let nested = || entries.iter().filter_map(Entry::nested);
+    let nested = || entries.iter().filter_map(SchemaEntry::nested);
     SCHEMAS.push(Schema {
         domain,
         id,
