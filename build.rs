@@ -27,7 +27,6 @@ fn main() {
         "collector/src",
         "collector/Cargo.toml",
         "cupti-sys",
-        "python/kerntally/_bench/empty_cache.ptx",
         "Cargo.lock",
         "Cargo.toml",
     ] {

@@ -61,3 +61,9 @@ pub fn nsys_session() -> Option<String> {
         .any(|name| variable(name).is_some_and(|library| is_nsys(&library)))
         .then(|| session.to_string_lossy().into())
 }
+
+/// Whether two entries of a list of preloads name the same file, in whatever folder.
+pub fn is_same_library(one: &[u8], other: &[u8]) -> bool {
+    let [one, other] = [one, other].map(|path| Path::new(OsStr::from_bytes(path)).file_name());
+    one == other
+}

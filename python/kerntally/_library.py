@@ -50,12 +50,6 @@ def path() -> str:
     return os.path.abspath(injected() or os.environ.get("KERNTALLY_LIBRARY") or packaged)
 
 
-def _require(library: ctypes.CDLL, function: str) -> Any:
-    if not hasattr(library, function):
-        raise KerntallyError(f"{path()} is older than this package; use `python -m kerntally`")
-    return getattr(library, function)
-
-
 @functools.cache
 def load() -> ctypes.CDLL:
     try:
@@ -63,7 +57,6 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         remedy = "install the package again, or set KERNTALLY_LIBRARY"
         raise KerntallyError(f"cannot load the library ({error}); {remedy}") from None
-    _require(library, "kerntally_python_take_probes")
     library.kerntally_python_connect.restype = ctypes.c_bool
     library.kerntally_gauge.argtypes = [ctypes.c_char_p, ctypes.c_double]
     return library
@@ -72,24 +65,39 @@ def load() -> ctypes.CDLL:
 def masked(words: list[str]) -> list[str]:
     """A command line without its keys and passwords."""
     text = [word.encode(errors="replace").decode() for word in words]
-    return call_with_json("kerntally_python_mask", text) or text[:1]
+    return list(helper(mask=text))
 
 
 def set_variable(name: str, value: str) -> None:
     """`setenv` may free the array that another thread is reading, unless the name is there."""
-    _require(load(), "kerntally_python_set_variable")(os.fsencode(name), os.fsencode(value))
+    load().kerntally_python_set_variable(os.fsencode(name), os.fsencode(value))
     os.environ[name] = value
 
 
-def call_with_json(function: str, *arguments: object) -> Any:
-    """For those that take and give JSON. It is `None` if profiling is off."""
+def _call(function: str, *arguments: object) -> bytes | None:
     import json
 
-    call = _require(load(), function)
+    call = getattr(load(), function)
     call.restype = ctypes.c_void_p
     if not (address := call(*(json.dumps(it).encode() for it in arguments))):
         return None
     try:
-        return json.loads(ctypes.string_at(address))
+        return ctypes.string_at(address)
     finally:
         ctypes.CDLL(None).free(ctypes.c_void_p(address))
+
+
+def call_with_json(function: str, *arguments: object) -> Any:
+    """For the functions that take and give JSON. It is `None` if profiling is off."""
+    import json
+
+    return json.loads(_call(function, *arguments) or "null")
+
+
+def helper(**request: object) -> Any:
+    """Asks for one of the things that `injection/src/entry/python_helpers.rs` lists."""
+    import json
+
+    if (response := _call("kerntally_python_help", request)) is None:
+        raise KerntallyError(f"{path()} could not answer a request for {', '.join(request)}")
+    return json.loads(response)

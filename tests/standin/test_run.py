@@ -186,9 +186,9 @@ def test_the_library_exports_only_its_entry_points(rig):
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
         *(
             f"kerntally_python_{name}"
-            for name in ["activate", "connect", "mask", "state", "take_probes", "wait"]
+            for name in ["activate", "connect", "state", "take_probes", "wait"]
         ),
-        *["kerntally_python_counters", "kerntally_python_kernel_names"],
+        *["kerntally_python_counters", "kerntally_python_help"],
         "kerntally_python_set_variable",
         *["sigaction", "signal", "bsd_signal", "sysv_signal", "__sysv_signal", "sigset"],
         *[

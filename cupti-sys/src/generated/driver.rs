@@ -586,6 +586,8 @@ pub struct Driver {
     pub cuCtxGetDevice:
         Result<unsafe extern "C" fn(device: *mut CUdevice) -> CUresult, ::libloading::Error>,
     pub cuCtxSynchronize: Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
+    pub cuCtxResetPersistingL2Cache:
+        Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
     pub cuCtxRecordEvent: Result<
         unsafe extern "C" fn(hCtx: CUcontext, hEvent: CUevent) -> CUresult,
         ::libloading::Error,
@@ -597,6 +599,8 @@ pub struct Driver {
         ) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuModuleUnload:
+        Result<unsafe extern "C" fn(hmod: CUmodule) -> CUresult, ::libloading::Error>,
     pub cuModuleGetFunction: Result<
         unsafe extern "C" fn(
             hfunc: *mut CUfunction,
@@ -619,6 +623,15 @@ pub struct Driver {
     >,
     pub cuMemFree_v2:
         Result<unsafe extern "C" fn(dptr: CUdeviceptr) -> CUresult, ::libloading::Error>,
+    pub cuMemsetD8Async: Result<
+        unsafe extern "C" fn(
+            dstDevice: CUdeviceptr,
+            uc: ::std::os::raw::c_uchar,
+            N: usize,
+            hStream: CUstream,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuPointerGetAttribute: Result<
         unsafe extern "C" fn(
             data: *mut ::std::os::raw::c_void,
@@ -720,14 +733,18 @@ impl Driver {
         let cuCtxSetCurrent = unsafe { __library.get(b"cuCtxSetCurrent\0") }.map(|sym| *sym);
         let cuCtxGetDevice = unsafe { __library.get(b"cuCtxGetDevice\0") }.map(|sym| *sym);
         let cuCtxSynchronize = unsafe { __library.get(b"cuCtxSynchronize\0") }.map(|sym| *sym);
+        let cuCtxResetPersistingL2Cache =
+            unsafe { __library.get(b"cuCtxResetPersistingL2Cache\0") }.map(|sym| *sym);
         let cuCtxRecordEvent = unsafe { __library.get(b"cuCtxRecordEvent\0") }.map(|sym| *sym);
         let cuModuleLoadData = unsafe { __library.get(b"cuModuleLoadData\0") }.map(|sym| *sym);
+        let cuModuleUnload = unsafe { __library.get(b"cuModuleUnload\0") }.map(|sym| *sym);
         let cuModuleGetFunction =
             unsafe { __library.get(b"cuModuleGetFunction\0") }.map(|sym| *sym);
         let cuKernelGetName = unsafe { __library.get(b"cuKernelGetName\0") }.map(|sym| *sym);
         let cuMemGetInfo_v2 = unsafe { __library.get(b"cuMemGetInfo_v2\0") }.map(|sym| *sym);
         let cuMemAlloc_v2 = unsafe { __library.get(b"cuMemAlloc_v2\0") }.map(|sym| *sym);
         let cuMemFree_v2 = unsafe { __library.get(b"cuMemFree_v2\0") }.map(|sym| *sym);
+        let cuMemsetD8Async = unsafe { __library.get(b"cuMemsetD8Async\0") }.map(|sym| *sym);
         let cuPointerGetAttribute =
             unsafe { __library.get(b"cuPointerGetAttribute\0") }.map(|sym| *sym);
         let cuEventCreate = unsafe { __library.get(b"cuEventCreate\0") }.map(|sym| *sym);
@@ -755,13 +772,16 @@ impl Driver {
             cuCtxSetCurrent,
             cuCtxGetDevice,
             cuCtxSynchronize,
+            cuCtxResetPersistingL2Cache,
             cuCtxRecordEvent,
             cuModuleLoadData,
+            cuModuleUnload,
             cuModuleGetFunction,
             cuKernelGetName,
             cuMemGetInfo_v2,
             cuMemAlloc_v2,
             cuMemFree_v2,
+            cuMemsetD8Async,
             cuPointerGetAttribute,
             cuEventCreate,
             cuEventQuery,
@@ -858,6 +878,11 @@ impl Driver {
     pub unsafe fn cuCtxSynchronize(&self) -> CUresult {
         unsafe { (self.cuCtxSynchronize.as_ref().expect("Expected function, got error."))() }
     }
+    pub unsafe fn cuCtxResetPersistingL2Cache(&self) -> CUresult {
+        unsafe {
+            (self.cuCtxResetPersistingL2Cache.as_ref().expect("Expected function, got error."))()
+        }
+    }
     pub unsafe fn cuCtxRecordEvent(&self, hCtx: CUcontext, hEvent: CUevent) -> CUresult {
         unsafe {
             (self.cuCtxRecordEvent.as_ref().expect("Expected function, got error."))(hCtx, hEvent)
@@ -871,6 +896,9 @@ impl Driver {
         unsafe {
             (self.cuModuleLoadData.as_ref().expect("Expected function, got error."))(module, image)
         }
+    }
+    pub unsafe fn cuModuleUnload(&self, hmod: CUmodule) -> CUresult {
+        unsafe { (self.cuModuleUnload.as_ref().expect("Expected function, got error."))(hmod) }
     }
     pub unsafe fn cuModuleGetFunction(
         &self,
@@ -905,6 +933,19 @@ impl Driver {
     }
     pub unsafe fn cuMemFree_v2(&self, dptr: CUdeviceptr) -> CUresult {
         unsafe { (self.cuMemFree_v2.as_ref().expect("Expected function, got error."))(dptr) }
+    }
+    pub unsafe fn cuMemsetD8Async(
+        &self,
+        dstDevice: CUdeviceptr,
+        uc: ::std::os::raw::c_uchar,
+        N: usize,
+        hStream: CUstream,
+    ) -> CUresult {
+        unsafe {
+            (self.cuMemsetD8Async.as_ref().expect("Expected function, got error."))(
+                dstDevice, uc, N, hStream,
+            )
+        }
     }
     pub unsafe fn cuPointerGetAttribute(
         &self,

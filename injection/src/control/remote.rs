@@ -1,18 +1,23 @@
 //! Carries out what `kerntally ctl` asks for.
 
-use super::service::Service;
-use super::{Status, activation};
+use super::pause;
+use super::snapshots::Snapshots;
+use crate::process::{Status, choices};
+use crate::profiler::Profiler;
 use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
 use kerntally_collector::ranks;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// A hash of the last request's id, or 0 before the first look. A forked child inherits it, along with
 /// what came of that request.
 static SEEN: AtomicU64 = AtomicU64::new(0);
 
+/// One process's reader of the job's request file.
 pub struct Remote {
+    profiler: &'static Profiler,
     job: PathBuf,
     process: String,
     has_looked: bool,
@@ -20,12 +25,12 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(job: &Path, process: &str) -> Self {
+    pub fn new(profiler: &'static Profiler, job: &Path, process: &str) -> Self {
         let has_launcher = ranks::attempt().is_some();
-        Self { job: job.into(), process: process.into(), has_looked: false, has_launcher }
+        Self { profiler, job: job.into(), process: process.into(), has_looked: false, has_launcher }
     }
 
-    pub fn follow(&mut self, service: &mut Service) {
+    pub fn follow(&mut self, snapshots: &mut Snapshots) {
         let (is_first_look, seen) =
             (!std::mem::replace(&mut self.has_looked, true), SEEN.load(SeqCst));
         let Some(request) = control::read::<Request>(&self.job.join(REQUEST_NAME)) else {
@@ -34,28 +39,25 @@ impl Remote {
         let id = BuildHasherDefault::<DefaultHasher>::new().hash_one(&request.id);
         // Only a launcher removes an earlier run's request.
         if id != seen && (seen != 0 || self.has_launcher) {
-            self.carry_out(request, is_first_look, service);
+            self.carry_out(request, is_first_look, snapshots);
         }
         SEEN.store(id, SeqCst);
     }
 
-    fn carry_out(&self, request: Request, is_first_look: bool, service: &mut Service) {
-        let recorder = service.recorder;
+    fn carry_out(&self, request: Request, is_first_look: bool, snapshots: &mut Snapshots) {
         let set_paused = |is_paused| {
             let problem = "a long launch or copy call is holding up the switch, which will follow";
-            (recorder.set_paused(is_paused) != Status::Ok).then(|| problem.into())
+            (pause::set_paused(self.profiler, is_paused) != Status::Ok).then(|| problem.into())
         };
         let problem = match request.action {
-            _ if activation::is_deactivated() => {
-                Some("the program has deactivated profiling".into())
-            }
+            _ if choices::is_deactivated() => Some("the program has deactivated profiling".into()),
             Action::Pause => set_paused(true),
             Action::Resume => set_paused(false),
             // It was of a moment before this process began.
             Action::Snapshot { .. } if is_first_look => request.paused.and_then(set_paused),
             Action::Snapshot { reset } => {
                 let folder = request.snapshot_folder(&self.job).join(&self.process);
-                service.snapshot(Some(&folder), reset).map(|(_, message)| message)
+                snapshots.take(Some(&folder), reset).map(|(_, message)| message)
             }
         };
         let (folder, answer) = (self.job.join(&self.process), Answer { id: request.id, problem });

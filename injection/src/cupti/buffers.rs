@@ -1,27 +1,29 @@
 //! Lends CUPTI buffers from a pool, and passes on what comes back in them.
 
-use super::Tracer;
-use super::records::{Batch, MIN_KERNEL_RECORD, TimeCheck};
-use crate::recorder::{self, Stage};
-use crate::{cutoff, guard};
+use super::activity::{Batch, MIN_KERNEL_RECORD, TimeCheck};
+use super::exit_filter::{self, ExitFilter};
+use super::flush_requests::FlushRequests;
+use super::library::Library;
+use crate::process::{Lifecycle, Stage};
 use crossbeam::queue::SegQueue;
-use cupti_sys::cupti::{CUcontext, Cupti};
+use cupti_sys::cupti::CUcontext;
 use foldhash::HashMap;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// CUPTI 13 takes a buffer for each launching thread, so a thread's first one is small.
 const SMALL_BYTES: usize = 8 << 10;
 const LARGE_BYTES: usize = 256 << 10;
-/// A buffer that is lent outside the ledger. Its size tells it from the others.
-const SPARE_BYTES: usize = SMALL_BYTES + 64;
+/// A buffer that is lent without being listed as a loan. Its size tells it from the others.
+pub const SPARE_BYTES: usize = SMALL_BYTES + 64;
 /// Large buffers that are kept for reuse.
 const POOL_SIZE: usize = 32;
 /// Beyond this CUPTI is refused, and counts what it then drops. A version that would crash gets its
 /// buffer all the same, and a forced flush takes the others back.
 const LENT_BYTES: usize = 512 << 20;
-/// The flusher is woken after this many loans, so that short threads' buffers come back.
+/// The flush thread is woken after this many loans, so that short threads' buffers come back.
 const LOANS_PER_WAKE: u64 = 256;
 /// Records that may always wait for the drain thread, and how many it takes to wake it.
 const QUEUED_RECORDS: usize = 256 << 10;
@@ -32,11 +34,11 @@ struct Loan {
     bytes: usize,
 }
 
-/// The lock is held only to change this, never across a CUPTI call.
+/// The buffers that are lent, and those kept for reuse. Its lock is held only to change this, never across a CUPTI call.
 #[derive(Default)]
 struct Loans {
     /// By address.
-    loans: HashMap<usize, Loan>,
+    out: HashMap<usize, Loan>,
     lent_bytes: usize,
     /// The most that was ever lent at once.
     peak_bytes: usize,
@@ -45,7 +47,12 @@ struct Loans {
     pool: Vec<usize>,
 }
 
+/// The buffers that CUPTI has, and the batches of records that wait for the drain thread.
 pub struct Buffers {
+    library: &'static Library,
+    flushes: &'static FlushRequests,
+    exit_filter: &'static ExitFilter,
+    lifecycle: &'static Lifecycle,
     loans: Mutex<Loans>,
     batches: SegQueue<Batch>,
     queued: AtomicUsize,
@@ -73,12 +80,21 @@ impl LoanCounts {
 }
 
 impl Buffers {
-    pub fn new(cupti: &Cupti) -> Self {
+    pub fn new(
+        library: &'static Library,
+        flushes: &'static FlushRequests,
+        exit_filter: &'static ExitFilter,
+        lifecycle: &'static Lifecycle,
+    ) -> Self {
         Self {
+            library,
+            flushes,
+            exit_filter,
+            lifecycle,
             loans: Mutex::default(),
             batches: SegQueue::new(),
             queued: 0.into(),
-            time_check: TimeCheck::from_now(cupti),
+            time_check: TimeCheck::from_now(&library.cupti),
             has_overdraft: false.into(),
             dropped_records: 0.into(),
         }
@@ -90,7 +106,7 @@ impl Buffers {
 
     pub fn counts(&self) -> LoanCounts {
         let loans = self.loans();
-        let first_out = loans.loans.values().map(|loan| loan.number).min();
+        let first_out = loans.out.values().map(|loan| loan.number).min();
         LoanCounts {
             loans_made: loans.loans_made,
             first_out: first_out.unwrap_or(loans.loans_made),
@@ -114,24 +130,22 @@ impl Buffers {
         self.queued.fetch_sub(batches.iter().map(Batch::len).sum(), Relaxed);
         batches
     }
-}
 
-impl Tracer {
     /// A null buffer is a refusal.
-    fn lend(&self) -> Option<(*mut u8, usize)> {
+    pub fn lend(&self) -> Option<(*mut u8, usize)> {
         thread_local!(static HAS_BORROWED: Cell<bool> = const { Cell::new(false) });
         let bytes = if HAS_BORROWED.replace(true) { LARGE_BYTES } else { SMALL_BYTES };
 
         // If we attached late, no context was created in our sight.
-        self.flusher.cuda_is_up();
+        self.flushes.cuda_is_up();
 
-        let mut loans = self.buffers.loans();
+        let mut loans = self.loans();
         if loans.lent_bytes + bytes > LENT_BYTES {
-            if self.version.may_be_refused_a_buffer() {
+            if self.library.version.may_be_refused_a_buffer() {
                 return Some((std::ptr::null_mut(), 0));
             }
-            self.buffers.has_overdraft.store(true, Relaxed);
-            self.flusher.wake();
+            self.has_overdraft.store(true, Relaxed);
+            self.flushes.wake();
         }
         let pooled = if bytes == LARGE_BYTES { loans.pool.pop() } else { None };
         // SAFETY: a plain allocation. It is from `malloc` because a tool that takes over CUPTI's
@@ -141,14 +155,14 @@ impl Tracer {
             return None;
         }
         let number = loans.loans_made;
-        loans.loans.insert(address, Loan { number, bytes });
+        loans.out.insert(address, Loan { number, bytes });
         loans.lent_bytes += bytes;
         loans.peak_bytes = loans.peak_bytes.max(loans.lent_bytes);
         loans.loans_made += 1;
         if loans.loans_made.is_multiple_of(LOANS_PER_WAKE)
-            && loans.loans.len() as u64 >= LOANS_PER_WAKE
+            && loans.out.len() as u64 >= LOANS_PER_WAKE
         {
-            self.flusher.wake();
+            self.flushes.wake();
         }
         Some((std::ptr::with_exposed_provenance_mut(address), bytes))
     }
@@ -156,95 +170,56 @@ impl Tracer {
     /// # Safety
     ///
     /// CUPTI must have finished with `buffer`, which holds `valid` bytes of records.
-    unsafe fn take_back(&self, context: CUcontext, stream: u32, buffer: *mut u8, valid: usize) {
-        let buffers = &self.buffers;
+    pub unsafe fn take_back(&self, context: CUcontext, stream: u32, buffer: *mut u8, valid: usize) {
+        let Library { cupti, version, .. } = self.library;
         let mut dropped = 0;
         // SAFETY: the caller's promise. The records are read here and not on the drain thread,
         // because the names that they point to can go stale later.
         let (status, mut batch) = unsafe {
             (
-                self.cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped),
-                Batch::read(&self.cupti, self.version, buffer, valid, &buffers.time_check),
+                cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped),
+                Batch::read(cupti, *version, buffer, valid, &self.time_check),
             )
         };
-        if let Err(reason) = self.cupti.check(status) {
-            self.count_error("say how many records it dropped", &reason);
+        if let Err(reason) = cupti.check(status) {
+            self.library.count_error("say how many records it dropped", &reason);
         }
         if let Some(reason) = &batch.failure {
-            self.count_error("read a buffer's records", reason);
+            self.library.count_error("read a buffer's records", reason);
         }
         let records = batch.len();
-        let exit_filter = &self.recorder.exit_filter;
+        let exit_filter = self.exit_filter;
         if exit_filter.is_set() {
             batch.retain(|operation| exit_filter.wants(operation));
         }
-        let queued = buffers.queued.load(Relaxed) + batch.len();
+        let queued = self.queued.load(Relaxed) + batch.len();
         // All that a long kernel held back comes at once, and takes less room here than it did there.
-        if queued > QUEUED_RECORDS + buffers.loans().peak_bytes / MIN_KERNEL_RECORD {
+        if queued > QUEUED_RECORDS + self.loans().peak_bytes / MIN_KERNEL_RECORD {
             dropped += batch.len();
-            if self.recorder.has_reached(Stage::Ending) && !exit_filter.is_set() {
-                let ids = batch.operations().filter_map(|it| cutoff::plain_id(&it));
+            if self.lifecycle.has_reached(Stage::Ending) && !exit_filter.is_set() {
+                let ids = batch.operations().filter_map(|it| exit_filter::plain_id(&it));
                 dropped -= exit_filter.defer_dropped(ids.collect());
             }
         } else if batch.len() > 0 {
-            buffers.queued.fetch_add(batch.len(), Relaxed);
-            buffers.batches.push(batch);
+            self.queued.fetch_add(batch.len(), Relaxed);
+            self.batches.push(batch);
         }
-        buffers.dropped_records.fetch_add(dropped as u64, Relaxed);
+        self.dropped_records.fetch_add(dropped as u64, Relaxed);
 
         // Only now, so that a loan that counts as back has its records in the queue.
-        let mut loans = buffers.loans();
+        let mut loans = self.loans();
         loans.records += records as u64;
-        if let Some(loan) = loans.loans.remove(&buffer.addr()) {
+        if let Some(loan) = loans.out.remove(&buffer.addr()) {
             loans.lent_bytes -= loan.bytes;
             if loan.bytes == LARGE_BYTES && loans.pool.len() < POOL_SIZE {
                 loans.pool.push(buffer.addr());
             } else {
-                // SAFETY: the ledger shows that it is ours, from `malloc`.
+                // SAFETY: the list of loans shows that it is ours, from `malloc`.
                 unsafe { libc::free(buffer.cast()) };
             }
         }
         if queued >= RECORDS_PER_WAKE {
-            self.recorder.wake_drain();
+            self.lifecycle.drain.wake();
         }
-    }
-}
-
-/// # Safety
-///
-/// The three pointers must be writable.
-pub unsafe extern "C" fn on_requested(
-    buffer: *mut *mut u8,
-    bytes: *mut usize,
-    most_records: *mut usize,
-) {
-    let loan = guard::catch_panic(None, || recorder::current()?.tracer()?.lend());
-    // SAFETY: the caller's promise. 0 records means as many as fit.
-    unsafe {
-        // After a panic, in a forked child and when memory is short, a refusal could still crash CUPTI.
-        (*buffer, *bytes) = loan.unwrap_or_else(|| (libc::malloc(SPARE_BYTES).cast(), SPARE_BYTES));
-        *most_records = 0;
-    }
-}
-
-/// # Safety
-///
-/// As for [`Tracer::take_back`].
-pub unsafe extern "C" fn on_completed(
-    context: CUcontext,
-    stream: u32,
-    buffer: *mut u8,
-    bytes: usize,
-    valid: usize,
-) {
-    guard::catch_panic((), || {
-        if let Some(tracer) = recorder::current().and_then(|recorder| recorder.tracer()) {
-            // SAFETY: the caller's promise.
-            unsafe { tracer.take_back(context, stream, buffer, valid) };
-        }
-    });
-    if bytes == SPARE_BYTES {
-        // SAFETY: `on_requested` had it from `malloc`, and CUPTI has finished with it.
-        unsafe { libc::free(buffer.cast()) };
     }
 }

@@ -1,16 +1,18 @@
 //! Kernels that launch kernels. Their children cannot be timed, and a graph that has one faults the
 //! GPU if it is replayed while kernel timing is on. So timing is off for each such replay.
 
-use super::calls::{FastPathBlock, handle};
-use super::gate::Lease;
-use super::{Tracer, cubin, functions};
-use crate::deadline::wait_until;
-use crate::lane::{self, ThreadState};
-use crate::outlet::IfFull;
-use crate::record::{RecordHeader, RecordKind};
+use super::api_calls::{ApiCalls, FastPathBlock, handle};
+use super::client::ClientSlot;
+use super::flush_requests::FlushRequests;
+use super::launch_gate::{LaunchGate, Lease};
+use super::timing::TimingState;
+use super::{cubin, kernel_names};
+use crate::os::wait::wait_until;
+use crate::process::Warnings;
 use cupti_sys::cupti::*;
 use foldhash::HashSet;
 use kerntally_collector::event::{DeviceCall, GraphId, InstanceHandle};
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -19,6 +21,7 @@ use std::time::Duration;
 /// How long such a replay waits for other threads' launch calls, and they for it.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// What is known to launch kernels.
 #[derive(Default)]
 struct Known {
     /// By [`functions::key_of`] their names.
@@ -28,20 +31,51 @@ struct Known {
 }
 
 /// The kernels that launch kernels, and the graphs that have them.
-#[derive(Default)]
 pub struct DeviceLaunches {
+    calls: &'static ApiCalls,
+    client: &'static ClientSlot,
+    gate: &'static LaunchGate,
+    flushes: &'static FlushRequests,
+    timing: &'static TimingState,
+    warnings: &'static Warnings,
     /// Until one is loaded, nothing is looked up.
     exist: AtomicBool,
     known: Mutex<Known>,
 }
 
 /// What a thread did before such a replay, and must undo after it.
-pub struct Suspension {
+#[derive(Clone, Copy)]
+struct Suspension {
     lease: Option<Lease>,
     was_timing: bool,
 }
 
+thread_local! {
+/// Kept from the entry of such a launch to its exit.
+static SUSPENSION: Cell<Option<Suspension>> = const { Cell::new(None) };
+}
+
 impl DeviceLaunches {
+    pub fn new(
+        calls: &'static ApiCalls,
+        client: &'static ClientSlot,
+        gate: &'static LaunchGate,
+        flushes: &'static FlushRequests,
+        timing: &'static TimingState,
+        warnings: &'static Warnings,
+    ) -> Self {
+        Self {
+            calls,
+            client,
+            gate,
+            flushes,
+            timing,
+            warnings,
+            exist: false.into(),
+            known: Mutex::default(),
+        }
+    }
+
     pub fn exist(&self) -> bool {
         self.exist.load(SeqCst)
     }
@@ -77,56 +111,65 @@ impl DeviceLaunches {
             known.graphs.remove(&graph);
         }
     }
-}
 
-impl Tracer {
+    /// Returns the kernels that make calls from the device, for the collector to be told.
+    ///
     /// # Safety
     ///
     /// `module` must be what CUPTI passes for a module that has been loaded.
-    pub(super) unsafe fn on_module(&self, module: &CUpti_ModuleResourceData) {
+    pub unsafe fn on_module<'a>(
+        &self,
+        module: &'a CUpti_ModuleResourceData,
+    ) -> Vec<(&'a [u8], DeviceCall)> {
         if module.pCubin.is_null() {
-            return;
+            return Vec::new();
         }
         // SAFETY: the caller's promise.
         let image = unsafe { std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize) };
         let callers = cubin::device_callers(image).unwrap_or_else(|error| {
-            self.recorder.warn(format!(
+            self.warnings.warn(format!(
                 "cannot read a module ({error}), so it is unknown whether its kernels launch others"
             ));
             Vec::new()
         });
-        for (kernel, call) in callers {
+        for &(kernel, call) in &callers {
             if call == DeviceCall::LaunchKernel {
-                self.device_launches.exist.store(true, SeqCst);
+                self.exist.store(true, SeqCst);
                 self.calls.block_fast_path(FastPathBlock::ForDeviceLaunches, true);
-                if let Some(mut known) = self.device_launches.known() {
-                    known.kernels.insert(functions::key_of(kernel));
+                if let Some(mut known) = self.known() {
+                    known.kernels.insert(kernel_names::key_of(kernel));
                 }
             }
-            let header = RecordHeader::with_word(RecordKind::DeviceCall, call as u32);
-            lane::with(|state: &mut ThreadState| state.write(header, kernel, IfFull::Overflow));
         }
+        callers
     }
 
-    /// Turns timing off if `instance` needs that. Call before the launch enters the gate.
-    pub(super) fn suspend_for(&self, instance: CUgraphExec) -> Option<Suspension> {
-        if !self.device_launches.known()?.instances.contains(&handle(instance)) {
-            return None;
+    /// Turns timing off if `instance` needs that. Call it before a launch enters the gate. If it
+    /// returns true, the launch must stay out of the gate.
+    pub fn suspend_for(&self, instance: CUgraphExec) -> bool {
+        if !self.known().is_some_and(|known| known.instances.contains(&handle(instance))) {
+            return false;
         }
         // With timing on the program would fault for certain, so this goes ahead in any case.
         let lease = self.hold_for_switch(None);
-        let was_timing = self.switch.is_timing.load(SeqCst);
+        let was_timing = self.timing.is_timing.load(SeqCst);
         if was_timing {
             self.set_kernel_records(false);
         }
         let lease = lease.filter(|&lease| self.gate.renew(lease, PATIENCE));
-        Some(Suspension { lease, was_timing })
+        SUSPENSION.set(Some(Suspension { lease, was_timing }));
+        true
     }
 
-    pub(super) fn resume_after(&self, suspension: Suspension) {
+    /// Undoes that, if this thread did it. Call it at the exit of each launch.
+    pub fn resume(&self) {
+        if !self.exist() {
+            return;
+        }
+        let Some(suspension) = SUSPENSION.take() else { return };
         // If the launch blocked for long, the other threads have gone on.
         let lease = self.hold_for_switch(suspension.lease);
-        if suspension.was_timing && self.switch.is_timing.load(SeqCst) {
+        if suspension.was_timing && self.timing.is_timing.load(SeqCst) {
             self.set_kernel_records(true);
         }
         if let Some(lease) = lease {
@@ -150,9 +193,11 @@ impl Tracer {
     }
 
     fn set_kernel_records(&self, is_on: bool) {
-        let _turn = self.flusher.turn_within(PATIENCE);
-        if let Err(reason) = self.set_record_kind(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, is_on) {
-            self.recorder.warn(format!("CUPTI refused to switch kernel timing ({reason})"));
+        let _turn = self.flushes.turn_within(PATIENCE);
+        if let Err(reason) =
+            self.client.set_record_kind(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, is_on)
+        {
+            self.warnings.warn(format!("CUPTI refused to switch kernel timing ({reason})"));
         }
     }
 }

@@ -1,17 +1,19 @@
 //! Turns CUPTI's callbacks for graphs, and the calls that change them, into [`GraphChange`]s.
 
-use super::calls::handle;
-use super::records::kernel_name;
-use super::{Tracer, functions};
-use crate::lane::ThreadState;
-use crate::outlet::IfFull;
-use crate::record::RecordKind;
+use super::activity::kernel_name;
+use super::api_calls::{ApiCalls, GraphCall, handle};
+use super::client::ClientSlot;
+use super::device_launches::DeviceLaunches;
+use super::kernel_names;
+use super::library::Library;
+use crate::queue::producer::IfFull;
+use crate::queue::record::RecordKind;
+use crate::thread_state::{Instantiation, ThreadState};
 use cupti_sys::cupti::*;
-use foldhash::HashMap;
-use kerntally_collector::event::{Correlation, GraphChange, GraphId, LaunchKind, NodeId};
+use kerntally_collector::event::{GraphChange, GraphId, LaunchKind, NodeId};
 use std::ffi::c_void;
 
-/// The resource callbacks that [`Tracer::on_graph`] wants.
+/// The resource callbacks that [`GraphTracker::on_graph`] wants.
 pub const RESOURCES: [CUpti_CallbackId; 8] = [
     CUPTI_CBID_RESOURCE_GRAPH_CREATED,
     CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING,
@@ -23,96 +25,25 @@ pub const RESOURCES: [CUpti_CallbackId; 8] = [
     CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED,
 ];
 
-/// A driver call that builds or changes a graph or an instance.
-#[derive(Clone, Copy, PartialEq)]
-pub enum GraphCall {
-    Instantiate,
-    Update,
-    CaptureToGraph,
-    /// It makes graphs that are nested in nodes, and nothing else of it matters.
-    Nest,
-    AddKernelNode,
-    /// With the offset of its `nodeParams`.
-    AddNode(usize),
-    SetKernelNode,
-    SetNode,
-    UpdateKernelNode,
-    UpdateNode,
-    UpdateChild,
-    Enable,
-    /// It changes parameters that make no difference to us.
-    Edit,
-}
-
-impl GraphCall {
-    /// `name` is without `_ptsz`. Parameters are read only from variants that are known.
-    pub fn of(name: &str) -> Option<Self> {
-        use std::mem::offset_of;
-        Some(match name {
-            "cuGraphExecUpdate" | "cuGraphExecUpdate_v2" => Self::Update,
-            "cuStreamBeginCaptureToGraph" => Self::CaptureToGraph,
-            "cuGraphAddKernelNode" | "cuGraphAddKernelNode_v2" => Self::AddKernelNode,
-            "cuGraphAddNode" => Self::AddNode(offset_of!(cuGraphAddNode_params, nodeParams)),
-            "cuGraphAddNode_v2" | "cuGraphAddNode_v3" => {
-                Self::AddNode(offset_of!(cuGraphAddNode_v2_params, nodeParams))
-            }
-            "cuGraphKernelNodeSetParams" | "cuGraphKernelNodeSetParams_v2" => Self::SetKernelNode,
-            "cuGraphNodeSetParams" | "cuGraphNodeSetParams_v2" => Self::SetNode,
-            "cuGraphExecKernelNodeSetParams" | "cuGraphExecKernelNodeSetParams_v2" => {
-                Self::UpdateKernelNode
-            }
-            "cuGraphExecNodeSetParams" => Self::UpdateNode,
-            "cuGraphExecChildGraphNodeSetParams" => Self::UpdateChild,
-            "cuGraphNodeSetEnabled" => Self::Enable,
-            _ if name.starts_with("cuGraphInstantiate") => Self::Instantiate,
-            _ if ["cuGraphClone", "cuGraphAddChildGraphNode", "cuGraphAddNode"]
-                .iter()
-                .any(|it| name.starts_with(it)) =>
-            {
-                Self::Nest
-            }
-            _ if name.starts_with("cuGraph") && name.contains("NodeSet") => Self::Edit,
-            _ => return None,
-        })
-    }
-
-    /// Whether timing must not be switched while it runs.
-    pub fn is_gated(self) -> bool {
-        matches!(self, Self::Instantiate | Self::Update)
-    }
-}
-
-/// What a thread is doing to graphs.
-#[derive(Default)]
-pub struct GraphState {
-    instantiation: Option<Box<Instantiation>>,
-    /// Inside a call that nests graphs, those that it has made and that no node holds yet. The node
-    /// that holds a graph is announced right after that graph's own nodes.
-    unheld: Option<Vec<GraphId>>,
-    /// The graph that it destroyed last, whose nodes then need no mention.
-    destroyed: Option<GraphId>,
-    /// The last launch that was captured, and its graph.
-    captured: Option<(Correlation, GraphId)>,
-}
-
-#[derive(Default)]
-struct Instantiation {
-    /// The first graph that it creates.
-    instance: Option<GraphId>,
-    /// The originals of the clones of nested nodes, by the clones' handles. The driver then moves
-    /// those into the instance, where they get new ids that no callback announces.
-    nested: HashMap<usize, NodeId>,
-}
-
 fn write(state: &mut ThreadState, change: GraphChange) {
     state.write_value(RecordKind::Graph, &change, IfFull::Overflow);
 }
 
-impl Tracer {
+/// The reader of those callbacks. What a thread is in the middle of is in its own state.
+pub struct GraphTracker {
+    pub(super) library: &'static Library,
+    pub(super) calls: &'static ApiCalls,
+    pub(super) client: &'static ClientSlot,
+    pub(super) device_launches: &'static DeviceLaunches,
+    /// Whether a replay gets one record, and not one for each node.
+    pub(super) times_whole_graphs: bool,
+}
+
+impl GraphTracker {
     /// # Safety
     ///
     /// `data` must be null or what CUPTI passes for `id`.
-    pub(super) unsafe fn on_graph(
+    pub unsafe fn on_graph(
         &self,
         state: &mut ThreadState,
         id: CUpti_CallbackId,
@@ -218,7 +149,7 @@ impl Tracer {
         Some(())
     }
 
-    pub(super) fn enter_graph_call(&self, state: &mut ThreadState, call: GraphCall) {
+    pub fn enter_graph_call(&self, state: &mut ThreadState, call: GraphCall) {
         match call {
             GraphCall::Instantiate => state.call.graphs.instantiation = Some(Box::default()),
             GraphCall::Nest | GraphCall::AddNode(_) => state.call.graphs.unheld = Some(Vec::new()),
@@ -229,7 +160,7 @@ impl Tracer {
     /// # Safety
     ///
     /// `parameters` must be those of a call of that kind, which is returning.
-    pub(super) unsafe fn leave_graph_call(
+    pub unsafe fn leave_graph_call(
         &self,
         state: &mut ThreadState,
         call: GraphCall,
@@ -374,7 +305,7 @@ impl Tracer {
         let instance = made.instance?;
         write(state, GraphChange::Instantiated { instance, handle, source });
         // A whole replay is timed in another way, which does no harm and includes the children.
-        if !self.times_whole_graphs() && self.device_launches.add_instance(instance, handle) {
+        if !self.times_whole_graphs && self.device_launches.add_instance(instance, handle) {
             write(state, GraphChange::Untimed(handle));
         }
         Some(())
@@ -396,7 +327,7 @@ impl Tracer {
                 // Its parameters begin as those of the other calls do.
                 CU_GRAPH_NODE_TYPE_KERNEL => self.set_kernel(state, node, fields.cast()),
                 CU_GRAPH_NODE_TYPE_CONDITIONAL => {
-                    self.follow_waits();
+                    self.client.follow_waits();
                     Some(GraphChange::Conditional(self.node_id(node)?))
                 }
                 // Any other child graph is a clone, which has been announced.
@@ -438,8 +369,8 @@ impl Tracer {
         state: &mut ThreadState,
         kernel: *const CUDA_KERNEL_NODE_PARAMS,
     ) -> u64 {
-        let Some(driver) = (self.records_may_be_misnamed() || self.device_launches.exist())
-            .then(|| self.driver())
+        let Some(driver) = (self.calls.records_may_be_misnamed() || self.device_launches.exist())
+            .then(|| self.library.driver())
             .flatten()
         else {
             return 0;
@@ -449,7 +380,7 @@ impl Tracer {
             let function = (*kernel).func;
             let handle: *mut c_void =
                 if function.is_null() { (*kernel).kern.cast() } else { function.cast() };
-            functions::announce(state, driver.kernel_name(handle), self.calls.unloads.count())
+            kernel_names::announce(state, driver.kernel_name(handle), self.calls.unloads.count())
         }
     }
 
@@ -459,33 +390,36 @@ impl Tracer {
     /// # Safety
     ///
     /// `call` must be CUPTI's for the exit of a launch.
-    pub(super) unsafe fn note_captured_kernel(
-        &self,
-        state: &mut ThreadState,
-        call: &CUpti_CallbackData,
-    ) {
+    pub unsafe fn note_captured_kernel(&self, state: &mut ThreadState, call: &CUpti_CallbackData) {
         if let Some((correlation, graph)) = state.call.graphs.captured.take()
             && correlation.0 == call.correlationId
             && self.device_launches.exist()
             // SAFETY: the caller's promise.
             && let Some(name) = unsafe { kernel_name(call.symbolName) }
         {
-            self.device_launches.add_kernel_node(graph, functions::key_of(name));
+            self.device_launches.add_kernel_node(graph, kernel_names::key_of(name));
         }
     }
 
+    /// # Safety
+    ///
+    /// `graph` must be null or alive.
     unsafe fn graph_id(&self, graph: CUgraph) -> Option<GraphId> {
         let mut id = 0;
         // SAFETY: the caller passes null or a live graph.
-        (!graph.is_null() && unsafe { self.cupti.cuptiGetGraphId(graph, &mut id) } == CUPTI_SUCCESS)
+        (!graph.is_null()
+            && unsafe { self.library.cupti.cuptiGetGraphId(graph, &mut id) } == CUPTI_SUCCESS)
             .then_some(GraphId(id))
     }
 
+    /// # Safety
+    ///
+    /// `node` must be null or alive.
     unsafe fn node_id(&self, node: CUgraphNode) -> Option<NodeId> {
         let mut id = 0;
         // SAFETY: the caller passes null or a live node.
         (!node.is_null()
-            && unsafe { self.cupti.cuptiGetGraphNodeId(node, &mut id) } == CUPTI_SUCCESS)
+            && unsafe { self.library.cupti.cuptiGetGraphNodeId(node, &mut id) } == CUPTI_SUCCESS)
             .then_some(NodeId(id))
     }
 }
@@ -497,9 +431,7 @@ fn add_node(state: &mut ThreadState, node: NodeId) {
     if let Some(launch) = launch.filter(|launch| launch.kind != LaunchKind::Transfer) {
         state.call.graphs.captured = Some((launch.correlation, node.graph()));
     }
-    if let Some(wanted) = &mut state.call.wanted {
-        wanted.is_captured = true;
-    }
+    state.call.graphs.has_added_node = true;
     write(
         state,
         GraphChange::NodeAdded { node, captured: launch.map(|launch| launch.correlation) },

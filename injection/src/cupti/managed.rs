@@ -1,58 +1,45 @@
 //! Managed memory. Its migrations are recorded only once the program uses some, since that makes each
 //! of CUPTI's flushes take 10 ms longer.
 
-use super::Tracer;
-use super::calls::shared_stream;
-use crate::lane::ThreadState;
-use crate::outlet::IfFull;
-use crate::record::RecordKind;
+use super::api_calls::{ManagedCall, PrefetchForm, shared_stream};
+use super::client::ClientSlot;
+use super::library::Library;
+use crate::queue::host_queues::HostQueues;
+use crate::queue::producer::IfFull;
+use crate::queue::record::RecordKind;
+use crate::thread_state::ThreadState;
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{Prefetch, Timing};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// A call that shows that the program uses managed memory.
-#[derive(Clone, Copy)]
-pub enum ManagedCall {
-    Always,
-    /// These two make or find a pool, of any type.
-    CreatePool,
-    GetPool,
-    Prefetch {
-        form: PrefetchForm,
-        is_per_thread: bool,
-    },
+/// The switch for records of migrations.
+pub struct ManagedMemory {
+    library: &'static Library,
+    client: &'static ClientSlot,
+    queues: &'static HostQueues,
+    is_used: AtomicBool,
+    lacks_migrations: AtomicBool,
 }
 
-#[derive(Clone, Copy)]
-pub enum PrefetchForm {
-    ToDevice,
-    ToLocation,
-    Batch,
-}
-
-impl ManagedCall {
-    /// `name` is without `_ptsz`.
-    pub fn of(name: &str, is_per_thread: bool) -> Option<Self> {
-        let form = match name {
-            "cuMemAllocManaged" | "cuLibraryGetManaged" | "cuMemAdvise" | "cuMemAdvise_v2" => {
-                return Some(Self::Always);
-            }
-            "cuMemPoolCreate" => return Some(Self::CreatePool),
-            "cuMemGetDefaultMemPool" | "cuMemGetMemPool" => return Some(Self::GetPool),
-            "cuMemPrefetchAsync" => PrefetchForm::ToDevice,
-            "cuMemPrefetchAsync_v2" => PrefetchForm::ToLocation,
-            "cuMemPrefetchBatchAsync" | "cuMemDiscardAndPrefetchBatchAsync" => PrefetchForm::Batch,
-            _ => return None,
-        };
-        Some(Self::Prefetch { form, is_per_thread })
+impl ManagedMemory {
+    pub fn new(
+        library: &'static Library,
+        client: &'static ClientSlot,
+        queues: &'static HostQueues,
+    ) -> Self {
+        Self { library, client, queues, is_used: false.into(), lacks_migrations: false.into() }
     }
-}
 
-impl Tracer {
+    /// Whether the program uses managed memory, and CUPTI has refused to record its migrations.
+    pub fn lacks_migrations(&self) -> bool {
+        self.lacks_migrations.load(SeqCst)
+    }
+
     /// # Safety
     ///
     /// `call` must be CUPTI's for the entry or the exit of a call of that kind.
-    pub(super) unsafe fn on_managed(
+    pub unsafe fn on_call(
         &self,
         state: &mut ThreadState,
         kind: ManagedCall,
@@ -85,7 +72,7 @@ impl Tracer {
     }
 
     fn record_migrations(&self) {
-        if self.uses_managed_memory.swap(true, SeqCst) {
+        if self.is_used.swap(true, SeqCst) {
             return;
         }
         let mut counters = [
@@ -99,22 +86,22 @@ impl Tracer {
             deviceId: 0,
             enable: 1,
         });
-        self.recorder.emit_timing_event(Timing::Migrations);
-        self.follow_waits();
+        self.queues.emit_timing_event(Timing::Migrations);
+        self.client.follow_waits();
         // CUPTI starts a thread for them.
-        let outcome = crate::guard::with_signals_blocked(|| {
+        let outcome = crate::os::thread::with_signals_blocked(|| {
             // SAFETY: the array has that many entries.
-            self.cupti.check(unsafe {
-                self.cupti.cuptiActivityConfigureUnifiedMemoryCounter(
+            self.library.cupti.check(unsafe {
+                self.library.cupti.cuptiActivityConfigureUnifiedMemoryCounter(
                     counters.as_mut_ptr(),
                     counters.len() as u32,
                 )
             })?;
-            self.set_record_kind(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, true)
+            self.client.set_record_kind(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, true)
         });
         if let Err(reason) = outcome {
             self.lacks_migrations.store(true, SeqCst);
-            self.recorder.warn(format!(
+            self.library.warnings.warn(format!(
                 "CUPTI cannot record the migrations of managed memory here ({reason}); --no-memory \
                  leaves them out, with the copies"
             ));

@@ -1,16 +1,17 @@
 //! Puts the sampler's messages among the host events, and makes the raw samples' rows.
 
 use super::Drain;
-use crate::hardware::SamplerMessage;
+use crate::sampler::SamplerMessage;
 use kerntally_collector::event::Event;
 use kerntally_collector::hardware::Signal;
 use kerntally_collector::output::hardware::{sample_rows, samples_path};
 
 impl Drain {
     pub(super) fn handle_samples(&mut self) {
-        let sampler = &self.recorder.sampler;
-        sampler.lateness.warn_if_stuck(self.recorder);
-        let messages = (0..sampler.messages.len()).map_while(|_| sampler.messages.pop());
+        let sampler = &self.profiler.sampler;
+        sampler.lateness.warn_if_stuck();
+        let messages =
+            (0..sampler.output.messages.len()).map_while(|_| sampler.output.messages.pop());
         for SamplerMessage { reading, signals, sample } in messages {
             if reading.ticks > self.reached.ticks {
                 self.handle_host_events(reading);
@@ -18,10 +19,10 @@ impl Drain {
             for signal in signals {
                 if let Signal::Started { at, .. } = signal {
                     self.sampling_began = at;
-                    let asked = self.recorder.settings.hardware_path.as_deref();
+                    let asked = self.context.settings.hardware_path.as_deref();
                     sampler.file.begin(samples_path(
                         asked,
-                        &self.recorder.output,
+                        &self.context.output,
                         &self.identity,
                         at,
                     ));
@@ -37,16 +38,17 @@ impl Drain {
 
     /// Takes a sample now that the last kernels have ended, so that they have readings too.
     pub(super) fn sample_last(&mut self, should_stop: bool) {
-        let sampler = &self.recorder.sampler;
+        let sampler = &self.profiler.sampler;
         if sampler.is_on() {
-            let ticket = if should_stop { sampler.stop() } else { sampler.sample() };
-            if !ticket.wait() {
+            let is_in_time = if should_stop { sampler.stop() } else { sampler.sample() };
+            if !is_in_time {
                 let warning =
                     "the last hardware sample did not come in time, so those figures end early";
-                self.recorder.warn(warning.into());
+                self.context.warnings.warn(warning.into());
             }
             // A moment settles in the round after its own.
-            (0..2).for_each(|_| self.round());
+            self.round();
+            self.round();
         }
         sampler.file.sync();
     }

@@ -8,7 +8,7 @@
 //! proposed ──(no earlier launch call is still running)──► sealed ──(loans are back)──► settled
 //! ```
 
-use crate::clock::ClockReading;
+use crate::os::clock::ClockReading;
 use kerntally_collector::event::{Event, Nanos};
 use std::collections::VecDeque;
 

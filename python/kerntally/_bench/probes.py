@@ -142,7 +142,7 @@ class Probes:
             kernel = None if name is None else names[name]
             launch = None if index is None else Launch(device, **launches[index])
             work.operations[number].append(Operation(start, end, device, kernel, launch))
-        for number, name, outcome in taken.get("counted", []):
+        for number, name, outcome in taken["counted"]:
             work.readings[number] += Reading.parse(names[name], outcome)
         return work
 
@@ -159,9 +159,6 @@ class Probes:
             if time.monotonic() > deadline:
                 raise ProfilerException(f"kerntally was too busy to give the times in {timeout} s")
         taken: dict[str, Any] = answer
-        if "launches" not in taken:
-            remedy = "use `python -m kerntally`"
-            raise ProfilerException(f"{_library.path()} is older than this package; {remedy}")
         process = taken["process"]
         if process["tracing"] == "unavailable":
             reason = "; ".join(process["warnings"]) or "another tool holds CUPTI"

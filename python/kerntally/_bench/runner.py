@@ -134,5 +134,4 @@ class Runner(contextlib.ExitStack):
                     self._flusher.flush(context)
                 finally:
                     end()
-                driver.call("cuCtxSynchronize")
         return info

@@ -132,7 +132,7 @@ class Session:
 
 
 def _readable(mangled: list[str]) -> dict[str, KernelName]:
-    readable = mangled and _library.call_with_json("kerntally_python_kernel_names", mangled)
+    readable = mangled and _library.helper(kernel_names=mangled)
     pairs = zip(mangled, readable or zip(mangled, mangled, strict=True), strict=True)
     return {name: KernelName(short, full, name) for name, (short, full) in pairs}
 

@@ -1,0 +1,95 @@
+//! Puts together the parts that work with one copy of CUPTI.
+
+use super::api_calls::ApiCalls;
+use super::buffers::Buffers;
+use super::client::ClientSlot;
+use super::device_launches::DeviceLaunches;
+use super::exit_filter::ExitFilter;
+use super::flush_requests::FlushRequests;
+use super::graphs::GraphTracker;
+use super::launch_gate::LaunchGate;
+use super::library::Library;
+use super::managed::ManagedMemory;
+use super::timing::TimingState;
+use crate::os::leak;
+use crate::process::Context;
+use crate::queue::host_queues::HostQueues;
+use cupti_sys::cupti::Cupti;
+use std::path::Path;
+use std::sync::OnceLock;
+
+/// A bundle of those parts. They are never freed, so a callback can use them whatever has become of
+/// the client.
+pub struct CuptiParts {
+    pub calls: &'static ApiCalls,
+    pub gate: &'static LaunchGate,
+    pub flushes: &'static FlushRequests,
+    pub context: &'static Context,
+    pub queues: &'static HostQueues,
+    pub library: &'static Library,
+    pub client: &'static ClientSlot,
+    pub buffers: &'static Buffers,
+    pub timing: &'static TimingState,
+    pub device_launches: &'static DeviceLaunches,
+    pub graphs: GraphTracker,
+    pub managed_memory: ManagedMemory,
+}
+
+impl CuptiParts {
+    /// This turns nothing on.
+    pub fn new(
+        cupti: Cupti,
+        path: &Path,
+        context: &'static Context,
+        queues: &'static HostQueues,
+        exit_filter: &'static ExitFilter,
+    ) -> Self {
+        let Context { settings, warnings, mailbox, lifecycle, .. } = context;
+        // Even a copy that refuses stays loaded, since it may have started threads.
+        let library = leak(Library::new(cupti, path, warnings));
+        let calls =
+            leak(ApiCalls::classify(&library.cupti, settings, library.version.has_stale_names()));
+        let client = leak(ClientSlot::new(library, calls));
+        let gate = leak(LaunchGate::default());
+        let flushes = leak(FlushRequests::new(mailbox));
+        let buffers = leak(Buffers::new(library, flushes, exit_filter, lifecycle));
+        let timing = leak(TimingState::new(library, client, queues, buffers, !settings.no_memory));
+        let device_launches =
+            leak(DeviceLaunches::new(calls, client, gate, flushes, timing, warnings));
+        let times_whole_graphs = settings.whole_graphs && library.version.can_time_whole_graphs();
+        Self {
+            calls,
+            gate,
+            flushes,
+            context,
+            queues,
+            library,
+            client,
+            buffers,
+            timing,
+            device_launches,
+            graphs: GraphTracker { library, calls, client, device_launches, times_whole_graphs },
+            managed_memory: ManagedMemory::new(library, client, queues),
+        }
+    }
+}
+
+/// The place of those parts. It is filled when the program starts CUDA.
+#[derive(Default)]
+pub struct CuptiSlot(OnceLock<Option<&'static CuptiParts>>);
+
+impl CuptiSlot {
+    /// Does nothing the second time. `find` returns `None` if CUPTI cannot be had.
+    pub fn fill(&self, find: impl FnOnce() -> Option<&'static CuptiParts>) {
+        self.0.get_or_init(find);
+    }
+
+    pub fn get(&self) -> Option<&'static CuptiParts> {
+        *self.0.get()?
+    }
+
+    /// Whether the program has started CUDA, and CUPTI could not be had.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self.0.get(), Some(None))
+    }
+}

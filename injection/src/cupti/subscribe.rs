@@ -1,0 +1,122 @@
+//! Makes a client, and turns on the callbacks and records that the settings need.
+
+use super::backlog;
+use super::client::{CuptiClient, Refusal};
+use super::library::Library;
+use super::parts::CuptiParts;
+use crate::process::Context;
+use cupti_sys::cupti::*;
+use kerntally_collector::event::Timing;
+use std::ffi::c_void;
+
+/// The functions that CUPTI is to call, and which of its events they want besides the driver's calls.
+pub struct Callbacks<'a> {
+    pub on_callback: CUpti_CallbackFunc,
+    pub data: *mut c_void,
+    pub resources: &'a [CUpti_CallbackId],
+    pub states: &'a [CUpti_CallbackId],
+    pub on_buffer_requested: CUpti_BuffersCallbackRequestFunc,
+    pub on_buffer_completed: CUpti_BuffersCallbackCompleteFunc,
+}
+
+/// Puts a new client in `parts.client`. After a failure there is none.
+///
+/// # Safety
+///
+/// As for [`CuptiClient::subscribe`], and the buffer callbacks must keep CUPTI's contract.
+pub unsafe fn subscribe(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(), Refusal> {
+    let cupti = &parts.library.cupti;
+    // SAFETY: the conditions above.
+    let status = unsafe {
+        parts.client.set(Some(CuptiClient::subscribe(
+            parts.library,
+            callbacks.on_callback,
+            callbacks.data,
+        )?));
+        cupti.cuptiActivityRegisterCallbacks(
+            callbacks.on_buffer_requested,
+            callbacks.on_buffer_completed,
+        )
+    };
+    let outcome = cupti.check(status).and_then(|()| {
+        limit_timestamp_buffers(parts.library);
+        enable_callbacks(parts, callbacks)?;
+        enable_records(parts)
+    });
+    if outcome.is_err() {
+        parts.client.set(None);
+    }
+    outcome.map_err(Refusal::Unusable)
+}
+
+fn limit_timestamp_buffers(Library { cupti, warnings, .. }: &Library) {
+    let (mut size, mut limit) = (size_of::<usize>(), backlog::TIMESTAMP_BUFFERS);
+    let attribute = CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT;
+    // SAFETY: that attribute is a `size_t`.
+    let status =
+        unsafe { cupti.cuptiActivitySetAttribute(attribute, &mut size, (&raw mut limit).cast()) };
+    if let Err(reason) = cupti.check(status) {
+        warnings.warn(format!(
+            "CUPTI refused to limit its timestamp buffers ({reason}), so behind a kernel that \
+             never ends it may take a gigabyte of the host's memory and of the GPU's"
+        ));
+    }
+}
+
+/// CUPTI refuses callbacks that are newer than itself or than the driver, and those can do no work
+/// here. Only what every version has is required.
+fn enable_callbacks(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(), String> {
+    let enable = |domain, id| parts.client.enable_callback(domain, id, true) == CUPTI_SUCCESS;
+    let calls = parts.calls.wanted().filter(|&id| parts.client.follow_call(id)).count();
+    let resources =
+        callbacks.resources.iter().filter(|&&id| enable(CUPTI_CB_DOMAIN_RESOURCE, id)).count();
+    if calls == 0 || resources == 0 {
+        return Err("it enabled no callback".into());
+    }
+    for &id in callbacks.states {
+        enable(CUPTI_CB_DOMAIN_STATE, id);
+    }
+    if parts.context.settings.api {
+        for domain in [CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API] {
+            parts.client.get()?.enable_domain(domain)?;
+        }
+    }
+    Ok(())
+}
+
+fn enable_records(parts: &CuptiParts) -> Result<(), String> {
+    let Library { cupti, version, .. } = parts.library;
+    let Context { settings, warnings, pause, .. } = parts.context;
+    let can_switch = parts.timing.can_switch();
+    if !can_switch && (settings.budget.is_some() || settings.start_paused) {
+        warnings.warn(format!(
+            "--budget and pausing are not known to be safe with CUPTI {}, so every kernel is \
+                 timed; use 12.8, 12.9, or 13.0 update 1 or later",
+            cupti.release()
+        ));
+    }
+    if !version.times_conditional_bodies() {
+        parts.queues.emit_timing_event(Timing::NoBodies);
+    }
+    if settings.whole_graphs && !parts.graphs.times_whole_graphs {
+        warnings.warn(format!(
+            "--graphs whole is not known to be safe with CUPTI {}, so each node is timed; 12.8 \
+                 loses whole replays, so use 13.0 or later",
+            cupti.release()
+        ));
+    } else if settings.whole_graphs {
+        // It must be chosen at the start: enabling it later crashes CUPTI.
+        parts.client.set_record_kind(CUPTI_ACTIVITY_KIND_GRAPH_TRACE, true)?;
+        parts.queues.emit_timing_event(Timing::WholeGraphs);
+        let enable = cupti.cuptiActivityEnableDeviceGraph.as_ref();
+        // SAFETY: takes no pointer.
+        if enable.is_ok_and(|enable| unsafe { enable(1) } == CUPTI_SUCCESS) {
+            parts.queues.emit_timing_event(Timing::DeviceGraphs);
+        }
+    }
+    if can_switch && pause.request().is_on() {
+        parts.timing.announce_off();
+        return Ok(());
+    }
+    parts.timing.set_timing(true)
+}

@@ -1,0 +1,50 @@
+//! Starts timing kernels, when the program starts CUDA.
+
+use super::buffers;
+use super::callbacks::{self, CallbackData};
+use crate::cupti::client::Refusal;
+use crate::cupti::subscribe::{Callbacks, subscribe};
+use crate::cupti::{CuptiParts, flush_thread, graphs, search};
+use crate::os::{leak, thread};
+use crate::process::Context;
+use crate::profiler::Profiler;
+use crate::shutdown::exit;
+use cupti_sys::cupti::Cupti;
+use std::path::Path;
+
+/// Does nothing the second time.
+pub fn attach(profiler: &'static Profiler) {
+    let Context { settings, warnings, .. } = profiler.context;
+    profiler.cupti.fill(|| {
+        let try_copy = |cupti, path: &Path| attach_to(profiler, cupti, path);
+        // CUPTI starts a thread of its own.
+        let parts = thread::with_signals_blocked(|| {
+            search::first_usable(settings.cupti.as_deref(), try_copy)
+        });
+        exit::finish_at_exit();
+        parts.map_err(|message| warnings.warn(message)).ok()
+    });
+}
+
+fn attach_to(
+    profiler: &'static Profiler,
+    cupti: Cupti,
+    path: &Path,
+) -> Result<&'static CuptiParts, Refusal> {
+    let parts =
+        CuptiParts::new(cupti, path, profiler.context, profiler.queues, profiler.exit_filter);
+    let data = leak(CallbackData { cupti: parts, counters: &profiler.counters });
+    let callbacks = Callbacks {
+        on_callback: Some(callbacks::on_callback),
+        data: std::ptr::from_ref(data).cast_mut().cast(),
+        resources: &[&callbacks::RESOURCES[..], &graphs::RESOURCES].concat(),
+        states: &callbacks::STATES,
+        on_buffer_requested: Some(buffers::on_requested),
+        on_buffer_completed: Some(buffers::on_completed),
+    };
+    // SAFETY: `on_callback` takes a `CallbackData`, and this one lives for good.
+    unsafe { subscribe(&data.cupti, &callbacks) }?;
+    flush_thread::start(&data.cupti);
+    profiler.counters.follow_settings(&data.cupti);
+    Ok(&data.cupti)
+}

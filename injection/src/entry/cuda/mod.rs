@@ -1,0 +1,8 @@
+//! What the driver and CUPTI call.
+
+mod attach;
+mod buffers;
+mod callbacks;
+mod fast_path;
+
+pub use attach::attach;

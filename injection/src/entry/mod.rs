@@ -1,0 +1,12 @@
+//! All that C calls: the loader, libc, the driver, CUPTI, NVTX and the program itself.
+
+mod activation;
+mod c_api;
+mod cuda;
+mod fork;
+mod interpose;
+mod nvtx;
+mod preload;
+mod python_api;
+mod python_helpers;
+mod tools;

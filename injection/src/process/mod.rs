@@ -1,0 +1,16 @@
+//! What all of one process's hooks and threads share, from its first event to its exit.
+
+pub mod choices;
+mod context;
+mod flag;
+mod lifecycle;
+mod mailbox;
+mod status;
+mod warnings;
+
+pub use context::{Context, after_fork, current, of_this_process, parent};
+pub use flag::{FlagRequest, RequestedFlag};
+pub use lifecycle::{Lifecycle, Stage};
+pub use mailbox::{Mailbox, PartRequest, SnapshotRequest};
+pub use status::Status;
+pub use warnings::Warnings;

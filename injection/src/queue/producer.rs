@@ -1,0 +1,167 @@
+//! The way from one thread's hooks to the drain thread.
+//!
+//! A thread starts with a small ring and trades it for a larger one whenever it is full, so a ring
+//! ends up holding one drain period. Only a large ring wakes the drain thread: when it is made, and
+//! once it can grow no more, each time that an eighth of it has been written.
+
+use super::host_queues::{HostQueues, MAX_RING_BYTES, MODEST_RING_BYTES, ThreadRing, ThreadStatus};
+use super::record::{Encoded, RecordHeader, RecordKind, encode_gap};
+use super::ring;
+use crate::os::clock::Clock;
+use kerntally_collector::event::{StackAfterGap, ThreadId};
+use std::ffi::c_char;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+const FIRST_RING_BYTES: usize = 16 << 10;
+const GROWTH: usize = 4;
+/// Records in the overflow queue. Starts may take half, which leaves room for the ends that they imply.
+const OVERFLOW_RECORDS: usize = 256 << 10;
+
+/// What happens to a record that does not fit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfFull {
+    /// It is counted as lost.
+    Drop,
+    /// It takes the overflow queue while that is less than half full.
+    OverflowIfRoom,
+    /// It takes the overflow queue unless that is full.
+    Overflow,
+}
+
+/// The writing end of one thread's rings.
+pub struct EventProducer {
+    queues: &'static HostQueues,
+    thread: ThreadId,
+    writer: ring::Writer,
+    clock: Clock,
+    status: Arc<ThreadStatus>,
+    last_ticks: u64,
+}
+
+impl EventProducer {
+    pub fn new(queues: &'static HostQueues) -> Self {
+        Self {
+            queues,
+            thread: queues.add_thread(),
+            writer: ring::new(0).0,
+            clock: queues.clock,
+            status: Arc::default(),
+            last_ticks: 0,
+        }
+    }
+
+    pub fn status(&self) -> &ThreadStatus {
+        &self.status
+    }
+
+    /// Ticks rise strictly within a thread, which orders its records across rings and overflow queue.
+    #[inline(always)]
+    pub fn stamp(&mut self) -> u64 {
+        self.last_ticks = self.clock.ticks().max(self.last_ticks + 1);
+        self.last_ticks
+    }
+
+    #[inline(always)]
+    pub fn set_in_launch(&self, ticks: u64) {
+        self.status.in_launch.store(ticks, Release);
+    }
+
+    /// Stamps and writes a record that has only a kind and a short name, or declines.
+    ///
+    /// # Safety
+    ///
+    /// `name` must be a C string.
+    #[inline(always)]
+    pub unsafe fn try_write_fast(
+        &mut self,
+        kind: RecordKind,
+        name: Option<*const c_char>,
+    ) -> Option<()> {
+        let ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
+        let is_written = match name {
+            // SAFETY: the caller's promise.
+            Some(name) => unsafe { self.writer.write_c_string(ticks, fields, name.cast()) },
+            None => self.writer.write_reserved([ticks, fields, 0, 0], false, &[]),
+        };
+        is_written.then(|| self.last_ticks = ticks)
+    }
+
+    /// Stamps and writes a launch, or declines and leaves it to be stamped again.
+    #[inline(always)]
+    pub fn try_write_launch_fast(&mut self, mut header: RecordHeader, body: &[u8]) -> Option<()> {
+        header.ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        // Before the record, so that the drain thread never sees the launch without the flag.
+        self.set_in_launch(header.ticks);
+        self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
+    }
+
+    /// The hot path. If it declines, call [`Self::write_cold`].
+    #[inline(always)]
+    pub fn try_write(&mut self, record: Encoded) -> bool {
+        self.writer.write_reserved(record.words, record.word_count() == 4, record.body)
+    }
+
+    /// Returns false if the record was dropped. `stacks` tells what the dropped records did, and
+    /// is asked only when a gap ends.
+    #[cold]
+    pub fn write_cold(
+        &mut self,
+        mut record: Encoded,
+        if_full: IfFull,
+        stacks: impl FnOnce() -> Vec<StackAfterGap>,
+    ) -> bool {
+        let fits = self.make_room(record.size());
+        let queues = self.queues;
+        let may_overflow = match if_full {
+            IfFull::Drop => false,
+            IfFull::OverflowIfRoom => queues.overflow.len() < OVERFLOW_RECORDS / 2,
+            IfFull::Overflow => queues.overflow.len() < OVERFLOW_RECORDS,
+        };
+        if !fits && !may_overflow {
+            queues.dropped.fetch_add(1, Relaxed);
+            self.status.in_gap.store(true, Release);
+            self.writer.reserve(0);
+            return false;
+        }
+        if self.status.in_gap.swap(false, Release) {
+            let gap = RecordHeader { ticks: record.words[0], ..RecordHeader::new(RecordKind::Gap) };
+            queues.overflow.push((self.thread, gap.encode(&encode_gap(&stacks())).to_bytes()));
+            record.words[0] = self.stamp();
+        }
+        if fits {
+            for word in &record.words[..record.word_count()] {
+                self.writer.write(&word.to_ne_bytes());
+            }
+            self.writer.write(record.body);
+        } else {
+            queues.overflow.push((self.thread, record.to_bytes()));
+        }
+        self.writer.reserve(self.writer.capacity() / 8);
+        true
+    }
+
+    fn make_room(&mut self, bytes: usize) -> bool {
+        // A gap lasts until there is real room, or every other record would end one.
+        let in_gap = self.status.in_gap.load(Relaxed);
+        let wanted = if in_gap { bytes + self.writer.capacity() / 8 } else { bytes };
+        let larger = (self.writer.capacity() * GROWTH).max(FIRST_RING_BYTES);
+        let free = self.writer.free();
+        if free < wanted && larger <= MAX_RING_BYTES && self.queues.reserve(larger) {
+            let (writer, reader) = ring::new(larger);
+            let ring = ThreadRing { thread: self.thread, reader, status: self.status.clone() };
+            self.queues.new_rings.push(ring);
+            if larger > MODEST_RING_BYTES {
+                self.queues.wake_drain();
+            }
+            self.writer = writer;
+            return true;
+        }
+        let may_grow = larger <= MAX_RING_BYTES && self.queues.has_room_for(larger);
+        if !may_grow && !in_gap {
+            self.queues.wake_drain();
+        }
+        free >= wanted
+    }
+}

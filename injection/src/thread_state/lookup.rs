@@ -1,0 +1,221 @@
+//! Finds the calling thread's state.
+//!
+//! Thread-local storage in a shared library costs a call into the loader, which is a good part of
+//! a hook. So there is also a small table of shortcuts, by thread pointer. ClockReading the counter
+//! waits for the loads before it, so the first thread to come has a shortcut that needs no hash.
+
+use super::{Connect, ThreadState};
+use crate::os::thread;
+use crate::queue::host_queues::ThreadStatus;
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
+
+const SHORTCUT_BITS: u32 = 8;
+/// A thread of ours has this for a state, and so has one whose state is being made or dropped.
+const EXCLUDED: *mut Guarded = std::ptr::dangling_mut();
+
+/// A thread's state, with the flag that keeps it from being borrowed twice.
+struct Guarded {
+    /// A hook that is reached from a signal handler or an allocator must not enter the state twice.
+    is_in_use: Cell<bool>,
+    state: UnsafeCell<ThreadState>,
+    /// That of the state's producer, for those who interrupt a borrow of the state. It is null at first.
+    status: AtomicPtr<ThreadStatus>,
+}
+
+/// A way to a state that needs no thread-local storage. Only the thread that has claimed it uses
+/// `state`.
+struct Shortcut {
+    thread: AtomicUsize,
+    state: AtomicPtr<Guarded>,
+}
+
+static FIRST: Shortcut = Shortcut::new();
+static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
+
+const NO_KEY: u32 = u32::MAX;
+/// Holds each thread's state, to close it when the thread exits.
+static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
+thread_local! {
+    // Not a value with a destructor: on the main thread that would run before the program's
+    // `atexit` handlers and static destructors, which still pop ranges.
+    static STATE: Cell<*mut Guarded> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+#[inline(always)]
+fn thread_pointer() -> usize {
+    let thread: usize;
+    // SAFETY: both ABIs keep the thread pointer there.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(nostack, nomem, preserves_flags));
+    }
+    thread
+}
+
+/// The one shortcut in the table that `thread` may claim.
+#[inline(always)]
+fn hashed(thread: usize) -> &'static Shortcut {
+    &SHORTCUTS[thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SHORTCUT_BITS)]
+}
+
+fn own_shortcut() -> Option<&'static Shortcut> {
+    let thread = thread_pointer();
+    [&FIRST, hashed(thread)].into_iter().find(|shortcut| shortcut.thread.load(Relaxed) == thread)
+}
+
+impl Guarded {
+    #[inline(always)]
+    fn enter<R>(&self, body: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
+        if self.is_in_use.replace(true) {
+            return None;
+        }
+        compiler_fence(SeqCst);
+        // SAFETY: only this thread can reach the state, and the flag keeps it from doing so twice.
+        let result = body(unsafe { &mut *self.state.get() });
+        compiler_fence(SeqCst);
+        self.is_in_use.set(false);
+        Some(result)
+    }
+}
+
+/// Runs `body` on this thread's state, unless the state is in use.
+#[inline(always)]
+pub fn with<R>(connect: Connect, body: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
+    let state = match STATE.get() {
+        EXCLUDED => return None,
+        state if state.is_null() => create(connect)?,
+        state => state,
+    };
+    // SAFETY: the pointer is from `create`, and is freed only when this thread exits.
+    unsafe { &*state }.enter(body)
+}
+
+/// Like [`with`], but it calls nothing, and so also declines if that shortcut is not this thread's.
+#[inline(always)]
+pub fn with_shortcut<R>(
+    is_first: bool,
+    body: impl FnOnce(&mut ThreadState) -> Option<R>,
+) -> Option<R> {
+    let thread = thread_pointer();
+    let shortcut = if is_first { &FIRST } else { hashed(thread) };
+    if shortcut.thread.load(Relaxed) != thread {
+        return None;
+    }
+    // SAFETY: a thread gives up its shortcut before its thread's ring is freed.
+    unsafe { shortcut.state.load(Relaxed).as_ref() }?.enter(body)?
+}
+
+#[inline(always)]
+pub fn with_either_shortcut<R>(body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
+    with_shortcut(FIRST.thread.load(Relaxed) == thread_pointer(), body)
+}
+
+/// For a signal handler, where thread-local storage may allocate and a key does not.
+fn by_key<R>(body: impl FnOnce(&Guarded) -> R) -> Option<R> {
+    // SAFETY: the key holds null or this thread's state, and is cleared before that is freed.
+    unsafe { libc::pthread_getspecific(EXIT_KEY.load(Relaxed)).cast::<Guarded>().as_ref() }
+        .map(body)
+}
+
+/// # Safety
+///
+/// `status` must live as long as this thread's state.
+pub(super) unsafe fn publish(status: &ThreadStatus) {
+    by_key(|guarded| guarded.status.store(std::ptr::from_ref(status).cast_mut(), Release));
+}
+
+/// It does not touch the state, which may be borrowed.
+pub fn is_launching() -> bool {
+    let look = |guarded: &Guarded| {
+        // SAFETY: it is null or from `publish`.
+        let status = unsafe { guarded.status.load(Acquire).as_ref() };
+        status.is_some_and(|status| status.in_launch.load(Relaxed) != 0)
+    };
+    by_key(look).unwrap_or(false)
+}
+
+fn claim_shortcut(state: *mut Guarded) {
+    let thread = thread_pointer();
+    let claim = |shortcut: &&Shortcut| {
+        shortcut.thread.compare_exchange(0, thread, Acquire, Relaxed).is_ok()
+    };
+    if let Some(shortcut) =
+        own_shortcut().or_else(|| [&FIRST, hashed(thread)].into_iter().find(claim))
+    {
+        shortcut.state.store(state, Relaxed);
+    }
+}
+
+impl Shortcut {
+    const fn new() -> Self {
+        Self { thread: AtomicUsize::new(0), state: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    fn clear(&self) {
+        self.state.store(std::ptr::null_mut(), Relaxed);
+        self.thread.store(0, Release);
+    }
+}
+
+#[cold]
+fn create(connect: Connect) -> Option<*mut Guarded> {
+    STATE.set(EXCLUDED);
+    if thread::is_ours() {
+        return None;
+    }
+    let state = Box::into_raw(Box::new(Guarded {
+        is_in_use: false.into(),
+        state: ThreadState::new(connect).into(),
+        status: AtomicPtr::default(),
+    }));
+    // SAFETY: the key's destructor gets only pointers made here. Of threads that race to
+    // make the key, one wins.
+    let is_registered = unsafe {
+        let mut key = EXIT_KEY.load(Relaxed);
+        if key == NO_KEY && libc::pthread_key_create(&mut key, Some(on_thread_exit)) == 0 {
+            key = EXIT_KEY.compare_exchange(NO_KEY, key, Relaxed, Relaxed).err().unwrap_or(key);
+        }
+        libc::pthread_setspecific(key, state as *const c_void) == 0
+    };
+    if is_registered {
+        claim_shortcut(state);
+    }
+    STATE.set(state);
+    Some(state)
+}
+
+/// # Safety
+///
+/// `state` must be what [`EXIT_KEY`] held for this thread, which is exiting.
+unsafe extern "C" fn on_thread_exit(state: *mut c_void) {
+    if let Some(shortcut) = own_shortcut() {
+        shortcut.clear();
+    }
+    STATE.set(EXCLUDED);
+    crate::os::panics::catch_panic((), || {
+        // SAFETY: the key holds this thread's state, and no hook can reach it any more.
+        unsafe { Box::from_raw(state.cast::<Guarded>()) }.state.into_inner().close();
+    });
+    STATE.set(std::ptr::null_mut());
+}
+
+/// In a forked child, where new threads will reuse the thread pointers of those that are gone.
+pub fn after_fork() {
+    for shortcut in SHORTCUTS.iter().chain([&FIRST]) {
+        shortcut.clear();
+    }
+    let state = STATE.get();
+    if state.is_null() || state == EXCLUDED {
+        return;
+    }
+    // SAFETY: the pointer is from `create`, and is freed only when this thread exits.
+    if unsafe { &*state }.enter(ThreadState::leave_parent).is_some() {
+        claim_shortcut(state);
+    }
+}

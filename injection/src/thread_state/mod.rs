@@ -1,0 +1,275 @@
+//! What the hooks keep for each of the program's threads.
+
+mod call;
+mod lookup;
+
+pub use call::Instantiation;
+pub use lookup::{after_fork, is_launching, with, with_either_shortcut, with_shortcut};
+
+use crate::queue::producer::{EventProducer, IfFull};
+use crate::queue::record::{RecordHeader, RecordKind, encode_value};
+use call::CallState;
+use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
+use serde::Serialize;
+use std::ffi::{CStr, c_char};
+
+/// One push/pop stack.
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    now: u32,
+    /// Levels that were opened before a fork. They are the parent's calls, not this process's.
+    inherited: u32,
+    /// The least depth in the current gap, if the gap touched this stack.
+    lowest: Option<u32>,
+}
+
+/// A stack for each domain. The default one is apart, to spare its hooks a pointer and a check.
+#[derive(Default)]
+struct Depths {
+    default: Depth,
+    others: Vec<Depth>,
+}
+
+impl Depths {
+    #[inline(always)]
+    fn of(&mut self, domain: u16) -> &mut Depth {
+        let Some(index) = usize::from(domain).checked_sub(1) else { return &mut self.default };
+        if index >= self.others.len() {
+            self.add_domains(index);
+        }
+        &mut self.others[index]
+    }
+
+    #[cold]
+    fn add_domains(&mut self, up_to: usize) {
+        self.others.resize(up_to + 1, Depth::default());
+    }
+
+    /// In the order of their domains' ids.
+    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Depth> {
+        std::iter::once(&mut self.default).chain(&mut self.others)
+    }
+}
+
+/// A function that makes a thread's producer, and starts profiling if that is the process's first.
+pub type Connect = fn() -> EventProducer;
+
+/// One thread's range depths, its way to the drain thread, and the CUDA call that it is in.
+pub struct ThreadState {
+    /// Made at the first record, and again after a fork.
+    producer: Option<EventProducer>,
+    depths: Depths,
+    /// The launch call that the thread is in.
+    launch: Option<Launch>,
+    pub call: CallState,
+    connect: Connect,
+}
+
+#[cold]
+fn begin_producing(slot: &mut Option<EventProducer>, connect: Connect) -> &mut EventProducer {
+    let producer = slot.insert(connect());
+    // SAFETY: a producer goes only with its thread's ring. After a fork it is leaked.
+    unsafe { lookup::publish(producer.status()) };
+    let mut name = [0u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes of name, and `gettid` takes nothing.
+    let os_id = unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        libc::syscall(libc::SYS_gettid)
+    };
+    let mut header = RecordHeader::with_word(RecordKind::Began, os_id as u32);
+    header.ticks = producer.stamp();
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    producer.write_cold(header.encode(name.to_bytes()), IfFull::Overflow, Vec::new);
+    producer
+}
+
+impl ThreadState {
+    fn new(connect: Connect) -> Self {
+        Self {
+            producer: None,
+            depths: Depths::default(),
+            launch: None,
+            call: CallState::default(),
+            connect,
+        }
+    }
+
+    fn close(mut self) {
+        if self.producer.is_some() {
+            self.write(RecordHeader::new(RecordKind::Exited), &[], IfFull::Overflow);
+        }
+    }
+
+    /// In a forked child. The ring belongs to the parent's drain thread, so it is abandoned.
+    fn leave_parent(&mut self) {
+        std::mem::forget(self.producer.take());
+        self.call.sent.forget();
+        for depth in self.depths.iter_mut() {
+            (depth.inherited, depth.lowest) = (depth.now, None);
+        }
+    }
+
+    /// [`Self::push`] for the commonest case, a short name in the default domain. It calls nothing
+    /// and cannot panic; whatever would need either, it declines.
+    ///
+    /// # Safety
+    ///
+    /// `name` must be null or a C string.
+    #[inline(always)]
+    pub unsafe fn try_push_fast(&mut self, name: *const c_char) -> Option<u32> {
+        let level = self.depths.default.now;
+        if level >= i32::MAX as u32 || name.is_null() {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Push, Some(name)) }?;
+        self.depths.default.now = level + 1;
+        Some(level)
+    }
+
+    /// [`Self::pop`] in the same way.
+    #[inline(always)]
+    pub fn try_pop_fast(&mut self) -> Option<u32> {
+        let Depth { now, inherited, .. } = self.depths.default;
+        if now <= inherited {
+            return None;
+        }
+        // SAFETY: there is no name.
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Pop, None) }?;
+        self.depths.default.now = now - 1;
+        Some(now - 1)
+    }
+
+    #[inline(always)]
+    fn producer(&mut self) -> &mut EventProducer {
+        Self::connected(&mut self.producer, self.connect)
+    }
+
+    #[inline(always)]
+    fn connected(producer: &mut Option<EventProducer>, connect: Connect) -> &mut EventProducer {
+        match producer {
+            Some(producer) => producer,
+            None => begin_producing(producer, connect),
+        }
+    }
+
+    pub fn ticks(&mut self) -> u64 {
+        self.producer().stamp()
+    }
+
+    /// Returns false if the record was dropped.
+    #[inline(always)]
+    pub fn write(&mut self, mut header: RecordHeader, body: &[u8], if_full: IfFull) -> bool {
+        header.ticks = self.producer().stamp();
+        self.write_stamped(header, body, if_full)
+    }
+
+    /// Writes a record whose body is `value`.
+    pub fn write_value(&mut self, kind: RecordKind, value: &impl Serialize, if_full: IfFull) {
+        self.write(RecordHeader::new(kind), encode_value(value, &mut [0; _]), if_full);
+    }
+
+    #[inline(always)]
+    fn write_stamped(&mut self, header: RecordHeader, body: &[u8], if_full: IfFull) -> bool {
+        let (producer, depths) =
+            (Self::connected(&mut self.producer, self.connect), &mut self.depths);
+        producer.try_write(header.encode(body))
+            || producer.write_cold(header.encode(body), if_full, || end_gap(depths))
+    }
+
+    /// Returns the new range's depth, counted from 0.
+    #[inline(always)]
+    pub fn push(&mut self, header: RecordHeader, name: &[u8]) -> u32 {
+        let was_written = self.write(header, name, IfFull::Drop);
+        let depth = self.depths.of(header.domain);
+        let level = depth.now;
+        if !was_written {
+            depth.lowest.get_or_insert(level);
+        }
+        depth.now = level.saturating_add(1).min(i32::MAX as u32);
+        level
+    }
+
+    /// Returns the depth of the range that ended, if there was one.
+    #[inline(always)]
+    pub fn pop(&mut self, domain: u16) -> Option<u32> {
+        let depth = self.depths.of(domain);
+        let level = depth.now.checked_sub(1);
+        if let Some(level) = level.filter(|&level| level < depth.inherited) {
+            (depth.now, depth.inherited) = (level, level);
+            return Some(level);
+        }
+        let was_written = self.write(
+            RecordHeader { domain, ..RecordHeader::new(RecordKind::Pop) },
+            &[],
+            IfFull::Drop,
+        );
+        let (depth, level) = (self.depths.of(domain), level?);
+        depth.now = level;
+        if !was_written {
+            depth.lowest = Some(depth.lowest.map_or(level, |lowest| lowest.min(level)));
+        }
+        Some(level)
+    }
+
+    #[inline]
+    pub fn enter_launch(&mut self, launch: Launch) {
+        self.launch = Some(launch);
+        let (mut header, handle) = RecordHeader::launch(launch);
+        let producer = self.producer();
+        header.ticks = producer.stamp();
+        // Before the record, so that the drain thread never sees the launch without the flag.
+        producer.set_in_launch(header.ticks);
+        self.write_stamped(header, handle.as_ref().map_or(&[], |handle| handle), IfFull::Drop);
+    }
+
+    /// [`Self::enter_launch`] as [`Self::try_push_fast`] is.
+    #[inline(always)]
+    pub fn try_enter_launch_fast(&mut self, launch: Launch) -> Option<()> {
+        let producer = self.producer.as_mut()?;
+        match RecordHeader::launch(launch) {
+            (header, None) => producer.try_write_launch_fast(header, &[])?,
+            (header, Some(function)) => producer.try_write_launch_fast(header, &function)?,
+        }
+        self.launch = Some(launch);
+        Some(())
+    }
+
+    /// For a launch that has not failed.
+    #[inline(always)]
+    pub fn try_leave_launch_fast(&mut self) -> Option<()> {
+        self.producer.as_mut()?.set_in_launch(0);
+        self.launch = None;
+        Some(())
+    }
+
+    #[inline]
+    pub fn leave_launch(&mut self, has_failed: bool) {
+        if let Some(launch) = self.launch {
+            if has_failed {
+                self.write(
+                    RecordHeader::with_word(RecordKind::LaunchFailed, launch.correlation.0),
+                    &[],
+                    IfFull::Overflow,
+                );
+            }
+            self.producer().set_in_launch(0);
+            self.launch = None;
+        }
+    }
+
+    pub fn current_launch(&self) -> Option<Launch> {
+        self.launch
+    }
+}
+
+fn end_gap(depths: &mut Depths) -> Vec<StackAfterGap> {
+    let touched = (0..).zip(depths.iter_mut()).filter_map(|(domain, depth)| {
+        Some(StackAfterGap {
+            domain: DomainId(domain),
+            lowest: depth.lowest.take()?.saturating_sub(depth.inherited),
+            depth: depth.now - depth.inherited,
+        })
+    });
+    touched.collect()
+}
