@@ -2,6 +2,7 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use kerntally_collector::Collector;
+use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::settings::Settings;
 

@@ -3,7 +3,7 @@
 mod synthetic;
 
 use anyhow::{Context, Result, ensure};
-use kerntally_collector::profile::file;
+use kerntally_collector::files::profile_file;
 use nix::unistd::geteuid;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ fn time(command: &mut Command) -> Result<Duration> {
 fn main() -> Result<()> {
     let (folder, profile) = (tempfile::tempdir()?, synthetic::profile(PATHS));
     let path = |name| folder.path().join(name);
-    std::fs::write(path(file::FILE_NAME), file::encode(&profile)?)?;
+    std::fs::write(path(profile_file::FILE_NAME), profile_file::encode(&profile)?)?;
     std::fs::write(path("empty.html"), "")?;
     let mut html = Command::new(env!("CARGO_BIN_EXE_kerntally"));
     let written = time(html.args(["html", "."]).current_dir(&folder))?;

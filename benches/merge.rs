@@ -3,7 +3,8 @@
 mod synthetic;
 
 use anyhow::{Result, ensure};
-use kerntally_collector::profile::{RangeId, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::RangeId;
 use nix::sys::resource::{UsageWho, getrusage};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -40,7 +41,7 @@ fn merge(ranks: u32, paths: u64, shares_names: bool, views: &[&str]) -> Result<(
             }
         }
         std::fs::create_dir(&own)?;
-        std::fs::write(own.join(file::FILE_NAME), file::encode(&profile)?)?;
+        std::fs::write(own.join(profile_file::FILE_NAME), profile_file::encode(&profile)?)?;
     }
     let rows = std::mem::take(&mut profile).rows.len();
     for by in views {

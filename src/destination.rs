@@ -1,8 +1,8 @@
 //! Where a command's one file of output goes: to standard output, or by the rule for replacing files.
 
-use crate::is_closed_pipe;
+use crate::errors::is_closed_pipe;
 use anyhow::{Context, Result, anyhow};
-use kerntally_collector::output::replace::{Destination, Recogniser};
+use kerntally_collector::files::replace::{Destination, Recogniser};
 use std::io::{self, BufWriter, Write, stdout};
 use std::path::{Path, PathBuf};
 

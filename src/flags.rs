@@ -47,7 +47,7 @@ impl Flags {
             };
             variables.extend(value.map(|value| (setting.variable(), value)));
         }
-        variables.extend(crate::annotate::variables(settings)?);
+        variables.extend(crate::embedded::annotate::variables(settings)?);
         Ok(variables)
     }
 }

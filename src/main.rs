@@ -1,104 +1,41 @@
 //! The `kerntally` command: one file in `commands/` per subcommand, one in `views/` per view.
+//!
+//! The modules are listed in layers. Each imports only from the layers before its own.
 
-mod annotate;
 mod arguments;
-mod commands;
-mod destination;
-mod diff;
-mod flags;
-mod html;
-mod import;
-mod launch;
-mod library;
-mod live;
-mod newest;
+mod embedded;
+mod errors;
+mod gpu;
 mod nsys;
-mod paths;
+mod path_index;
 mod perfetto;
+
+mod destination;
+mod flags;
 mod results;
-mod scrapes;
-mod top;
-mod unpack;
+
+mod diff;
+mod import;
+mod live;
+
+mod launch;
 mod views;
 
+mod html;
+mod metrics_server;
+mod newest;
+mod top;
+
+mod commands;
+
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use kerntally_collector::text::printable;
-use std::io::{self, Write};
+use clap::{CommandFactory, FromArgMatches};
+use commands::Cli;
+use errors::{FAILURE, is_closed_pipe, say};
 use std::process::ExitCode;
 
-/// The status for every error of kerntally's own.
-const FAILURE: u8 = 2;
-
-/// GPU time per NVTX range of an unmodified CUDA program
-#[derive(Parser)]
-#[command(version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Profile a program, then show a table and write CSV files
-    Run(commands::run::Arguments),
-    /// Merge and show the results in any number of folders
-    Report(commands::report::Arguments),
-    /// Write an interactive report as one HTML file
-    Html(commands::html::Arguments),
-    /// Watch a running job
-    Top(commands::top::Arguments),
-    /// Compare runs, and fail if they got slower
-    Diff(commands::diff::Arguments),
-    /// Give Prometheus the totals of a job as it runs
-    Serve(commands::serve::Arguments),
-    /// Pause or resume a running job, or take a snapshot of it
-    Ctl(commands::ctl::Arguments),
-    /// Make the same results from a report of Nsight Systems
-    Import(commands::import::Arguments),
-    /// Write a Perfetto trace of a run that had --timeline
-    Timeline(commands::timeline::Arguments),
-    /// List the hardware counters that a GPU offers
-    Metrics(commands::metrics::Arguments),
-    /// Print shell commands that profile programs without a launcher
-    Env(commands::env::Arguments),
-    /// Check the driver, GPUs, CUPTI and NVML, and profile one kernel
-    Doctor(commands::doctor::Arguments),
-    /// Profile a small built-in workload
-    Demo(commands::demo::Arguments),
-    /// Print a completion script for a shell
-    Completions(commands::completions::Arguments),
-    /// What `demo` and `doctor` profile
-    #[command(hide = true)]
-    Workload(commands::workload::Arguments),
-    /// What `run --nsys` has nsys start
-    #[command(hide = true)]
-    Inject(commands::inject::Arguments),
-    /// What `run` starts beside the program, to learn where a signal went
-    #[command(hide = true)]
-    Witness,
-}
-
 fn main() -> ExitCode {
-    let outcome = match parse().command {
-        Command::Run(arguments) => commands::run::run(arguments),
-        Command::Report(arguments) => commands::report::run(arguments),
-        Command::Html(arguments) => commands::html::run(arguments),
-        Command::Top(arguments) => commands::top::run(arguments),
-        Command::Diff(arguments) => commands::diff::run(arguments),
-        Command::Serve(arguments) => commands::serve::run(arguments),
-        Command::Ctl(arguments) => commands::ctl::run(arguments),
-        Command::Import(arguments) => commands::import::run(arguments),
-        Command::Timeline(arguments) => commands::timeline::run(arguments),
-        Command::Inject(arguments) => commands::inject::run(arguments),
-        Command::Witness => launch::witness::serve().map(|()| 0).map_err(Into::into),
-        Command::Metrics(arguments) => commands::metrics::run(arguments),
-        Command::Env(arguments) => commands::env::run(arguments),
-        Command::Doctor(arguments) => commands::doctor::run(arguments),
-        Command::Demo(arguments) => commands::demo::run(arguments),
-        Command::Completions(arguments) => commands::completions::run(arguments),
-        Command::Workload(arguments) => commands::workload::run(arguments),
-    };
+    let outcome = parse().command.run();
     ExitCode::from(outcome.unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(is_closed_pipe) {
             return 0;
@@ -125,15 +62,4 @@ fn parse() -> Cli {
         say(format!("{}; see --help", words.join(" ")));
         std::process::exit(FAILURE.into());
     })
-}
-
-/// A reader such as `head` has seen enough, which is no error.
-fn is_closed_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
-}
-
-/// One line on standard error. Unlike `eprintln!` it survives a closed one.
-fn say(message: impl AsRef<str>) {
-    let _ =
-        io::stderr().write_all(format!("kerntally: {}\n", printable(message.as_ref())).as_bytes());
 }

@@ -1,7 +1,8 @@
 //! The results that a command reads when it is given no folder.
 
+use crate::errors::say;
 use crate::launch::was_launched_in;
-use crate::{results, say};
+use crate::results;
 use kerntally_collector::settings::DEFAULT_OUTPUT;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

@@ -1,7 +1,8 @@
 //! Finds the `nsys` command, and has it export a report.
 
 use anyhow::{Context, Result, bail};
-use kerntally_collector::settings::{self, Settings};
+use kerntally_collector::environment::variable;
+use kerntally_collector::settings::Settings;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -15,8 +16,8 @@ const INSTALLS: [(&str, &str); 3] = [
 const IN_NSIGHT_COMPUTE: &str = "host/target-linux-x64/nsys";
 
 pub fn find(settings: &Settings) -> Result<PathBuf> {
-    let path = settings::variable("PATH").unwrap_or_default();
-    let toolkits = settings::variable("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
+    let path = variable("PATH").unwrap_or_default();
+    let toolkits = variable("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
     let folders =
         std::env::split_paths(&path).chain(toolkits.map(|home| Path::new(&home).join("bin")));
     let installed = INSTALLS.into_iter().flat_map(|(versions, command)| {

@@ -1,6 +1,7 @@
 //! The profile of a made-up model, of any size.
 
 use kerntally_collector::Collector;
+use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::profile::{Process, Profile};
 use kerntally_collector::settings::Settings;

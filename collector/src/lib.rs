@@ -2,30 +2,25 @@
 //!
 //! [`Collector`] is a deterministic function from a stream of [`event::Event`]s to a
 //! [`profile::Profile`]. This crate knows nothing of CUDA, threads or the terminal.
+//!
+//! The modules are listed in layers. Each imports only from the layers before its own.
 
 #![forbid(unsafe_code)]
 
-mod attribution;
-pub mod budget;
-pub mod control;
-pub mod counters;
+pub mod base;
+
+pub mod environment;
+
 pub mod event;
-pub mod hardware;
-pub mod kernel_names;
-pub mod limits;
-pub mod loader;
-pub mod other_tools;
-pub mod output;
-pub mod patterns;
-pub mod profile;
-pub mod python;
-pub mod ranks;
-pub mod scratch;
-pub mod secrets;
-mod section;
 pub mod settings;
-pub mod stats;
-pub mod text;
-pub mod timeline;
+
+pub mod budget;
+pub mod metrics;
+pub mod profile;
+
+pub mod files;
+
+mod attribution;
+pub mod output;
 
 pub use attribution::Collector;

@@ -2,9 +2,11 @@
 
 mod support;
 
+use kerntally_collector::base::limits;
+use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
-use kerntally_collector::limits;
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::Profile;
 use support::*;
 
 #[test]
@@ -32,7 +34,7 @@ fn a_kernel_that_starts_early_is_charged_from_the_end_of_the_one_before() {
     let expected = ["step: 3 110 193", "step > gemm: 1 100 0", "step > norm: 2 10 193"];
     assert_eq!(ranges(&profile, "kernels gpu_ns overlap_ns"), expected);
 
-    let stored = file::decode(&file::encode(&profile).unwrap()).unwrap();
+    let stored = profile_file::decode(&profile_file::encode(&profile).unwrap()).unwrap();
     let twice = Profile::from_iter([stored, profile]);
     assert_eq!(kernels(&twice, "gpu_ns overlap_ns")[1], "step > norm: 20 386");
 }

@@ -2,11 +2,12 @@
 
 mod support;
 
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::files::profile_file::{self, ReadError};
+use kerntally_collector::files::timeline::Entry;
+use kerntally_collector::files::timeline_file;
 use kerntally_collector::output::{Run, details, metrics, write_results};
-use kerntally_collector::profile::file::{self, ReadError};
 use kerntally_collector::profile::{Profile, Tracing};
-use kerntally_collector::timeline::{self, Entry};
 use support::*;
 
 fn sample() -> Profile {
@@ -15,32 +16,35 @@ fn sample() -> Profile {
 
 #[test]
 fn every_truncation_and_every_flipped_bit_is_refused() {
-    let bytes = file::encode(&sample()).unwrap();
+    let bytes = profile_file::encode(&sample()).unwrap();
     for length in 0..bytes.len() {
-        assert!(matches!(file::decode(&bytes[..length]), Err(ReadError::CutShort)), "{length}");
+        assert!(
+            matches!(profile_file::decode(&bytes[..length]), Err(ReadError::CutShort)),
+            "{length}"
+        );
     }
     for bit in 0..bytes.len() * 8 {
         let mut damaged = bytes.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
-        assert!(file::decode(&damaged).is_err(), "bit {bit}");
+        assert!(profile_file::decode(&damaged).is_err(), "bit {bit}");
     }
 }
 
 #[test]
 fn a_newer_version_is_named() {
-    let mut bytes = file::encode(&sample()).unwrap();
+    let mut bytes = profile_file::encode(&sample()).unwrap();
     bytes[8] = 9;
-    assert!(matches!(file::decode(&bytes), Err(ReadError::Newer(9))));
+    assert!(matches!(profile_file::decode(&bytes), Err(ReadError::Newer(9))));
 }
 
 #[test]
 fn a_section_from_a_later_release_is_skipped() {
-    let mut bytes = file::encode(&sample()).unwrap();
+    let mut bytes = profile_file::encode(&sample()).unwrap();
     let block = lz4_flex::block::compress(b"news");
     let header = [*b"NEW!", (block.len() as u32).to_le_bytes(), 4u32.to_le_bytes()].concat();
     let crc = crc32fast::hash(&[header.clone(), block.clone()].concat());
     bytes.splice(12..12, [header, crc.to_le_bytes().into(), block].concat());
-    assert_eq!(file::decode(&bytes).unwrap(), sample());
+    assert_eq!(profile_file::decode(&bytes).unwrap(), sample());
 }
 
 #[test]
@@ -70,17 +74,19 @@ fn gpu_figures_that_could_not_be_measured_are_empty() {
 
 #[test]
 fn a_small_file_that_would_expand_without_end_is_refused() {
-    let mut bytes = file::encode(&sample()).unwrap();
+    let mut bytes = profile_file::encode(&sample()).unwrap();
     let header = [*b"ROWS", 0u32.to_le_bytes(), u32::MAX.to_le_bytes()].concat();
     bytes.splice(12..12, [header.clone(), crc32fast::hash(&header).to_le_bytes().into()].concat());
-    assert!(matches!(file::decode(&bytes), Err(ReadError::TooLarge)));
+    assert!(matches!(profile_file::decode(&bytes), Err(ReadError::TooLarge)));
 }
 
 /// Recorded on an H200. Never replace this file: every later release must open it.
 #[test]
 fn a_version_1_file_opens_whole() {
     let profile =
-        Profile::from_iter([file::decode(include_bytes!("fixtures/version-1.tally")).unwrap()]);
+        Profile::from_iter([
+            profile_file::decode(include_bytes!("fixtures/version-1.tally")).unwrap()
+        ]);
     assert_eq!(profile.processes[0].devices[0].name.as_deref(), Some("NVIDIA H200"));
     assert!(profile.processes[0].is_complete());
     assert_eq!(
@@ -98,7 +104,7 @@ fn a_version_1_file_opens_whole() {
 #[test]
 fn a_version_1_file_keeps_its_details() {
     let bytes = include_bytes!("fixtures/version-1-details.tally");
-    let profile = Profile::from_iter([file::decode(bytes).unwrap()]);
+    let profile = Profile::from_iter([profile_file::decode(bytes).unwrap()]);
     assert_eq!(
         show(details::MEMORY.table(&profile), "count bytes gpu_ns"),
         ["upload: 3 3145728 76192", "download: 1 4096 1888"]
@@ -119,7 +125,7 @@ fn version_1_files_keep_their_migrations_and_overlap() {
         include_bytes!("fixtures/version-1-migrations.tally"),
         include_bytes!("fixtures/version-1-overlap.tally"),
     ];
-    let profile = Profile::from_iter(files.map(|bytes| file::decode(bytes).unwrap()));
+    let profile = Profile::from_iter(files.map(|bytes| profile_file::decode(bytes).unwrap()));
     let moved = show(details::MEMORY.table(&profile), "operation bytes");
     assert_eq!(moved[0], "prefetch: memcpy Unified Host-to-Device 33554432");
     let times = ranges(&profile, "gpu_ns overlap_ns");
@@ -130,7 +136,7 @@ fn version_1_files_keep_their_migrations_and_overlap() {
 #[test]
 fn a_version_1_file_keeps_its_counters() {
     let bytes = include_bytes!("fixtures/version-1-counters.tally");
-    let profile = Profile::from_iter([file::decode(bytes).unwrap()]);
+    let profile = Profile::from_iter([profile_file::decode(bytes).unwrap()]);
     let names = kernel_names::readable(&profile.names);
     let table = metrics::table(&profile, metrics::kernels(&profile, &names));
     let rows = show(table, "metric unit count mean min total");
@@ -142,7 +148,7 @@ fn a_version_1_file_keeps_its_counters() {
 #[test]
 fn a_version_1_timeline_opens_whole() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1-timeline.tally");
-    let mut reader = timeline::file::Reader::open(path.as_ref()).unwrap();
+    let mut reader = timeline_file::Reader::open(path.as_ref()).unwrap();
     let (entries, _) = reader.next_section().unwrap().unwrap();
     let count = |is_it: fn(&&Entry) -> bool| entries.iter().filter(is_it).count();
     assert!(entries.contains(&Entry::Text("upload")));

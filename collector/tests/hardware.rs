@@ -4,14 +4,18 @@
 mod hostile;
 mod support;
 
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::hardware::{Metric, Signal, Uuid, WHOLE};
 use kerntally_collector::event::*;
-use kerntally_collector::hardware::{self, Collection, Gpu, Metric, Signal, Uuid, WHOLE};
+use kerntally_collector::files::profile_file;
 use kerntally_collector::output::hardware::table;
-use kerntally_collector::profile::{Parts, Profile, file};
+use kerntally_collector::output::hardware_lines;
+use kerntally_collector::profile::hardware::{Collection, Gpu};
+use kerntally_collector::profile::{Parts, Profile};
 use support::*;
 
 const MS: u64 = 1_000_000;
-const UUID: &str = "GPU-0123";
+const UUID: &str = "GPU-00000000-0000-0000-0000-000000000123";
 
 /// Samples every 100 ms a GPU that draws 600 W during `busy`, and otherwise 100 W.
 struct Sampled {
@@ -21,7 +25,7 @@ struct Sampled {
 }
 
 fn sampled(busy: std::ops::Range<u64>) -> Sampled {
-    let (mut timeline, uuid) = (timeline(), Uuid::of(UUID));
+    let (mut timeline, uuid) = (timeline(), Uuid::parse(UUID).unwrap());
     timeline.event(Event::Hardware(Signal::Started { at: Nanos(0), interval_ns: 100 * MS }));
     timeline.event(Event::Hardware(Signal::Gpu { device: 0, uuid, board: uuid }));
     Sampled { timeline, busy, sampled_ms: 0 }
@@ -61,7 +65,7 @@ impl Sampled {
 }
 
 fn figures(profile: &Profile, columns: &str) -> Vec<String> {
-    show(table(profile, hardware::lines(profile).into_iter()), columns)
+    show(table(profile, hardware_lines::lines(profile).into_iter()), columns)
 }
 
 /// One kernel for each of those stretches, launched at the start in a range of that name.
@@ -152,9 +156,9 @@ fn readings_merge_in_any_order_and_survive_the_file_and_its_damage() {
     let merged = Profile::from_iter(profiles);
     let regrouped = Profile::from_iter([Profile::from_iter([c, a.clone()]), b]);
     assert_eq!((&merged.rows, &merged.whole_run), (&regrouped.rows, &regrouped.whole_run));
-    assert_eq!(file::decode(&file::encode(&merged).unwrap()).unwrap(), merged);
+    assert_eq!(profile_file::decode(&profile_file::encode(&merged).unwrap()).unwrap(), merged);
 
-    let plain = hostile::unwrap(&file::encode(&a).unwrap());
+    let plain = hostile::unwrap(&profile_file::encode(&a).unwrap());
     let first = plain.windows(4).position(|tag| tag == b"HWRD").unwrap();
     let damaged = |(place, byte)| {
         let mut edited = plain.clone();

@@ -3,8 +3,9 @@
 mod support;
 
 use kerntally_collector::event::*;
+use kerntally_collector::files::profile_file;
 use kerntally_collector::output::details;
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::profile::Profile;
 use support::*;
 
 fn steps(numbers: std::ops::Range<u32>, inner: &[String]) -> Timeline {
@@ -56,7 +57,9 @@ fn open_ranges_and_late_kernels_follow_a_fold() {
 
 #[test]
 fn a_stored_fold_applies_to_both_sides_of_a_merge_in_any_order() {
-    let stored = |mut t: Timeline| file::decode(&file::encode(&t.finish()).unwrap()).unwrap();
+    let stored = |mut t: Timeline| {
+        profile_file::decode(&profile_file::encode(&t.finish()).unwrap()).unwrap()
+    };
     let [long, short, other] = [0..1001, 0..3, 2..9].map(|range| stored(steps(range, &layers(2))));
     let first =
         Profile::from_iter([Profile::from_iter([short.clone(), other.clone()]), long.clone()]);

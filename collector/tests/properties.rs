@@ -6,7 +6,8 @@ mod hostile;
 mod programs;
 mod support;
 
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::Profile;
 use programs::{Reference, program, run};
 use proptest::prelude::*;
 use std::collections::BTreeSet;
@@ -65,7 +66,7 @@ proptest! {
         program in program(),
         edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 40),
     ) {
-        let plain = hostile::unwrap(&file::encode(&run(&program).0).unwrap());
+        let plain = hostile::unwrap(&profile_file::encode(&run(&program).0).unwrap());
         prop_assert!(hostile::read_and_use(&plain), "the unedited file must pass");
         for (place, byte) in edits {
             let mut edited = plain.clone();
@@ -77,6 +78,6 @@ proptest! {
     #[test]
     fn the_file_keeps_everything(program in program()) {
         let (profile, _) = run(&program);
-        prop_assert_eq!(file::decode(&file::encode(&profile).unwrap()).unwrap(), profile);
+        prop_assert_eq!(profile_file::decode(&profile_file::encode(&profile).unwrap()).unwrap(), profile);
     }
 }

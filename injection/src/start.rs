@@ -7,7 +7,7 @@ use crate::process::{self, Context, Stage, choices};
 use crate::profiler::{self, Profiler};
 use crate::queue::producer::EventProducer;
 use crate::shutdown::{exit, signals};
-use kerntally_collector::ranks;
+use kerntally_collector::environment::ranks;
 use kerntally_collector::settings::{self, Settings};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;

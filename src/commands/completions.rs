@@ -9,7 +9,12 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<u8> {
     // The generator panics on a write error, such as a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut crate::Cli::command(), "kerntally", &mut script);
+    clap_complete::generate(
+        arguments.shell,
+        &mut crate::commands::Cli::command(),
+        "kerntally",
+        &mut script,
+    );
     std::io::stdout().write_all(&script)?;
     Ok(0)
 }

@@ -1,11 +1,16 @@
+use crate::errors::{FAILURE, say};
 use crate::launch::{has_died, has_running_launcher, take_lock};
-use crate::{FAILURE, results, say};
+use crate::results;
 use anyhow::{Context, Result, ensure};
-use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
-use kerntally_collector::output::{unique_suffix, write_results};
-use kerntally_collector::profile::{Process, file};
+use kerntally_collector::base::text::{counted, time_stamp};
+use kerntally_collector::base::unique::unique_suffix;
+use kerntally_collector::files::control::{
+    self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request,
+};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::output::write_results;
+use kerntally_collector::profile::Process;
 use kerntally_collector::settings::parse;
-use kerntally_collector::text::{counted, time_stamp};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -59,7 +64,7 @@ impl Running {
     /// Whether it has ended or was killed.
     fn is_gone(&self) -> bool {
         has_died(&self.file, &self.process)
-            || file::read(&self.file)
+            || profile_file::read(&self.file)
                 .is_ok_and(|it| it.processes.iter().all(|process| process.finished))
     }
 
@@ -73,7 +78,7 @@ fn running_in(folder: &Path) -> Result<Vec<Running>> {
     let files =
         results::files_in(folder).with_context(|| format!("cannot read {}", folder.display()))?;
     ensure!(
-        folder.is_dir() && !folder.join(file::FILE_NAME).exists(),
+        folder.is_dir() && !folder.join(profile_file::FILE_NAME).exists(),
         "{} is not a job's folder; name the one that holds a folder for each process",
         folder.display()
     );

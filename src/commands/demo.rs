@@ -4,7 +4,8 @@ use crate::launch::with_signals_blocked;
 use crate::results::Results;
 use crate::views::{self, Options, Screen};
 use anyhow::Result;
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::Profile;
 use std::io::{Write, stdout};
 
 /// The result of this demo on a real GPU, for machines that have none.
@@ -21,14 +22,14 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let settings = arguments.flags.resolve()?;
     let mut out = stdout().lock();
-    let start_driver = || anyhow::Ok(workload::open_driver_unprofiled()?.initialise()?);
+    let start_driver = || anyhow::Ok(crate::gpu::open_driver_unprofiled()?.initialise()?);
     let results = match with_signals_blocked(start_driver) {
         Ok(()) => {
             writeln!(out, "Profiling {WORKLOAD}.\n")?;
             workload::profile(Workload::Training, &arguments.flags, settings)?
         }
         Err(error) => {
-            let results = Results::from(Profile::from_iter([file::decode(RECORDED)?]));
+            let results = Results::from(Profile::from_iter([profile_file::decode(RECORDED)?]));
             let device =
                 results.profile.processes.iter().flat_map(|process| &process.devices).next();
             let gpu = device.and_then(|device| device.name.as_deref()).unwrap_or("GPU");

@@ -1,7 +1,8 @@
 use crate::diff::gate::{Doubt, Outcome, Verdict};
 use crate::diff::{Comparison, Input, Rules};
+use crate::errors::{FAILURE, is_closed_pipe, say};
+use crate::results;
 use crate::views::{Screen, diff};
-use crate::{FAILURE, is_closed_pipe, results, say};
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
 use std::collections::HashSet;

@@ -1,14 +1,14 @@
 use super::workload::{self, PROBE_NS, PROBE_RANGE, Workload};
+use crate::embedded::library;
 use crate::flags::Flags;
 use crate::launch::with_signals_blocked;
-use crate::library;
 use crate::views::units;
 use anyhow::{Context, Result, anyhow, ensure};
 use cupti_sys::cupti::Cupti;
 use cupti_sys::driver::Driver;
 use cupti_sys::locate::Surroundings;
+use kerntally_collector::base::text::printable;
 use kerntally_collector::settings::Settings;
-use kerntally_collector::text::printable;
 use std::io::{self, Write, stdout};
 
 const NO_DRIVER: &str =
@@ -44,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
 /// Returns whether kernels can be timed.
 fn check_parts(settings: &Settings) -> Result<bool> {
-    let driver = workload::open_driver_unprofiled();
+    let driver = crate::gpu::open_driver_unprofiled();
     let driver = driver.as_ref().map_err(|error| anyhow!("{error}"));
     let gpus = driver
         .as_ref()

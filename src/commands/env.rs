@@ -1,5 +1,6 @@
+use crate::embedded::library;
 use crate::flags::Flags;
-use crate::{launch, library};
+use crate::launch;
 use anyhow::Result;
 use std::io::Write;
 

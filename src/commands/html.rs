@@ -1,8 +1,9 @@
 use crate::destination::Output;
+use crate::errors::{FAILURE, say};
 use crate::html::{self, Samples};
+use crate::launch;
 use crate::newest::or_newest;
-use crate::views::PerRank;
-use crate::{FAILURE, launch, results, say};
+use crate::results::{self, PerRank};
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::path::PathBuf;

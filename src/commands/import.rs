@@ -1,8 +1,8 @@
+use crate::errors::say;
 use crate::flags::Flags;
 use crate::import::Source;
 use crate::launch::{self, Folder};
 use crate::results::{self, Results};
-use crate::say;
 use crate::views::{self, Options, Screen};
 use anyhow::{Context, Result, ensure};
 use kerntally_collector::output::write_results;

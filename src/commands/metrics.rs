@@ -1,15 +1,14 @@
-use super::workload::open_driver_unprofiled;
+use crate::gpu::open_driver_unprofiled;
 use crate::views::{Screen, catalog};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cupti_sys::counters::{Api, Chip};
 use cupti_sys::cupti::Cupti;
 use cupti_sys::locate::Surroundings;
-use kerntally_collector::counters::{Catalog, Selection};
+use kerntally_collector::metrics::{Catalog, Selection};
 use kerntally_collector::settings::Settings;
 use regex_lite::RegexBuilder;
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kerntally metrics dram\n  kerntally metrics dram__bytes")]
@@ -73,24 +72,6 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     catalog::show(&entries, arguments.format, Screen::of(stdout()), &mut out)?;
     out.flush()?;
     Ok(0)
-}
-
-/// Refuses metrics that this machine's GPUs lack. Where that cannot be told, as in front of `srun`,
-/// each process checks for itself. A child asks, since the launcher must not start CUDA.
-pub fn check(settings: &Settings) -> Result<()> {
-    settings.check_metrics().map_err(|problem| anyhow!(problem))?;
-    if settings.metrics.is_empty() {
-        return Ok(());
-    }
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["metrics", &format!("--check={}", settings.metrics.join(","))]);
-    command.args(settings.cupti.iter().flat_map(|path| ["--cupti".as_ref(), path.as_os_str()]));
-    match command.stdin(Stdio::null()).output() {
-        Ok(output) if output.status.success() && !output.stdout.is_empty() => {
-            bail!("--metrics: {}", String::from_utf8_lossy(&output.stdout))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn with_catalog<R>(chip: &Chip, body: impl FnOnce(&Catalog) -> R) -> R {

@@ -1,7 +1,8 @@
+use crate::errors::{FAILURE, is_closed_pipe, say};
+use crate::launch;
 use crate::newest::or_newest;
-use crate::results::Results;
-use crate::views::{self, By, Options, PerRank, Screen, nsight};
-use crate::{FAILURE, is_closed_pipe, launch, results, say};
+use crate::results::{self, PerRank, Results};
+use crate::views::{self, By, Options, Screen, nsight};
 use anyhow::{Context, Result, bail, ensure};
 use kerntally_collector::output::{RESULT_FILES, write_results};
 use kerntally_collector::profile::Process;
@@ -42,7 +43,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         if !profile.processes.iter().all(is_wanted) {
             return false;
         }
-        if options.report == Some(nsight::Report::NvtxKernSum) {
+        if options.report == Some(views::Report::NvtxKernSum) {
             per_thread.add(profile);
         } else if options.by == By::Rank {
             per_rank.add(profile);
@@ -63,7 +64,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
             write_merged(folder, &results)?;
         }
         let out = BufWriter::new(stdout().lock());
-        options.check_collected(&results.profile)?;
+        views::check(&options, &results.profile)?;
         let screen = Screen::of(stdout());
         let shown = match options.report {
             Some(report) => nsight::show(&results, report, &per_thread, options, screen, out),

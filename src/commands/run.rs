@@ -1,11 +1,12 @@
+use crate::errors::say;
 use crate::flags::Flags;
-use crate::launch::status;
+use crate::launch::{self, status};
 use crate::results::Results;
 use crate::views::{self, Options, Screen};
-use crate::{launch, say};
 use anyhow::{Result, anyhow};
+use kerntally_collector::environment::other_tools;
 use kerntally_collector::profile::RowKind;
-use kerntally_collector::{other_tools, settings};
+use kerntally_collector::settings;
 use std::ffi::OsString;
 use std::io::{BufWriter, stderr};
 use std::path::Path;
@@ -56,7 +57,7 @@ fn show(results: &mut Results, folder: &Path, is_enabled: bool, is_annotated: bo
             folder.display()
         ));
         if !results.run.missing.is_empty() {
-            say(views::summary::verdict(results));
+            say(results.verdict());
         }
     } else {
         say(format!("results are in {}", folder.display()));

@@ -1,8 +1,8 @@
 use crate::destination::Output;
+use crate::errors::say;
 use crate::live::Watcher;
+use crate::metrics_server::{self, Latest};
 use crate::newest::or_newest;
-use crate::say;
-use crate::scrapes::{self, Latest};
 use crate::views::prometheus::{Exporter, FIXED_SERIES};
 use anyhow::{Result, anyhow};
 use std::collections::HashSet;
@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         latest.set(text);
         // Only now, since a first scrape with nothing in it would look like a fall.
         if let Some(address) = address.take() {
-            let bound = scrapes::listen(&address, latest.clone()).map_err(|error| {
+            let bound = metrics_server::listen(&address, latest.clone()).map_err(|error| {
                 anyhow!(
                     "cannot listen on {address}: {error}; give --listen such as {DEFAULT_ADDRESS}"
                 )
@@ -70,7 +70,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
         news.difference(&said.unwrap_or_default()).for_each(say);
         if arguments.once {
-            return Ok(if news.is_empty() { 0 } else { crate::FAILURE });
+            return Ok(if news.is_empty() { 0 } else { crate::errors::FAILURE });
         }
         said = Some(news);
         thread::sleep(arguments.interval);

@@ -1,14 +1,15 @@
 use crate::destination::Output;
+use crate::errors::{FAILURE, say};
 use crate::newest::or_newest;
 use crate::perfetto::{self, Converter, KernelNames, Writer};
-use crate::{FAILURE, results, say};
+use crate::results;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::base::text::counted;
+use kerntally_collector::files::profile_file::ReadError;
+use kerntally_collector::files::timeline_file::{FILE_NAME, Reader};
 use kerntally_collector::profile::Process;
-use kerntally_collector::profile::file::ReadError;
-use kerntally_collector::text::counted;
-use kerntally_collector::timeline::file::{FILE_NAME, Reader};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 

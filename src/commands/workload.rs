@@ -44,14 +44,6 @@ pub struct Arguments {
     workload: Workload,
 }
 
-/// Loads the driver to see whether there is a GPU. If the shell has run `kerntally env`, that must
-/// not profile this process itself.
-pub fn open_driver_unprofiled() -> Result<Driver> {
-    // SAFETY: the command has started no thread.
-    unsafe { std::env::set_var(settings::SWITCH, "0") };
-    Ok(Driver::open()?)
-}
-
 /// Runs `workload` in a child process, under the profiler. Its files are kept only if the
 /// settings name a folder.
 pub fn profile(workload: Workload, flags: &Flags, mut settings: Settings) -> Result<Results> {

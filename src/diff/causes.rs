@@ -1,23 +1,14 @@
 //! Which kernels made a range slower.
 
-use super::Both;
+use super::row::Cause;
 use super::side::Run;
 use super::sides::Sides;
-use kerntally_collector::stats::total;
-use serde::Serialize;
+use kerntally_collector::base::stats::total;
 use std::collections::{BTreeMap, BTreeSet};
 
 const MOST: usize = 3;
 /// Of what the range's slower kernels added together.
 const MIN_SHARE: f64 = 0.1;
-
-/// One kernel, in each call of the range and of its children.
-#[derive(Default, Serialize)]
-pub struct Cause {
-    pub kernel: String,
-    pub launches_per_call: Both<f64>,
-    pub ns_per_call: Both<f64>,
-}
 
 impl Cause {
     pub fn added_ns(&self) -> f64 {

@@ -3,10 +3,9 @@
 use super::coverage::{Coverage, Gap, WIDEST};
 use super::noise::{MIN_RUNS, MIN_SAMPLES};
 use super::{Comparison, Input, Row, Status};
-use crate::views::summary;
 use clap::ValueEnum;
+use kerntally_collector::base::text::grouped;
 use kerntally_collector::profile::Tracing;
-use kerntally_collector::text::grouped;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -89,7 +88,7 @@ fn doubts(comparison: &Comparison) -> Vec<(Doubt, String)> {
             doubts.push((Doubt::Replayed, text));
         }
         if !results.run.is_complete(&results.profile) {
-            let verdict = summary::verdict(results);
+            let verdict = results.verdict();
             doubts.push((Doubt::Lost, format!("{name} is {}", verdict.trim_end_matches('.'))));
         }
     }

@@ -1,11 +1,10 @@
 //! Keeps a longer run from looking like a slower one.
 
 use super::noise::MIN_SAMPLES;
-use super::side::{Run, per_call};
-use super::sides::Sides;
-use crate::paths::Paths;
+use super::side::Run;
+use crate::path_index::Paths;
 use foldhash::{HashMap, HashSet};
-use kerntally_collector::patterns::without_ids;
+use kerntally_collector::base::patterns::without_ids;
 use kerntally_collector::profile::RowKind;
 
 /// Takes `step 1`, `step 2` and so on, each called once, as the calls of one `step #`. Returns
@@ -33,20 +32,4 @@ pub fn fold_numbered(paths: &mut Paths, runs: &[Run]) -> bool {
         }
     }
     !steps.is_empty()
-}
-
-/// The ranges that each process calls once, such as `main`, and that hold another number of steps
-/// on each side.
-pub fn of_other_length(sides: &Sides) -> Vec<usize> {
-    let mut differs = vec![false; sides.paths.len()];
-    for path in (0..differs.len()).rev() {
-        let Some(parent) = sides.paths.parent(path) else { continue };
-        let all = || sides.runs.iter().flatten();
-        if all().all(|run| run.calls_once(parent) && run.ranges[path].sum.kernels > 0) {
-            let [old, new] =
-                sides.each(|runs| per_call(runs, parent, |run| run.ranges[path].count));
-            differs[parent] |= differs[path] || old != new;
-        }
-    }
-    (0..differs.len()).filter(|&path| differs[path]).collect()
 }

@@ -9,12 +9,11 @@ mod row;
 mod side;
 mod sides;
 
-pub use causes::Cause;
-pub use row::{Row, Status};
+pub use row::{Cause, Row, Status};
 pub use side::Input;
 
 use coverage::Coverage;
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
 use regex_lite::Regex;
 use sides::Sides;
 use std::collections::BTreeSet;
@@ -53,7 +52,7 @@ impl<'a> Comparison<'a> {
 
         let (mut ranges, kernels) = (sides.ranges(), sides.kernels());
         let mut of_other_length = Vec::new();
-        for path in lengths::of_other_length(&sides) {
+        for path in sides.of_other_length() {
             if let Some(row) = ranges.get_mut(&path) {
                 of_other_length.extend(row.has_interval().then(|| row.name.clone()));
                 row.drop_interval();

@@ -1,13 +1,11 @@
 //! Means, how far chance moves them, and the interval of a change between two.
 
+use kerntally_collector::base::stats::{Distribution, NORMAL_95, student_95};
 use kerntally_collector::profile::KernelSum;
-use kerntally_collector::stats::Distribution;
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// A side needs this many samples in all, or this many runs, to have an interval.
 pub const MIN_SAMPLES: u64 = 5;
 pub const MIN_RUNS: usize = 3;
-const NORMAL_95: f64 = 1.96;
 
 /// Of one run, or of one side.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -127,13 +125,6 @@ impl Change {
         let has_enough = old.has_enough && new.has_enough;
         Some(Self { share: ratio - 1.0, interval: has_enough.then_some(interval) })
     }
-}
-
-/// With no noise at all, `freedom` is not a number.
-fn student_95(freedom: f64) -> f64 {
-    const AS_GOOD_AS_NORMAL: f64 = 10_000.0;
-    let student = StudentsT::new(0.0, 1.0, freedom).ok().filter(|_| freedom < AS_GOOD_AS_NORMAL);
-    student.map_or(NORMAL_95, |student| student.inverse_cdf(0.975))
 }
 
 #[cfg(test)]

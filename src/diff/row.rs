@@ -2,8 +2,9 @@
 
 use super::noise::{self, Change, Mean};
 use super::side::Work;
-use super::{Both, Cause, Rules};
-use kerntally_collector::stats::total;
+use super::{Both, Rules};
+use kerntally_collector::base::stats::total;
+use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -15,6 +16,14 @@ pub enum Status {
     TooFewSamples,
     New,
     Vanished,
+}
+
+/// One kernel, in each call of the range and of its children.
+#[derive(Default, Serialize)]
+pub struct Cause {
+    pub kernel: String,
+    pub launches_per_call: Both<f64>,
+    pub ns_per_call: Both<f64>,
 }
 
 pub struct Row {

@@ -3,8 +3,8 @@
 use super::noise::Mean;
 use crate::results::Results;
 use foldhash::HashMap;
+use kerntally_collector::base::stats::{Distribution, Merge, total};
 use kerntally_collector::profile::{KernelSum, Profile};
-use kerntally_collector::stats::{Distribution, Merge, total};
 use std::collections::BTreeMap;
 
 /// The calls of a range, or the launches of a kernel in one.

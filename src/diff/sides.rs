@@ -1,12 +1,12 @@
 //! Both sides' runs, and the rows that compare them.
 
 use super::noise::Mean;
-use super::side::{self, Run, Work};
+use super::side::{self, Run, Work, per_call};
 use super::{Both, Input, Row, Rules, lengths};
-use crate::paths::Paths;
+use crate::path_index::Paths;
 use foldhash::HashMap;
+use kerntally_collector::base::stats::total;
 use kerntally_collector::profile::RowKind;
-use kerntally_collector::stats::total;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Sides<'a> {
@@ -116,6 +116,22 @@ impl<'a> Sides<'a> {
         let row = Row::new(name.into(), works, self.each(|runs| side::share(runs, time)));
         let means = parts.each_ref().map(|runs| runs.iter().filter_map(mean).collect());
         Some(row.judged(means, self.rules))
+    }
+
+    /// The ranges that each process calls once, such as `main`, and that hold another number of steps
+    /// on each side.
+    pub fn of_other_length(&self) -> Vec<usize> {
+        let mut differs = vec![false; self.paths.len()];
+        for path in (0..differs.len()).rev() {
+            let Some(parent) = self.paths.parent(path) else { continue };
+            let all = || self.runs.iter().flatten();
+            if all().all(|run| run.calls_once(parent) && run.ranges[path].sum.kernels > 0) {
+                let [old, new] =
+                    self.each(|runs| per_call(runs, parent, |run| run.ranges[path].count));
+                differs[parent] |= differs[path] || old != new;
+            }
+        }
+        (0..differs.len()).filter(|&path| differs[path]).collect()
     }
 
     pub fn outside(&self) -> Option<Both<u64>> {

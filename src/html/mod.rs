@@ -7,10 +7,11 @@ pub use samples::Samples;
 
 use crate::results::Results;
 use crate::views::summary;
-use kerntally_collector::hardware::{self, Metric};
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::base::text::printable;
+use kerntally_collector::event::hardware::Metric;
+use kerntally_collector::output::hardware_lines;
 use kerntally_collector::profile::Profile;
-use kerntally_collector::text::printable;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -40,13 +41,13 @@ pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::
     let heading = json!({
         "command": printable(&run.command.join(" ")),
         "heading": lines(summary::heading(profile)),
-        "verdict": printable(&summary::verdict(results)),
+        "verdict": printable(&results.verdict()),
         "warnings": lines([summary::warnings(profile), results.unreadable.clone()].concat()),
         "isComplete": run.is_complete(profile),
         "hasEstimates": profile.has_estimates(),
         "kernels": Value::from_iter(kernels.iter().map(|it| [&it.short, &it.full].map(|it| printable(it).into_owned()).to_vec())),
         "ranks": spread.totals(profile),
-        "straggler": spread.straggler(profile),
+        "straggler": summary::straggler(spread, profile),
         "hardware": usage(profile),
         "samples": samples,
     });
@@ -61,13 +62,13 @@ pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::
 
 /// For each range, its energy on all its GPUs, its mean power on one, and the most memory in use.
 fn usage(profile: &Profile) -> Vec<Value> {
-    let lines = hardware::lines(profile);
-    let of_range = |lines: &[hardware::Line]| {
+    let lines = hardware_lines::lines(profile);
+    let of_range = |lines: &[hardware_lines::Line]| {
         let joules = lines.iter().filter_map(|line| line.joules).reduce(|a, b| a + b)?;
         let seconds = lines.iter().map(|line| line.ns).sum::<f64>() / 1e9;
         let peaks = lines.iter().filter_map(|line| line.usage.peak(Metric::MemoryUsed));
         let is_rough =
-            |it: &hardware::Line| it.is_estimate || it.has_few_samples() || it.is_mixed();
+            |it: &hardware_lines::Line| it.is_estimate || it.has_few_samples() || it.is_mixed();
         Some(json!({
             "row": lines[0].range?.0,
             "joules": joules,

@@ -1,11 +1,11 @@
 //! Each range as the page needs it.
 
-use crate::views::Spread;
-use kerntally_collector::kernel_names::KernelName;
+use crate::results::Spread;
+use kerntally_collector::base::kernel_names::KernelName;
+use kerntally_collector::base::stats::Distribution;
+use kerntally_collector::base::text::printable;
 use kerntally_collector::output::kernels;
 use kerntally_collector::profile::{KernelSum, Profile, RangeId};
-use kerntally_collector::stats::Distribution;
-use kerntally_collector::text::printable;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::HashMap;

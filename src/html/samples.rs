@@ -1,9 +1,9 @@
 //! The raw hardware samples of the first few GPUs, thinned to what a chart can show.
 
-use kerntally_collector::hardware::Metric;
+use kerntally_collector::base::text::printable;
+use kerntally_collector::event::hardware::Metric;
 use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::profile::Process;
-use kerntally_collector::text::printable;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

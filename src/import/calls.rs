@@ -7,10 +7,10 @@ use super::process::Processes;
 use super::table::{Pass, Table, Time};
 use anyhow::Result;
 use foldhash::HashMap;
+use kerntally_collector::base::text::function_name;
 use kerntally_collector::event::{
     Action, Correlation, InstanceHandle, Launch, LaunchKind, NodeId, Prefetch,
 };
-use kerntally_collector::text::function_name;
 use rusqlite::Row;
 use std::rc::Rc;
 

@@ -5,9 +5,10 @@ use super::journal::Journal;
 use super::session::{Session, is_cut_off};
 use crate::results;
 use anyhow::Result;
-use kerntally_collector::profile::{Process, Tracing, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::files::timeline_file::JOURNAL_NAME;
+use kerntally_collector::profile::{Process, Tracing};
 use kerntally_collector::settings::{self, Settings};
-use kerntally_collector::timeline::file::JOURNAL_NAME;
 use std::path::{Path, PathBuf};
 
 const ONLY_PART: &str =
@@ -31,7 +32,7 @@ pub fn find(folder: &Path, session: &Session) -> Result<Vec<Companion>> {
             && (is_taken(process) || (process.start <= session.end && process.end >= zero))
     };
     let companion = |file: PathBuf| {
-        let process = file::read(&file).ok()?.processes.pop().filter(could_be_in_it)?;
+        let process = profile_file::read(&file).ok()?.processes.pop().filter(could_be_in_it)?;
         Some(Companion { file, is_taken: is_taken(&process), process })
     };
     let mut found: Vec<_> = results::files_in(folder)?.into_iter().filter_map(companion).collect();

@@ -1,11 +1,12 @@
 //! Replays the hardware samples and gauges that our library kept while Nsight Systems ran.
 
 use kerntally_collector::Collector;
-use kerntally_collector::event::{Action, Event, Nanos, ThreadId};
-use kerntally_collector::hardware::Signal;
-use kerntally_collector::profile::file::ReadError;
-use kerntally_collector::timeline::Entry;
-use kerntally_collector::timeline::file::Reader;
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::hardware::Signal;
+use kerntally_collector::event::{Action, Event, ThreadId};
+use kerntally_collector::files::profile_file::ReadError;
+use kerntally_collector::files::timeline::Entry;
+use kerntally_collector::files::timeline_file::Reader;
 use std::collections::VecDeque;
 use std::path::Path;
 

@@ -22,10 +22,12 @@ use anyhow::{Context, Result, ensure};
 use companions::Companion;
 use export::{Export, FileKind};
 use journal::Journal;
+use kerntally_collector::files::Staged;
+use kerntally_collector::files::profile_file;
+use kerntally_collector::files::timeline_file;
 use kerntally_collector::output::{self, Run, write_results};
-use kerntally_collector::profile::{Process, Profile, Tracing, file};
+use kerntally_collector::profile::{Process, Profile, Tracing};
 use kerntally_collector::settings::Settings;
-use kerntally_collector::timeline;
 use process::Imported;
 use replay::Replay;
 use session::Session;
@@ -139,9 +141,9 @@ impl Import {
                 warnings.extend(process.warnings.iter().cloned());
                 process.attempt = process.attempt.or(attempt);
                 let own_folder =
-                    folder.join(kerntally_collector::text::file_name_part(&process.id));
+                    folder.join(kerntally_collector::base::text::file_name_part(&process.id));
                 write_process(&own_folder, profile)?;
-                let place = own_folder.join(timeline::file::FILE_NAME);
+                let place = own_folder.join(timeline_file::FILE_NAME);
                 match timeline.exists() {
                     true => std::fs::rename(timeline, place)?,
                     false => output::remove_if_there(&place)?,
@@ -154,7 +156,7 @@ impl Import {
 
 /// Keeps a profile of ours, which now knows the report's time axis.
 fn link_to_report(companion: &Companion, session: &Session) -> Result<()> {
-    let mut profile = file::read(&companion.file)?;
+    let mut profile = profile_file::read(&companion.file)?;
     for process in &mut profile.processes {
         process.nsys_report = Some(session.report.clone());
         if process.tracing == Tracing::Unavailable && session.has_cuda {
@@ -170,8 +172,8 @@ fn link_to_report(companion: &Companion, session: &Session) -> Result<()> {
 fn write_process(folder: &Path, profile: Profile) -> Result<()> {
     let write = || {
         std::fs::create_dir_all(folder)?;
-        let bytes = file::encode(&profile)?;
-        output::Staged::write(folder.join(file::FILE_NAME), |file| file.write_all(&bytes))?
+        let bytes = profile_file::encode(&profile)?;
+        Staged::write(folder.join(profile_file::FILE_NAME), |file| file.write_all(&bytes))?
             .commit()?;
         let profile = Profile::from_iter([profile]);
         write_results(folder, &profile, &Run::of(&profile))

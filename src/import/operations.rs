@@ -7,9 +7,9 @@ use super::export::{COPIES, FIRST_MIGRATION, KERNELS, ProcessId, integer};
 use super::table::{Pass, Table, Time};
 use anyhow::Result;
 use foldhash::HashMap;
+use kerntally_collector::base::time::Interval;
 use kerntally_collector::event::{
-    Correlation, GraphId, Interval, LaunchConfig, Memory, Migration, MigrationCause, NodeId,
-    Transfer,
+    Correlation, GraphId, LaunchConfig, Memory, Migration, MigrationCause, NodeId, Transfer,
 };
 use rusqlite::Row;
 use std::collections::VecDeque;

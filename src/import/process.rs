@@ -8,14 +8,15 @@ use super::session::Session;
 use super::table::Time;
 use foldhash::HashMap;
 use kerntally_collector::Collector;
+use kerntally_collector::base::limits;
+use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::{
-    Action, Correlation, DomainId, Event, HELPER_PREFIX, Interval, Migration, Nanos, Operation,
-    ThreadId, Timing, Work,
+    Action, Correlation, DomainId, Event, HELPER_PREFIX, Migration, Operation, ThreadId, Timing,
+    Work,
 };
-use kerntally_collector::limits;
+use kerntally_collector::files::timeline_file;
 use kerntally_collector::profile::{OTHER, Process, Profile, Tracing};
 use kerntally_collector::settings::Settings;
-use kerntally_collector::timeline;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -34,7 +35,7 @@ pub struct Feed<'a> {
     collector: Collector,
     identity: Process,
     first_event: Nanos,
-    timeline: timeline::file::Writer,
+    timeline: timeline_file::Writer,
     journal: Journal,
     threads: HashMap<i64, Thread>,
     domains: HashMap<i64, DomainId>,
@@ -86,7 +87,7 @@ impl<'a> Processes<'a> {
                 session: self.session,
                 first_event: self.session.wall(at),
                 collector,
-                timeline: timeline::file::Writer::new(&folder, settings.timeline_bytes),
+                timeline: timeline_file::Writer::new(&folder, settings.timeline_bytes),
                 identity: Process {
                     has_memory: !settings.no_memory,
                     has_api: settings.api,
@@ -137,7 +138,7 @@ impl<'a> Processes<'a> {
             }
             process.counts.cut_names = feed.cut_names;
             process.counts.unwritten_slices = feed.slices - feed.timeline.written_slices;
-            let timeline = self.scratch.join(&process.id).join(timeline::file::FILE_NAME);
+            let timeline = self.scratch.join(&process.id).join(timeline_file::FILE_NAME);
             let finished = process.finished;
             let mut profile = feed.collector.finish(process);
             profile.processes.iter_mut().for_each(|process| process.finished = finished);

@@ -4,10 +4,10 @@ use super::export::{CALLS, COPIES, Export, FIRST_MIGRATION, KERNELS, ProcessId, 
 use super::table::Time;
 use anyhow::Result;
 use foldhash::HashMap;
-use kerntally_collector::event::Nanos;
+use kerntally_collector::base::stats::total;
+use kerntally_collector::base::text::file_name_part;
+use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::{Counts, Device, NsysReport, Process, Tracing};
-use kerntally_collector::stats::total;
-use kerntally_collector::text::file_name_part;
 use std::path::Path;
 use std::rc::Rc;
 

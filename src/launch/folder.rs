@@ -3,9 +3,9 @@
 use super::identity::{Identity, Job};
 use super::job::{Member, Taken};
 use anyhow::{Context, Result, anyhow, ensure};
+use kerntally_collector::base::text::{file_name_part, time_stamp};
 use kerntally_collector::output::{self, ResultFile};
 use kerntally_collector::settings::Settings;
-use kerntally_collector::text::{file_name_part, time_stamp};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

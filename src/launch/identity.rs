@@ -1,7 +1,7 @@
 //! Which job a `kerntally run` is part of, going by the launcher that gave it its rank.
 
 use super::processes;
-use kerntally_collector::ranks::{self, Launcher, Placement};
+use kerntally_collector::environment::ranks::{self, Launcher, Placement};
 use kerntally_collector::settings::Settings;
 
 const STORE: [&str; 2] = ["MASTER_ADDR", "MASTER_PORT"];

@@ -1,9 +1,9 @@
 //! The variables that load the library into a program, beside whatever tool is there already.
 
-use crate::say;
-use kerntally_collector::loader::Loader;
-use kerntally_collector::other_tools::*;
-use kerntally_collector::settings::variable;
+use crate::errors::say;
+use kerntally_collector::environment::loader::Loader;
+use kerntally_collector::environment::other_tools::*;
+use kerntally_collector::environment::variable;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;

@@ -3,7 +3,8 @@
 use super::processes::HostProcess;
 use super::survivors::this_host;
 use crate::results;
-use kerntally_collector::profile::{Process, file};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::Process;
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,6 +36,6 @@ pub fn has_process_on_this_host(folder: &Path) -> bool {
     unfinished_profiles(folder).any(|path| {
         let is_alive =
             |it: &Process| !it.finished && it.host == this_host() && !has_died(&path, it);
-        file::read(&path).is_ok_and(|profile| profile.processes.iter().any(is_alive))
+        profile_file::read(&path).is_ok_and(|profile| profile.processes.iter().any(is_alive))
     })
 }

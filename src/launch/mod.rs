@@ -20,19 +20,20 @@ pub use job::{
 pub use live::has_died;
 pub use supervise::{StartError, ignore_sigpipe_in, with_signals_blocked};
 
+use crate::embedded::library;
+use crate::errors::say;
 use crate::flags::Flags;
 use crate::results::{self, Results};
-use crate::{library, say};
 use anyhow::{Context, Result, ensure};
 use job::Member;
-use kerntally_collector::event::Nanos;
-use kerntally_collector::other_tools::nsys_session;
+use kerntally_collector::base::secrets::Masker;
+use kerntally_collector::base::text::counted;
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::environment::other_tools::nsys_session;
+use kerntally_collector::environment::ranks::{ATTEMPT_VARIABLE, RUN_VARIABLE};
 use kerntally_collector::output::{ExitStatus, Run, write_results};
 use kerntally_collector::profile::Process;
-use kerntally_collector::ranks::{ATTEMPT_VARIABLE, RUN_VARIABLE};
-use kerntally_collector::secrets::Masker;
 use kerntally_collector::settings::{Settings, mistyped_variables};
-use kerntally_collector::text::counted;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -66,7 +67,7 @@ struct Unmerged {
 pub fn profile(command: Command, flags: &Flags, mut settings: Settings) -> Result<Ended> {
     ensure!(settings.nsys || settings.nsys_arguments.is_empty(), "--nsys-args needs --nsys");
     mistyped_variables().iter().for_each(say);
-    crate::commands::metrics::check(&settings)?;
+    crate::gpu::check_metrics(&settings)?;
     let needs_nsys = settings.nsys && nsys_session().is_none();
     let nsys = needs_nsys.then(|| UnderNsys::check(&settings)).transpose()?;
     let folder = Folder::prepare(&settings)?;

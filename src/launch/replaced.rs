@@ -1,9 +1,9 @@
 //! The results that `--force` replaces. They are only hidden until the new run has proved to be one.
 
 use crate::results;
+use kerntally_collector::files::profile_file;
 use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::output::{RESULT_FILES, RUN, own_files};
-use kerntally_collector::profile::file;
 use kerntally_collector::settings::{Settings, parse};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -52,7 +52,7 @@ impl Replaced {
         // Only the profiles say which of these are the run's, and only the same flags need their names.
         let asked = settings.hardware_path.as_deref();
         let needed = profiles.iter().filter(|_| settings.nsys || asked.is_some());
-        for process in needed.flat_map(|it| file::read(it)).flat_map(|it| it.processes) {
+        for process in needed.flat_map(|it| profile_file::read(it)).flat_map(|it| it.processes) {
             let samples = process.hardware.and_then(|it| it.samples_file).map(PathBuf::from);
             let is_in_the_way = |file: &PathBuf| {
                 asked.is_some_and(|it| it.parent() == file.parent()) && is_samples_file(file, asked)

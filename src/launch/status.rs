@@ -1,6 +1,6 @@
 //! Ends the launcher as the program ended, whatever happens to the launcher's own work.
 
-use crate::say;
+use crate::errors::say;
 use kerntally_collector::output::ExitStatus;
 use nix::libc;
 use nix::sys::prctl;

@@ -4,8 +4,8 @@
 use super::processes::{self, HostProcess};
 use super::witness::Witness;
 use anyhow::Result;
+use kerntally_collector::base::secrets::Masker;
 use kerntally_collector::output::ExitStatus;
-use kerntally_collector::secrets::Masker;
 use nix::libc::{self, c_int};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};

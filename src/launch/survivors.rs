@@ -1,7 +1,7 @@
 //! The processes that outlive the program. They may have no profile yet, or one that looks final.
 
 use super::processes::HostProcess;
-use kerntally_collector::text::counted;
+use kerntally_collector::base::text::counted;
 use serde::{Deserialize, Serialize};
 
 const MAX_NAMED: usize = 4;

@@ -9,11 +9,13 @@
 
 use super::folder::Folder;
 use super::supervise::{send, was_sigpipe_ignored};
+use crate::errors::say;
 use crate::import::Source;
-use crate::{nsys, say};
+use crate::nsys;
 use anyhow::{Result, bail, ensure};
-use kerntally_collector::output::{ExitStatus, unique_suffix};
-use kerntally_collector::ranks;
+use kerntally_collector::base::unique::unique_suffix;
+use kerntally_collector::environment::ranks;
+use kerntally_collector::output::ExitStatus;
 use kerntally_collector::settings::Settings;
 use nix::libc::{SIGINT, SIGTERM, c_int};
 use nix::unistd::{Pid, dup, getsid};

@@ -1,11 +1,11 @@
 //! The little that is kept of a profile's rows.
 
 use super::Key;
-use crate::paths::Paths;
+use crate::path_index::Paths;
 use foldhash::HashMap;
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::base::stats::Merge;
 use kerntally_collector::profile::{KernelSum, Profile};
-use kerntally_collector::stats::Merge;
 
 /// All but `self_ns` include the children. A kernel's calls are its launches.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

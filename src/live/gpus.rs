@@ -3,16 +3,18 @@
 use super::State;
 use super::process::Followed;
 use super::retired::Retired;
-use kerntally_collector::hardware::{self, Metric, Sensor, Uuid};
+use kerntally_collector::base::stats::Merge;
+use kerntally_collector::event::hardware::{Metric, Uuid};
+use kerntally_collector::output::hardware_lines;
 use kerntally_collector::profile::Profile;
-use kerntally_collector::stats::Merge;
+use kerntally_collector::profile::hardware::Sensor;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 #[derive(Clone)]
 pub struct Gpu {
     pub host: String,
-    pub about: hardware::Gpu,
+    pub about: kerntally_collector::profile::hardware::Gpu,
     /// Since the start, and counted once however many processes read it.
     pub joules: Option<f64>,
     /// Means between the last two saves of a process that still runs, in their columns' units.
@@ -45,10 +47,10 @@ pub fn of<'a>(
             }
         }
     }
-    let gpu = |line: hardware::Line| {
+    let gpu = |line: hardware_lines::Line| {
         let (host, about) = line.gpu?;
-        let recent = recent.remove(&Uuid::of(&about.uuid)).unwrap_or_default();
+        let recent = recent.remove(&Uuid::parse(&about.uuid)?).unwrap_or_default();
         Some(Gpu { host: host.into(), about: about.clone(), joules: line.joules, recent })
     };
-    hardware::lines(&profile).into_iter().filter_map(gpu).collect()
+    hardware_lines::lines(&profile).into_iter().filter_map(gpu).collect()
 }

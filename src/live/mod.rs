@@ -9,11 +9,12 @@ pub use figures::{Figures, Rates};
 pub use gpus::Gpu;
 pub use process::State;
 
-use crate::paths::Paths;
+use crate::path_index::Paths;
 use crate::results;
 use figures::KernelNames;
-use kerntally_collector::profile::{Counts, Process, file};
-use kerntally_collector::stats::Merge;
+use kerntally_collector::base::stats::Merge;
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::{Counts, Process};
 use process::Followed;
 use retired::Retired;
 use std::cmp::Reverse;
@@ -118,7 +119,7 @@ impl Watcher {
     }
 
     fn read(&mut self, path: &Path, saved: SystemTime) -> Result<String, String> {
-        let mut profile = file::read(path).map_err(|error| error.to_string())?;
+        let mut profile = profile_file::read(path).map_err(|error| error.to_string())?;
         if self.paths.len() + self.retired.saves.len() > MAX_PATHS {
             return Err(format!("over {MAX_PATHS} paths and processes were seen; start again"));
         }

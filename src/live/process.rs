@@ -1,9 +1,9 @@
 //! One process's latest saves.
 
 use super::{Figures, Key};
-use kerntally_collector::event::Nanos;
-use kerntally_collector::hardware::{Sensor, Usage, WholeRun};
+use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::Process;
+use kerntally_collector::profile::hardware::{Sensor, Usage, WholeRun};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 

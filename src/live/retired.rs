@@ -2,10 +2,10 @@
 
 use super::process::Followed;
 use super::{Figures, Key};
-use kerntally_collector::event::Nanos;
-use kerntally_collector::hardware::WholeRun;
+use kerntally_collector::base::stats::Merge;
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::profile::hardware::WholeRun;
 use kerntally_collector::profile::{Counts, Process};
-use kerntally_collector::stats::Merge;
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default)]

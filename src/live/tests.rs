@@ -1,8 +1,10 @@
 //! A job whose saves, and their times, are made up.
 
 use super::*;
-use kerntally_collector::event::Nanos;
-use kerntally_collector::hardware::{self, Basis, Collection, Mean, Metric, Sensor, Usage, Uuid};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::hardware::{Metric, Uuid};
+use kerntally_collector::files::profile_file;
+use kerntally_collector::profile::hardware::{Basis, Collection, Mean, Sensor, Usage};
 use kerntally_collector::profile::*;
 use std::fs::{self, File};
 use tempfile::TempDir;
@@ -39,8 +41,13 @@ impl Job {
 
     /// Its first ten steps are evaluated too, and it draws 10 W more in each second.
     pub fn save(&mut self, rank: u32, second: u64, steps: u64) -> Now {
-        let uuid = format!("GPU-{rank}");
-        let gpu = hardware::Gpu { id: rank, board_uuid: uuid.clone(), uuid, ..Default::default() };
+        let uuid = format!("GPU-00000000-0000-0000-0000-{rank:012}");
+        let gpu = kerntally_collector::profile::hardware::Gpu {
+            id: rank,
+            board_uuid: uuid.clone(),
+            uuid,
+            ..Default::default()
+        };
         let ns = second * 1_000_000_000;
         let mean = |value: u64| Mean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
         let means = [(Metric::Power, 300_000 + 5000 * second), (Metric::MemoryUsed, 40 << 30)];
@@ -50,7 +57,10 @@ impl Job {
             ..Usage::default()
         };
         let mut profile = Profile::default();
-        profile.whole_run.usage.insert(Sensor::Gpu(Uuid::of(&gpu.uuid), Basis::Host), usage);
+        profile
+            .whole_run
+            .usage
+            .insert(Sensor::Gpu(Uuid::parse(&gpu.uuid).unwrap(), Basis::Host), usage);
         for (name, (parent, range, kernel, microseconds)) in (0..).zip(RANGES) {
             let mut totals = Totals::default();
             totals.calls.count = if range == "evaluate" { steps.min(10) } else { steps };
@@ -70,9 +80,9 @@ impl Job {
             hardware: Some(Collection { gpus: vec![gpu], ..Collection::default() }),
             ..Process::default()
         });
-        let path = self.folder.path().join(format!("rank-{rank}")).join(file::FILE_NAME);
+        let path = self.folder.path().join(format!("rank-{rank}")).join(profile_file::FILE_NAME);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, file::encode(&profile).unwrap()).unwrap();
+        fs::write(&path, profile_file::encode(&profile).unwrap()).unwrap();
         File::open(path).unwrap().set_modified(at(second)).unwrap();
         self.watcher.look(at(second))
     }

@@ -3,7 +3,7 @@
 
 use super::schema::{EventType, TrackDescriptor};
 use super::writer::{Label, Track, Writer};
-use kerntally_collector::event::Interval;
+use kerntally_collector::base::time::Interval;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 

@@ -8,11 +8,11 @@ mod writer;
 pub use writer::Writer;
 
 use foldhash::HashMap;
-use kerntally_collector::event::{Interval, Nanos};
-use kerntally_collector::hardware::{Metric, Signal};
-use kerntally_collector::kernel_names::{KernelName, readable};
+use kerntally_collector::base::kernel_names::{KernelName, readable};
+use kerntally_collector::base::time::{Interval, Nanos};
+use kerntally_collector::event::hardware::{Metric, Signal};
+use kerntally_collector::files::timeline::{Entry, Launch, OnDevice, TextId, Work};
 use kerntally_collector::profile::Process;
-use kerntally_collector::timeline::{Entry, Launch, OnDevice, TextId, Work};
 use schema::EventType;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;

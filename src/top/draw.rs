@@ -3,9 +3,9 @@
 use super::{Line, Order, Screen};
 use crate::live::{Gpu, State};
 use crate::views::{grid, units};
-use kerntally_collector::hardware::Metric;
+use kerntally_collector::base::text::{counted, printable};
+use kerntally_collector::event::hardware::Metric;
 use kerntally_collector::profile::{Process, Profile, Tracing};
-use kerntally_collector::text::{counted, printable};
 use ratatui::Frame;
 use ratatui::style::{Color, Style};
 use ratatui::text::{self, Text};
@@ -184,7 +184,7 @@ fn processes(screen: &Screen) -> grid::Grid {
             process.pid.to_string(),
             units::time(process.end.since(process.start)),
             units::count(process.counts.all_kernels()),
-            units::time(kerntally_collector::stats::total(timed)),
+            units::time(kerntally_collector::base::stats::total(timed)),
         ];
         grid::Line::new(format!("{} on {}", name_of(process), process.host), cells)
     };

@@ -5,7 +5,7 @@ mod draw;
 pub use draw::draw;
 
 use crate::live::{Figures, Key, Now, Rates};
-use kerntally_collector::stats::total;
+use kerntally_collector::base::stats::total;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;

@@ -3,10 +3,10 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
+use kerntally_collector::base::stats::{Distribution, Payload};
 use kerntally_collector::output::details::{self, Details, Entry};
 use kerntally_collector::output::{Cell, Table};
-use kerntally_collector::profile::{Marks, Payload, Transfers};
-use kerntally_collector::stats::Distribution;
+use kerntally_collector::profile::{Marks, Transfers};
 
 pub struct View<V: 'static> {
     /// As `--by` calls it.

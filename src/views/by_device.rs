@@ -3,10 +3,10 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
-use kerntally_collector::event::Interval;
+use kerntally_collector::base::stats::total;
+use kerntally_collector::base::time::Interval;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Device, DeviceTotals, Profile};
-use kerntally_collector::stats::total;
 use std::collections::{BTreeMap, HashSet};
 
 const HEADER: &str = "host,device,name,uuid,processes,kernels,gpu_ns,busy_ns,span_ns,estimated";

@@ -3,10 +3,11 @@
 use super::grid::{self, Column, Grid};
 use super::options::{Figures, Selection};
 use super::{Context, units};
-use kerntally_collector::hardware::Metric::{self, *};
-use kerntally_collector::hardware::{self, Line};
+use kerntally_collector::event::hardware::Metric::{self, *};
 use kerntally_collector::output::Table;
 use kerntally_collector::output::hardware::{path, table as table_of};
+use kerntally_collector::output::hardware_lines;
+use kerntally_collector::output::hardware_lines::Line;
 use std::collections::HashSet;
 
 const COLUMNS: [Column; 12] = [
@@ -37,7 +38,7 @@ const NOTES: [(&str, Test, &str); 4] = [
 
 fn select<'a>(context: &'a Context) -> Selection<Line<'a>> {
     let Context { profile, options, .. } = context;
-    let mut lines = hardware::lines(profile);
+    let mut lines = hardware_lines::lines(profile);
     lines.retain(|line| line.range.is_none_or(|id| options.is_within_depth(profile, id)));
     let gpus = || lines.iter().filter_map(|line| line.gpu).map(|(_, gpu)| gpu);
     let uuids = gpus().map(|gpu| &gpu.uuid).collect::<HashSet<_>>().len();

@@ -1,9 +1,9 @@
 //! Kernels added up over all ranges and devices.
 
-use super::by_path::MARGIN;
+use super::Context;
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
-use super::{Context, units};
+use super::units::{self, MARGIN};
 use kerntally_collector::event::LaunchConfig;
 use kerntally_collector::output::kernels::{self, Group};
 use kerntally_collector::output::{Cell, Table};

@@ -3,7 +3,7 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
-use kerntally_collector::counters::nearest;
+use kerntally_collector::metrics::nearest;
 use kerntally_collector::output::Table;
 use kerntally_collector::output::metrics::{self, Kernel};
 use kerntally_collector::profile::{Process, Profile};

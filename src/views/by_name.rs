@@ -3,9 +3,9 @@
 use super::grid::{Grid, Line};
 use super::options::Selection;
 use super::{Context, by_path};
+use kerntally_collector::base::stats::Merge;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Calls, KernelSum, Label};
-use kerntally_collector::stats::Merge;
 use std::collections::HashMap;
 
 const HEADER: &str = "name,domain,calls,host_ns,kernels,gpu_ns,self_kernels,self_gpu_ns,gpu_mean_ns,\
@@ -53,7 +53,7 @@ pub fn grid(context: &Context) -> Grid {
     let lines =
         rows.iter().map(|(figures, _)| Line::new(&figures.name, by_path::cells(context, figures)));
     Grid::new("range", &by_path::COLUMNS, lines)
-        .without_empty(by_path::MARGIN)
+        .without_empty(super::units::MARGIN)
         .showing(rows.len(), matched)
 }
 

@@ -2,12 +2,12 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Sort};
-use super::{Context, by_kernel, units};
+use super::units::{self, MARGIN};
+use super::{Context, by_kernel};
 use kerntally_collector::output::{Table, kernels, ranges};
 use kerntally_collector::profile::{Calls, KernelSum, RangeId};
 use std::collections::HashMap;
 
-pub const MARGIN: &str = "±";
 pub const COLUMNS: [Column; 8] = [
     ("GPU", 0),
     ("calls", 1),

@@ -3,9 +3,9 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::{Context, units};
+use kerntally_collector::base::stats::total;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Process, Tracing};
-use kerntally_collector::stats::total;
 
 const HEADER: &str = "host,pid,rank,command,wall_ns,launches,kernels,gpu_ns,busy_ns,untimed,dropped,complete,attempt,estimated";
 const COLUMNS: [Column; 6] =

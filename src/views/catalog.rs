@@ -3,7 +3,7 @@
 use super::Screen;
 use super::page::Page;
 use cupti_sys::counters::Chip;
-use kerntally_collector::counters::{ROOFLINE, unit, usual_suffix};
+use kerntally_collector::metrics::{ROOFLINE, unit, usual_suffix};
 use kerntally_collector::output::Table;
 use regex_lite::Regex;
 use std::io::{self, Write};

@@ -5,10 +5,10 @@ use super::page::Page;
 use super::{Screen, json, units};
 use crate::diff::gate::{Outcome, Verdict};
 use crate::diff::{Cause, Comparison, Row, Status};
-use crate::say;
+use crate::errors::say;
 use clap::ValueEnum;
+use kerntally_collector::base::text::counted;
 use kerntally_collector::output::{Cell, Table};
-use kerntally_collector::text::counted;
 use serde_json::json;
 use std::io::{self, Write};
 

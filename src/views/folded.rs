@@ -1,9 +1,9 @@
 //! Folded stacks, for other flame graph tools: ranges, a kernel, and its nanoseconds.
 
 use super::Context;
+use kerntally_collector::base::stats::Merge;
+use kerntally_collector::base::text::printable;
 use kerntally_collector::output::kernels;
-use kerntally_collector::stats::Merge;
-use kerntally_collector::text::printable;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 

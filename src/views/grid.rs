@@ -1,6 +1,6 @@
 //! A table for people: a name and formatted figures on each line.
 
-use kerntally_collector::text::{grouped, printable};
+use kerntally_collector::base::text::{grouped, printable};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const GAP: usize = 2;

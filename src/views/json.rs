@@ -1,6 +1,6 @@
 //! A view's rows as JSON objects, with the same names and values as its CSV.
 
-use super::{slowdown, summary};
+use super::slowdown;
 use crate::results::Results;
 use kerntally_collector::output::{Cell, Table};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 pub fn write(results: &Results, table: Table, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{{\n  \"complete\": {},", results.run.is_complete(&results.profile))?;
-    writeln!(out, "  \"summary\": {},", Value::from(summary::verdict(results)))?;
+    writeln!(out, "  \"summary\": {},", Value::from(results.verdict()))?;
     writeln!(out, "  \"estimated\": {},", results.profile.has_estimates())?;
     writeln!(
         out,

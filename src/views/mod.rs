@@ -23,14 +23,13 @@ mod slowest;
 pub mod summary;
 pub mod units;
 
-pub use by_rank::{PerRank, Spread};
-pub use options::{By, Options};
+pub use options::{By, Options, Report};
 pub use page::Screen;
 
-use crate::results::Results;
-use crate::say;
+use crate::errors::say;
+use crate::results::{Results, Spread};
 use grid::Grid;
-use kerntally_collector::kernel_names::{self, KernelName};
+use kerntally_collector::base::kernel_names::{self, KernelName};
 use kerntally_collector::output::Table;
 use kerntally_collector::profile::{KernelSum, PathTexts, Profile, RowKind};
 use options::Format;
@@ -113,6 +112,12 @@ impl Context<'_> {
     }
 }
 
+/// Refuses options that ask for what `profile` does not have.
+pub fn check(options: &Options, profile: &Profile) -> anyhow::Result<()> {
+    slowest::check(profile, options)?;
+    options.check_collected(profile)
+}
+
 pub fn show(
     results: &Results,
     options: &Options,
@@ -146,7 +151,7 @@ fn write_csv(results: &Results, table: Table, out: impl Write) -> io::Result<()>
 /// For the formats that have no place to say that something was lost or estimated.
 fn say_if_doubtful(results: &Results) {
     if !results.run.is_complete(&results.profile) || results.profile.has_estimates() {
-        say(summary::verdict(results));
+        say(results.verdict());
     }
 }
 
@@ -182,5 +187,5 @@ fn write_page(
     if !warnings.is_empty() {
         page.lines(out, &warnings)?;
     }
-    page.last_line(out, &summary::verdict(results), results.run.is_complete(profile))
+    page.last_line(out, &results.verdict(), results.run.is_complete(profile))
 }

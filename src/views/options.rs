@@ -1,10 +1,9 @@
 //! What to show, and which rows in which order.
 
-use super::nsight::Report;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use kerntally_collector::base::stats::Distribution;
 use kerntally_collector::profile::{KernelSum, Profile, RangeId};
-use kerntally_collector::stats::Distribution;
 use regex_lite::Regex;
 use std::cmp::Ordering;
 
@@ -67,6 +66,19 @@ pub enum By {
     Hardware,
     /// Hardware counters of the kernels that were replayed
     Metric,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+#[allow(clippy::enum_variant_names, reason = "these are Nsight Systems' names")]
+pub enum Report {
+    NvtxSum,
+    NvtxKernSum,
+    NvtxGpuProjSum,
+    CudaGpuKernSum,
+    CudaApiSum,
+    CudaGpuMemTimeSum,
+    CudaGpuMemSizeSum,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -157,8 +169,7 @@ pub struct Selection<T> {
 
 impl Options {
     /// A view of something that was not collected would look as if nothing had happened.
-    pub fn check_collected(&self, profile: &Profile) -> Result<()> {
-        super::slowest::check(profile, self)?;
+    pub(super) fn check_collected(&self, profile: &Profile) -> Result<()> {
         let is_tree = self.by == By::Path && self.report.is_none() && self.slowest.is_none();
         ensure!(
             self.format != Format::Folded || (is_tree && self.top.unwrap_or(0) == 0),

@@ -2,7 +2,7 @@
 
 use super::grid::{Grid, Line};
 use anstyle::{AnsiColor, Style};
-use kerntally_collector::text::printable;
+use kerntally_collector::base::text::printable;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use unicode_width::UnicodeWidthStr;

@@ -2,10 +2,10 @@
 
 use crate::live::{Figures, Now, State};
 use anyhow::Result;
-use kerntally_collector::hardware::Metric;
+use kerntally_collector::base::stats::{Merge, total};
+use kerntally_collector::base::text::printable;
+use kerntally_collector::event::hardware::Metric;
 use kerntally_collector::profile::Tracing;
-use kerntally_collector::stats::{Merge, total};
-use kerntally_collector::text::printable;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -4,12 +4,12 @@ use super::grid::{Column, Grid, Line};
 use super::options::{Options, Sort};
 use super::{Context, units};
 use anyhow::{Result, ensure};
-use kerntally_collector::event::Nanos;
+use kerntally_collector::base::stats::Merge;
+use kerntally_collector::base::time::Nanos;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{
     NsysReport, PathTexts, Process, Profile, RangeId, SlowCall, Slowest,
 };
-use kerntally_collector::stats::Merge;
 use std::time::{Duration, UNIX_EPOCH};
 
 const HEADER: &str =

@@ -1,9 +1,9 @@
-//! The first lines of a report, and its last.
+//! The first lines of a report, and its warnings.
 
 use super::{by_device, by_metric, slowdown, units};
-use crate::results::Results;
-use kerntally_collector::profile::{Process, Profile, Tracing};
-use kerntally_collector::text::counted;
+use crate::results::{Over, Spread};
+use kerntally_collector::base::text::counted;
+use kerntally_collector::profile::{Process, Profile};
 use std::collections::BTreeSet;
 
 const MAX_DEVICES: usize = 8;
@@ -44,49 +44,20 @@ pub fn heading(profile: &Profile) -> Vec<String> {
     lines
 }
 
+pub fn straggler(spread: &Spread, profile: &Profile) -> Option<String> {
+    let Over { figures: [_, median, max], slowest } = spread.of_compute(profile)?;
+    Some(format!(
+        "Slowest of {} ranks by compute time: rank {slowest}, with {}, {} above the median.",
+        spread.ranks(),
+        units::time(max),
+        units::percent(max - median, median)
+    ))
+}
+
 /// What the processes said while they ran, for a later reader.
 pub fn warnings(profile: &Profile) -> Vec<String> {
     let distinct: BTreeSet<_> =
         profile.processes.iter().flat_map(|process| &process.warnings).collect();
     let all = distinct.into_iter().take(MAX_WARNINGS).cloned().chain(by_metric::warning(profile));
     all.map(|warning| format!("Warning: {warning}.")).collect()
-}
-
-/// Whether anything was lost, and what.
-pub fn verdict(results: &Results) -> String {
-    let counts = results.profile.counts();
-    let mut losses = counts.losses();
-    let mut add_processes = |is_affected: &dyn Fn(&&Process) -> bool, what: &str| {
-        let affected = results.profile.processes.iter().filter(is_affected).count() as u64;
-        losses.extend((affected > 0).then(|| format!("{} {what}", counted(affected, "process"))));
-    };
-    add_processes(
-        &|it| !it.finished && it.part.is_none() && !results.unsaved.contains(&it.id),
-        "killed or still running",
-    );
-    add_processes(
-        &|process| !process.finished && process.part.is_some(),
-        "with kernels still running at the snapshot",
-    );
-    add_processes(
-        &|process| process.tracing == Tracing::Unavailable,
-        "without CUPTI, so without GPU times",
-    );
-    let unreadable = results.unreadable.len() as u64;
-    losses
-        .extend((unreadable > 0).then(|| format!("{} unreadable", counted(unreadable, "profile"))));
-    losses.extend(
-        results.run.missing.iter().filter(|line| !results.unreadable.contains(line)).cloned(),
-    );
-
-    let mut verdict = if losses.is_empty() {
-        "Complete: nothing was lost.".into()
-    } else {
-        format!("INCOMPLETE: {}.", losses.join("; "))
-    };
-    let remarks = counts.remarks();
-    if !remarks.is_empty() {
-        verdict += &format!(" Note: {}.", remarks.join("; "));
-    }
-    verdict
 }

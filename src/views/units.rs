@@ -2,6 +2,8 @@
 
 use kerntally_collector::profile::KernelSum;
 
+/// The heading of the column that [`margin`] fills.
+pub const MARGIN: &str = "±";
 /// What stands for a value that is not known.
 pub const UNKNOWN: &str = "-";
 
@@ -73,7 +75,7 @@ pub fn reading(value: f64) -> String {
 }
 
 pub fn count(number: impl Into<Option<u64>>) -> String {
-    number.into().map_or(UNKNOWN.into(), kerntally_collector::text::grouped)
+    number.into().map_or(UNKNOWN.into(), kerntally_collector::base::text::grouped)
 }
 
 pub fn percent(part: u64, whole: u64) -> String {

@@ -6,6 +6,6 @@
 mod hostile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = kerntally_collector::profile::file::decode(bytes);
+    let _ = kerntally_collector::files::profile_file::decode(bytes);
     hostile::read_and_use(bytes);
 });

@@ -1,7 +1,7 @@
 //! The length of a union of intervals that arrive in any order, in bounded memory.
 
-use crate::event::Interval;
-use crate::limits;
+use crate::base::limits;
+use crate::base::time::Interval;
 use smallvec::SmallVec;
 
 /// Tidying starts at this many intervals, and then whenever their number has doubled.

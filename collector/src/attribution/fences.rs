@@ -1,7 +1,8 @@
 //! Finds out by when a launch was over, for those that get no record to say so: a replay of only
 //! conditional nodes, or a prefetch. The next operation on its stream tells, and so does a wait.
 
-use crate::event::{Nanos, ThreadId};
+use crate::base::time::Nanos;
+use crate::event::ThreadId;
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;

@@ -1,7 +1,7 @@
 //! Which annotations count, and under what name.
 
+use crate::base::patterns::Patterns;
 use crate::event::DomainId;
-use crate::patterns::Patterns;
 use crate::settings::Settings;
 use regex_lite::Regex;
 use std::borrow::Cow;
@@ -82,7 +82,7 @@ impl Naming {
                 let mut renamed = String::new();
                 groups.expand(replacement, &mut renamed);
                 let fits = |&end: &usize| renamed.is_char_boundary(end);
-                renamed.truncate((0..=crate::limits::NAME_BYTES).rfind(fits).unwrap_or(0));
+                renamed.truncate((0..=crate::base::limits::NAME_BYTES).rfind(fits).unwrap_or(0));
                 return renamed;
             }
         }

@@ -3,8 +3,8 @@
 //! With programmatic dependent launch, a kernel starts before the one before it on its stream has
 //! ended, and then waits for that. So it is charged from that end.
 
-use crate::event::Interval;
-use crate::limits;
+use crate::base::limits;
+use crate::base::time::Interval;
 use foldhash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 

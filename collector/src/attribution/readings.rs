@@ -10,9 +10,10 @@
 //! ```
 
 use super::tree::{Node, Path};
-use crate::event::{Interval, Nanos};
-use crate::hardware::{Basis, Metric, Sensor, Signal, Usage, Uuid, WHOLE, WholeRun};
-use crate::stats::Merge;
+use crate::base::stats::Merge;
+use crate::base::time::{Interval, Nanos};
+use crate::event::hardware::{Metric, Signal, Uuid, WHOLE};
+use crate::profile::hardware::{Basis, Sensor, Usage, WholeRun};
 use foldhash::{HashMap, HashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;

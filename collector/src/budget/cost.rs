@@ -4,8 +4,8 @@
 //! count no further than the GPU was then seen to wait for that thread's launches. Threads that
 //! launch at once lose their time side by side, so they share each cost.
 
-use crate::event::{Interval, Nanos, ThreadId};
-use serde::{Deserialize, Serialize};
+use crate::base::time::{Interval, Nanos};
+use crate::event::ThreadId;
 
 /// On the host, over no tool: for a launch and for a graph node, timed and not, and for a range.
 const TIMED_LAUNCH_NS: u64 = 1700;
@@ -34,20 +34,6 @@ const LAUNCH_LATENCY_NS: u64 = 100_000;
 const MAX_FEEDS: usize = 64;
 /// Threads whose launches come this close together are launching at once.
 const AT_ONCE_NS: u64 = 500_000;
-
-/// A process's estimated loss of time.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Overhead {
-    pub total_ns: u64,
-    /// The part that comes from timing kernels, which a budget is for.
-    pub timing_ns: u64,
-    /// The part of that which comes from graph nodes.
-    pub graph_ns: u64,
-    pub budget: Option<f64>,
-    /// The part that comes from `--annotate torch`.
-    pub annotation_ns: u64,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Costs {

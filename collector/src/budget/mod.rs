@@ -2,7 +2,5 @@
 
 pub mod cost;
 mod planner;
-mod sampled;
 
 pub use planner::{Feedback, Plan, Planner};
-pub use sampled::{Estimate, Sampled, Window};

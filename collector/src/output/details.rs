@@ -2,8 +2,8 @@
 //! directly in it.
 
 use super::{Cell, Table};
-use crate::profile::{Marks, PathTexts, Payload, Profile, RangeId, Totals, Transfers};
-use crate::stats::Distribution;
+use crate::base::stats::{Distribution, Payload};
+use crate::profile::{Marks, PathTexts, Profile, RangeId, Totals, Transfers};
 
 /// One of those files. `V` is what a row adds up.
 pub struct Details<V: 'static> {

@@ -1,13 +1,14 @@
 //! `hardware.csv`, with one row per path and GPU, and the rows of the raw samples.
 
+use super::hardware_lines::Line;
 use super::{Cell, SAMPLES_STEM, Table};
-use crate::event::Nanos;
-use crate::hardware::Metric::{self, *};
-use crate::hardware::{GpuSample, Line, Sample, Values};
+use crate::base::text::time_stamp;
+use crate::base::time::Nanos;
+use crate::event::hardware::Metric::{self, *};
+use crate::event::hardware::{GpuSample, Moment, Sample, Values};
+use crate::files::replace::is_recognised;
 use crate::profile::{PathTexts, Process, Profile};
-use crate::text::time_stamp;
 use regex_lite::{Regex, escape};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -116,18 +117,12 @@ pub fn is_samples_file(file: &Path, asked: Option<&Path>) -> bool {
     let pattern = format!(r"^{}{rest}(\.\d+)?{}$", escape(&stem), escape(&extension));
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(&name))
-        && super::replace::is_recognised(file, &has_samples)
+        && is_recognised(file, &has_samples)
 }
 
 /// Whether a file that begins so holds raw samples.
 pub fn has_samples(head: &[u8]) -> bool {
     head.starts_with(SAMPLE_KEYS.as_bytes())
-}
-
-/// What the program was doing at a sample.
-pub struct Moment<'a> {
-    pub range: Option<String>,
-    pub gauges: &'a BTreeMap<String, f64>,
 }
 
 /// A row for each GPU, or one for the host alone. Times count from `began`.

@@ -1,10 +1,10 @@
 //! `kernels.csv`: one row per path, kernel and device.
 
 use super::{Cell, Table};
+use crate::base::kernel_names::KernelName;
+use crate::base::stats::{Distribution, Merge};
 use crate::event::LaunchConfig;
-use crate::kernel_names::KernelName;
 use crate::profile::{KernelKey, KernelSum, PathTexts, Profile, RangeId, Totals};
-use crate::stats::{Distribution, Merge};
 use foldhash::HashMap;
 use std::cmp::Reverse;
 

@@ -1,10 +1,9 @@
 //! `metrics.csv`: one row per path, kernel, device and metric.
 
 use super::{Cell, Table};
-use crate::counters::Counter;
-use crate::kernel_names::KernelName;
-use crate::profile::{PathTexts, Profile, RangeId};
-use crate::stats::Merge;
+use crate::base::kernel_names::KernelName;
+use crate::base::stats::Merge;
+use crate::profile::{Counter, PathTexts, Profile, RangeId};
 use std::collections::BTreeMap;
 
 const HEADER: &str = "range_id,path,kernel,full_name,device,metric,unit,count,mean,min,max,total";

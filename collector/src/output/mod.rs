@@ -2,23 +2,23 @@
 
 pub mod details;
 pub mod hardware;
+pub mod hardware_lines;
 pub mod kernels;
 pub mod metrics;
 pub mod ranges;
-pub mod replace;
 mod run_json;
 pub mod snapshot;
 mod table;
-pub mod unsaved;
 
 pub use run_json::{ExitStatus, Run};
 pub use table::{Cell, Table};
 
-use crate::profile::{Process, Profile, file};
-use crate::{control, kernel_names, timeline};
-use replace::{Destination, is_recognised};
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use crate::base::kernel_names;
+use crate::files::replace::{Destination, is_recognised};
+use crate::files::{control, profile_file, timeline_file, unsaved};
+use crate::profile::{Process, Profile};
+use std::fs::{self};
+use std::io;
 use std::path::{Path, PathBuf};
 
 /// A file that [`write_results`] may write, and how it begins in every release.
@@ -83,7 +83,7 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
     tables.extend(has(|process| process.has_api).then(|| (API, details::API.table(profile))));
     tables.extend(profile.has_gauges().then(|| (GAUGES, details::GAUGES.table(profile))));
     if profile.has_hardware() {
-        let lines = crate::hardware::lines(profile).into_iter();
+        let lines = crate::output::hardware_lines::lines(profile).into_iter();
         tables.push((HARDWARE, hardware::table(profile, lines)));
     }
     if profile.has_metrics() {
@@ -112,7 +112,7 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
 pub fn own_files(folder: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = RESULT_FILES.iter().filter_map(|file| file.find(folder)).collect();
     // No other program gives a file these names, and a damaged one must go too.
-    let stored = [timeline::file::FILE_NAME, timeline::file::JOURNAL_NAME, file::FILE_NAME];
+    let stored = [timeline_file::FILE_NAME, timeline_file::JOURNAL_NAME, profile_file::FILE_NAME];
     files.extend(stored.map(|name| folder.join(name)).into_iter().filter(|path| path.is_file()));
     let answer = folder.join(control::ANSWER_NAME);
     files.extend(is_recognised(&answer, &control::is_message).then_some(answer));
@@ -132,43 +132,4 @@ pub fn remove_if_there(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other,
     }
-}
-
-/// A file written under a temporary name, so that a reader sees the old one or the new one whole.
-pub struct Staged {
-    temporary: PathBuf,
-    path: PathBuf,
-}
-
-impl Staged {
-    pub fn write(
-        path: PathBuf,
-        fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-    ) -> io::Result<Self> {
-        let temporary = path.with_extension(format!("{}.tmp", unique_suffix()));
-        let mut file = BufWriter::new(File::create_new(&temporary)?);
-        let staged = Self { temporary, path };
-        fill(&mut file)?;
-        file.flush()?;
-        Ok(staged)
-    }
-
-    pub fn commit(self) -> io::Result<()> {
-        fs::rename(&self.temporary, &self.path)
-    }
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        // After a commit there is nothing to remove.
-        let _ = fs::remove_file(&self.temporary);
-    }
-}
-
-/// Twelve random hexadecimal digits. The time and the pid go in as well, because a forked child
-/// inherits its parent's random keys.
-pub fn unique_suffix() -> String {
-    use std::hash::BuildHasher;
-    let seed = (std::process::id(), std::time::SystemTime::now());
-    format!("{:012x}", std::hash::RandomState::new().hash_one(seed) >> 16)
 }

@@ -1,6 +1,6 @@
 //! `run.json`: what ran, and whether the results are whole.
 
-use crate::event::Nanos;
+use crate::base::time::Nanos;
 use crate::profile::{Process, Profile};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

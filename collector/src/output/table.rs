@@ -1,7 +1,7 @@
 //! Typed rows, made one at a time, and how they are written as CSV.
 
-use crate::profile::{KernelSum, Payload};
-use crate::stats::Distribution;
+use crate::base::stats::{Distribution, Payload};
+use crate::profile::KernelSum;
 use std::borrow::Cow;
 use std::io::{self, Write};
 

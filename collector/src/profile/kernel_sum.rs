@@ -1,8 +1,7 @@
 //! Kernels and their time, measured or estimated.
 
-use super::totals::merge_fields;
-use crate::budget::{Estimate, Sampled};
-use crate::stats::{Distribution, Merge};
+use super::{Estimate, Sampled};
+use crate::base::stats::{Distribution, Merge, merge_fields};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KernelSum {

@@ -1,10 +1,9 @@
 //! Snapshots that a program or its user asks for. A reset ends one part of the run and begins the
 //! next, so the parts add up to the whole.
 
-use super::{Device, Process, Profile};
-use crate::budget::cost::Overhead;
-use crate::event::Interval;
-use crate::stats::total;
+use super::{Device, Overhead, Process, Profile};
+use crate::base::stats::total;
+use crate::base::time::Interval;
 
 #[derive(Default)]
 pub struct Parts {

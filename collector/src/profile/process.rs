@@ -1,13 +1,12 @@
 //! What a profile says about the process that it came from. This part is stored as JSON, so a
 //! field can be added without a new format version.
 
-use super::ProcessKey;
-use crate::budget::cost::Overhead;
-use crate::event::{Interval, Nanos};
-use crate::hardware::Collection;
-use crate::secrets::Masker;
-use crate::stats::Merge;
-use crate::text::counted;
+use super::hardware::Collection;
+use super::{Overhead, ProcessKey};
+use crate::base::secrets::Masker;
+use crate::base::stats::Merge;
+use crate::base::text::counted;
+use crate::base::time::{Interval, Nanos};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -306,7 +305,7 @@ fn describe<const N: usize>(counts: [(u64, &str, &str); N]) -> Vec<String> {
 
 impl Process {
     /// The first release stored them.
-    pub(super) fn mask_secrets(&mut self) {
+    pub(crate) fn mask_secrets(&mut self) {
         let masker = Masker::default();
         self.command = masker.command(&self.command);
         if let Some(options) = self.settings.get_mut("nsys-args") {

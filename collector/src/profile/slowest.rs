@@ -1,7 +1,7 @@
 //! The slowest calls of a path, so that a reader can find those moments in a timeline.
 
-use crate::event::Nanos;
-use crate::stats::Merge;
+use crate::base::stats::Merge;
+use crate::base::time::Nanos;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 

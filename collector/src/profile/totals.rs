@@ -1,27 +1,13 @@
 //! The figures of one row, and how they add up.
 
-use super::{KernelSum, NameId, Slowest};
-use crate::budget::Sampled;
-use crate::counters::{Counter, CounterKey};
-use crate::event::{LaunchConfig, Nanos, Transfer};
-use crate::hardware::{Sensor, Usage};
-use crate::stats::{Distribution, Merge};
+use super::hardware::{Sensor, Usage};
+use super::{Counter, CounterKey, KernelSum, NameId, Sampled, Slowest};
+use crate::base::stats::{Distribution, Merge, Payload, merge_fields};
+use crate::base::time::Nanos;
+use crate::event::{LaunchConfig, Transfer};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::hash::Hash;
-
-/// Implements [`Merge`] by merging each field.
-macro_rules! merge_fields {
-    ($type:ty: $($field:ident)*) => {
-        impl Merge for $type {
-            fn merge(&mut self, other: &Self) {
-                let Self { $($field),* } = other;
-                $(self.$field.merge($field);)*
-            }
-        }
-    };
-}
-pub(super) use merge_fields;
 
 /// What happened directly in one path. What is per call includes its children.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,36 +106,6 @@ pub struct Projection {
     pub operations: u64,
 }
 merge_fields!(Projection: span host_ns operations);
-
-/// The scalar payloads of ranges or marks. The last bits of the sum can depend on the order of a
-/// merge, as can those of a budget's estimates and of counters, and of nothing else.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Payload {
-    pub count: u64,
-    pub sum: f64,
-    pub min: f64,
-    pub max: f64,
-}
-
-impl Payload {
-    pub(crate) fn add(&mut self, value: Option<f64>) {
-        if let Some(value) = value.filter(|value| value.is_finite()) {
-            self.merge(&Self { count: 1, sum: value, min: value, max: value });
-        }
-    }
-}
-
-impl Merge for Payload {
-    fn merge(&mut self, other: &Self) {
-        if self.count == 0 {
-            *self = *other;
-        } else if other.count > 0 {
-            self.count.merge(&other.count);
-            self.sum += other.sum;
-            (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KernelKey {

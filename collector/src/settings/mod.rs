@@ -5,8 +5,8 @@ mod table;
 
 pub use table::ALL;
 
-use crate::other_tools::{CUDA_VARIABLE, NVTX_VARIABLE};
-use crate::secrets::Masker;
+use crate::base::secrets::Masker;
+use crate::environment::variable;
 use parse::boolean;
 use regex_lite::Regex;
 use std::collections::BTreeMap;
@@ -18,8 +18,6 @@ use std::time::Duration;
 pub const SWITCH: &str = "KERNTALLY";
 /// Where a library that was loaded without a launcher puts its results.
 pub const DEFAULT_OUTPUT: &str = "kerntally-out";
-/// The variables through which the CUDA driver and NVTX load a tool.
-pub const INJECTION_VARIABLES: [&str; 2] = [CUDA_VARIABLE, NVTX_VARIABLE];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -199,11 +197,6 @@ impl Settings {
             _ => Ok(()),
         }
     }
-}
-
-/// An environment variable. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// The variables that users set and that are no flags.

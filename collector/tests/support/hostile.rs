@@ -2,9 +2,10 @@
 //!
 //! The plain form of a file is each section's tag, its length as two bytes, and its entries.
 
-use kerntally_collector::kernel_names;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::files::profile_file;
 use kerntally_collector::output::{Run, details, hardware, kernels, ranges};
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::profile::Profile;
 use std::io::sink;
 
 #[allow(dead_code, reason = "the fuzzer makes its own")]
@@ -41,7 +42,7 @@ fn wrap(mut plain: &[u8]) -> Vec<u8> {
 
 /// Returns whether the file was accepted. If so, merging and writing it must not panic.
 pub fn read_and_use(plain: &[u8]) -> bool {
-    let Ok(profile) = file::decode(&wrap(plain)) else { return false };
+    let Ok(profile) = profile_file::decode(&wrap(plain)) else { return false };
     let profile = Profile::from_iter([profile.clone(), profile]);
     let names = kernel_names::readable(&profile.names);
     let tables = [
@@ -51,7 +52,10 @@ pub fn read_and_use(plain: &[u8]) -> bool {
         details::API.table(&profile),
         details::MARKS.table(&profile),
         details::GAUGES.table(&profile),
-        hardware::table(&profile, kerntally_collector::hardware::lines(&profile).into_iter()),
+        hardware::table(
+            &profile,
+            kerntally_collector::output::hardware_lines::lines(&profile).into_iter(),
+        ),
     ];
     tables.into_iter().for_each(|table| table.write_csv(sink()).unwrap());
     Run { missing: profile.missing_ranks(), ..Run::of(&profile) }

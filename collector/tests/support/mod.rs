@@ -2,11 +2,13 @@
 
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+use kerntally_collector::Collector;
+use kerntally_collector::base::kernel_names;
+use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::output::{Table, kernels, ranges};
 use kerntally_collector::profile::{Process, Profile};
 use kerntally_collector::settings::{self, Settings};
-use kerntally_collector::{Collector, kernel_names};
 use std::collections::BTreeMap;
 
 /// Each host event takes 10 ns. A name such as `1:io` is `io` in domain 1, which is called `d1`.

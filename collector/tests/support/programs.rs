@@ -1,7 +1,8 @@
 //! Random programs, and a slow, obvious account of what each should give.
 
 use super::support::*;
-use kerntally_collector::event::{Event, Nanos};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::Event;
 use kerntally_collector::profile::Profile;
 use proptest::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};

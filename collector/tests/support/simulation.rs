@@ -1,6 +1,7 @@
 //! A host and a GPU that run a made-up program under a budget, with the real planner and collector.
 
 use super::{Timeline, timeline_with};
+use kerntally_collector::base::time::Interval;
 use kerntally_collector::budget::{Feedback, Planner};
 use kerntally_collector::event::*;
 use kerntally_collector::profile::Profile;

@@ -4,8 +4,10 @@ use super::pause;
 use super::snapshots::Snapshots;
 use crate::process::{Status, choices};
 use crate::profiler::Profiler;
-use kerntally_collector::control::{self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request};
-use kerntally_collector::ranks;
+use kerntally_collector::environment::ranks;
+use kerntally_collector::files::control::{
+    self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request,
+};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;

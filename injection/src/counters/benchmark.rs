@@ -7,7 +7,7 @@ use super::worker::{Worker, WorkerJob};
 use crate::os::wait;
 use crossbeam::channel::bounded;
 use cupti_sys::counters::{Chip, Error};
-use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::counters::Outcome;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -9,8 +9,8 @@ use super::replay::Replay;
 use super::shared::Shared;
 use cupti_sys::counters::{Error, Scope};
 use cupti_sys::driver::CUcontext;
-use kerntally_collector::counters::Outcome;
 use kerntally_collector::event::Timing;
+use kerntally_collector::event::counters::Outcome;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 

@@ -3,7 +3,7 @@
 //! CUPTI cannot leave one reading unfinished to work on another, so the kernels or ranges of a call
 //! take turns: the first gets a call for each of its passes, then the second, and so on.
 
-use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::counters::Outcome;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 #[derive(Default)]

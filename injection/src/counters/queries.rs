@@ -10,7 +10,7 @@ use crate::queue::strings;
 use crossbeam::channel::{Sender, bounded};
 use crossbeam::queue::SegQueue;
 use kerntally_collector::Collector;
-use kerntally_collector::counters::{Answer, Counted, Outcome};
+use kerntally_collector::event::counters::{Answer, Counted, Outcome};
 use kerntally_collector::event::{Correlation, Event};
 use kerntally_collector::settings::Settings;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

@@ -3,7 +3,7 @@
 use cupti_sys::DriverError;
 use cupti_sys::cupti::*;
 use cupti_sys::driver::{self, CUfunction, Driver};
-use kerntally_collector::text::function_name;
+use kerntally_collector::base::text::function_name;
 use std::ffi::CStr;
 
 #[derive(Clone, Copy)]

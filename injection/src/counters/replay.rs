@@ -12,7 +12,7 @@ use super::l2_flush::L2Buffer;
 use super::relaunch::Relaunch;
 use super::shared::Shared;
 use cupti_sys::counters::Error;
-use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::counters::Outcome;
 use std::time::Instant;
 
 /// The passes over one launch.

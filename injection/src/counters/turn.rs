@@ -6,7 +6,7 @@ use super::shared::Shared;
 use super::worker::{Reply, Worker, WorkerJob};
 use crate::os::wait::{self, Deadline, SLICE};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::counters::Outcome;
 use std::sync::Arc;
 
 /// The worker's leave for a launch to go ahead with timing off, and the ways to and from the worker.

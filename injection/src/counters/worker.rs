@@ -11,7 +11,7 @@ use crate::os::wait::SLICE;
 use crate::os::{leak, thread};
 use crate::process::Stage;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use kerntally_collector::counters::Outcome;
+use kerntally_collector::event::counters::Outcome;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

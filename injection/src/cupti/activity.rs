@@ -3,11 +3,12 @@
 use super::versions::Version;
 use cupti_sys::cupti::*;
 use foldhash::HashMap;
+use kerntally_collector::base::limits::KERNEL_NAME_BYTES;
+use kerntally_collector::base::time::Interval;
 use kerntally_collector::event::{
-    Correlation, DeviceGraph, GraphId, Interval, LaunchConfig, LaunchDetails, Memory, Migration,
+    Correlation, DeviceGraph, GraphId, LaunchConfig, LaunchDetails, Memory, Migration,
     MigrationCause, NodeId, Operation, Transfer, Work,
 };
-use kerntally_collector::limits::KERNEL_NAME_BYTES;
 use std::ffi::c_char;
 use std::time::Instant;
 

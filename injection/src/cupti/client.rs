@@ -186,6 +186,7 @@ impl ClientSlot {
 mod tests {
     use super::*;
     use crate::os::leak;
+    use crate::process::Warnings;
     use kerntally_collector::settings::Settings;
 
     #[test]

@@ -3,7 +3,8 @@
 use super::Drain;
 use crate::os::wait::{self, Deadline};
 use crate::save::profile::ProfileWriter;
-use kerntally_collector::event::{Action, DomainId, Event, Nanos, StackAfterGap};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::{Action, DomainId, Event, StackAfterGap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 

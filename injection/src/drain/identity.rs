@@ -2,12 +2,12 @@
 
 use crate::os::procfs;
 use crate::process::Context;
-use kerntally_collector::event::Nanos;
-use kerntally_collector::output::unique_suffix;
+use kerntally_collector::base::secrets::Masker;
+use kerntally_collector::base::text::file_name_part;
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::base::unique::unique_suffix;
+use kerntally_collector::environment::{other_tools, ranks};
 use kerntally_collector::profile::{Process, Tracing};
-use kerntally_collector::secrets::Masker;
-use kerntally_collector::text::file_name_part;
-use kerntally_collector::{other_tools, ranks};
 
 const COMMAND_BYTES: usize = 32 << 10;
 

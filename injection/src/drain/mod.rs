@@ -18,9 +18,10 @@ use crate::save::profile::ProfileWriter;
 use crate::save::timeline::TimelineWriter;
 use crate::shutdown::fatal_signal;
 use kerntally_collector::Collector;
-use kerntally_collector::event::{Action, Event, Nanos};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::{Action, Event};
+use kerntally_collector::files::timeline_file;
 use kerntally_collector::profile::{Process, Tracing};
-use kerntally_collector::timeline::file;
 use settle::Settler;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
@@ -65,7 +66,7 @@ pub fn run(profiler: &'static Profiler, start_control: impl FnOnce(&str)) {
     let context = profiler.context;
     let identity = identity::describe(context);
     let folder = context.output.join(&identity.id);
-    let timeline = || file::Writer::new(&folder, context.settings.timeline_bytes);
+    let timeline = || timeline_file::Writer::new(&folder, context.settings.timeline_bytes);
     let mut drain = Drain {
         profiler,
         context,
@@ -200,7 +201,9 @@ impl Drain {
         if !chunks.is_empty() {
             let (folder, limit) =
                 (context.output.join(&identity.id), context.settings.timeline_bytes);
-            let start = || TimelineWriter::start(context, file::Writer::of_journal(&folder, limit));
+            let start = || {
+                TimelineWriter::start(context, timeline_file::Writer::of_journal(&folder, limit))
+            };
             self.samples_file.get_or_insert_with(start).send(chunks);
         }
     }

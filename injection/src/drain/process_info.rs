@@ -2,7 +2,7 @@
 
 use super::Drain;
 use crate::queue::losses;
-use kerntally_collector::event::Nanos;
+use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::{Counts, Device, Process, Tracing};
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -3,7 +3,7 @@
 use super::Drain;
 use crate::sampler::SamplerMessage;
 use kerntally_collector::event::Event;
-use kerntally_collector::hardware::Signal;
+use kerntally_collector::event::hardware::Signal;
 use kerntally_collector::output::hardware::{sample_rows, samples_path};
 
 impl Drain {

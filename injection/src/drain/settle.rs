@@ -9,7 +9,8 @@
 //! ```
 
 use crate::os::clock::ClockReading;
-use kerntally_collector::event::{Event, Nanos};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::Event;
 use std::collections::VecDeque;
 
 /// One endless kernel keeps its buffer for ever. Past this many, the newest moment is replaced.

@@ -4,9 +4,9 @@
 use super::fork;
 use crate::os::own_path::own_path;
 use crate::os::{original, panics, stderr, variables};
-use kerntally_collector::other_tools::*;
-use kerntally_collector::python::{SEARCH_PATH, SITE_VARIABLE, search_path};
-use kerntally_collector::settings::variable;
+use kerntally_collector::environment::other_tools::*;
+use kerntally_collector::environment::python::{SEARCH_PATH, SITE_VARIABLE, search_path};
+use kerntally_collector::environment::variable;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 

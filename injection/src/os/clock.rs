@@ -3,7 +3,7 @@
 //! Each drain reads both clocks, and ticks between two readings are interpolated. So there is no
 //! calibration to wait for at start, and none to drift.
 
-use kerntally_collector::event::Nanos;
+use kerntally_collector::base::time::Nanos;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! The only way in which the library prints.
 
-use kerntally_collector::text::printable;
+use kerntally_collector::base::text::printable;
 
 /// Writes one line to standard error, unless that would block or raise SIGPIPE. It takes no lock,
 /// which a fork could have left held.

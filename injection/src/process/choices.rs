@@ -1,8 +1,9 @@
 //! What the program has chosen through the control API. It holds before profiling starts, and a
 //! forked child inherits it.
 
-use kerntally_collector::other_tools::ACTIVATED_VARIABLE;
-use kerntally_collector::output::unique_suffix;
+use kerntally_collector::base::unique::unique_suffix;
+use kerntally_collector::environment::other_tools::ACTIVATED_VARIABLE;
+use kerntally_collector::environment::variable;
 use kerntally_collector::settings::{self, Settings};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -42,7 +43,7 @@ pub fn is_enabled() -> bool {
 
 /// Whether the variables that load us are only left over from a parent's activation.
 pub fn is_left_to_parent() -> bool {
-    !WAS_ACTIVATED.load(SeqCst) && settings::variable(ACTIVATED_VARIABLE).is_some()
+    !WAS_ACTIVATED.load(SeqCst) && variable(ACTIVATED_VARIABLE).is_some()
 }
 
 /// Whether results leave the process only as snapshots. The output folder is then this process's own,

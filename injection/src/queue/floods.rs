@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use kerntally_collector::limits::ALIKE_SIBLINGS;
-use kerntally_collector::patterns::Patterns;
+use kerntally_collector::base::limits::ALIKE_SIBLINGS;
+use kerntally_collector::base::patterns::Patterns;
 use std::hash::BuildHasher;
 
 /// When this many patterns are being counted, the rarest are forgotten.

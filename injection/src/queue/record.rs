@@ -23,11 +23,11 @@
 //! | `Began`, `Named` | | system thread id | | | name |
 
 use super::strings;
+use kerntally_collector::base::text::function_name;
 use kerntally_collector::event::{
     Action, Annotation, Correlation, DeviceCall, DomainId, InstanceHandle, Launch, LaunchKind,
     StackAfterGap, StartId,
 };
-use kerntally_collector::text::function_name;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -6,8 +6,8 @@
 use super::floods::{Choice, Floods};
 use super::losses::CUT_NAMES;
 use foldhash::HashMap;
+use kerntally_collector::base::limits;
 use kerntally_collector::event::DomainId;
-use kerntally_collector::limits;
 use kerntally_collector::profile::OTHER;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

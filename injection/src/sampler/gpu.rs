@@ -2,9 +2,10 @@
 
 use crate::os::clock::wall_ns;
 use cupti_sys::DeviceInfo;
-use kerntally_collector::event::Nanos;
-use kerntally_collector::hardware::Metric::*;
-use kerntally_collector::hardware::{Gpu, GpuSample, Metric, WHOLE};
+use kerntally_collector::base::time::Nanos;
+use kerntally_collector::event::hardware::Metric::*;
+use kerntally_collector::event::hardware::{GpuSample, Metric, WHOLE};
+use kerntally_collector::profile::hardware::Gpu;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, Sampling, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;

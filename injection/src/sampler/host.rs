@@ -1,7 +1,7 @@
 //! The host's figures, from `/proc`.
 
 use crate::os::procfs::labelled_bytes;
-use kerntally_collector::hardware::{Metric, Values, WHOLE};
+use kerntally_collector::event::hardware::{Metric, Values, WHOLE};
 use procfs::{FromBufReadSI, KernelStats};
 use std::collections::BTreeMap;
 

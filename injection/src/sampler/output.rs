@@ -2,7 +2,8 @@
 
 use crate::os::clock::ClockReading;
 use crossbeam::queue::SegQueue;
-use kerntally_collector::hardware::{Collection, Sample, Signal};
+use kerntally_collector::event::hardware::{Sample, Signal};
+use kerntally_collector::profile::hardware::Collection;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// One sample or change, for the drain thread to handle after the host events before `reading`.

@@ -10,8 +10,9 @@ use crate::process::Context;
 use crate::shutdown::exit;
 use cupti_sys::DeviceInfo;
 use cupti_sys::driver::Driver;
-use kerntally_collector::hardware::{Collection, Sample, Signal, Uuid};
-use kerntally_collector::other_tools::nsys_has_cuda;
+use kerntally_collector::environment::other_tools::nsys_has_cuda;
+use kerntally_collector::event::hardware::{Sample, Signal};
+use kerntally_collector::profile::hardware::Collection;
 use nvml_wrapper::Nvml;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -104,10 +105,15 @@ impl SamplingSession {
                     .map_err(|error| (cuda.uuid.clone(), lost(error)))
             });
             match &reader {
-                Ok(GpuReader { described: gpu, .. }) => {
-                    let [uuid, board] = [&gpu.uuid, &gpu.board_uuid].map(|text| Uuid::of(text));
-                    signals.push(Signal::Gpu { device: gpu.id, uuid, board });
-                }
+                Ok(GpuReader { described: gpu, .. }) => match gpu.uuids() {
+                    Some((uuid, board)) => {
+                        signals.push(Signal::Gpu { device: gpu.id, uuid, board })
+                    }
+                    None => context.warnings.warn(format!(
+                        "no range gets the readings of {:?}, which is no UUID",
+                        gpu.uuid
+                    )),
+                },
                 Err((key, reason)) => context
                     .warnings
                     .warn(format!("a GPU has no hardware readings ({key}: {reason})")),

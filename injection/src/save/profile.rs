@@ -6,8 +6,9 @@ use crate::os::thread;
 use crate::os::wait::wait_until;
 use crate::process::{Context, Stage, choices};
 use crossbeam::channel::{Sender, bounded};
-use kerntally_collector::output::{Run, Staged, unsaved, write_results};
-use kerntally_collector::profile::{Profile, file};
+use kerntally_collector::files::{Staged, profile_file, unsaved};
+use kerntally_collector::output::{Run, write_results};
+use kerntally_collector::profile::Profile;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -170,11 +171,11 @@ impl ProfileWriter {
 impl ProcessFolder {
     fn stage(&self, profile: &Profile) -> io::Result<Staged> {
         let began = Instant::now();
-        let bytes = file::encode(profile)?;
+        let bytes = profile_file::encode(profile)?;
         self.encode_ns.store(began.elapsed().as_nanos() as u64, SeqCst);
         // Each time, in case it was deleted.
         std::fs::create_dir_all(&self.path)?;
-        Staged::write(self.path.join(file::FILE_NAME), |file| file.write_all(&bytes))
+        Staged::write(self.path.join(profile_file::FILE_NAME), |file| file.write_all(&bytes))
     }
 
     fn write_results(&self, profile: Profile) -> io::Result<()> {

@@ -4,7 +4,8 @@ use crate::os::thread;
 use crate::os::wait::wait_until;
 use crate::process::Context;
 use crossbeam::channel::{Sender, bounded};
-use kerntally_collector::timeline::{Chunk, file};
+use kerntally_collector::files::timeline::Chunk;
+use kerntally_collector::files::timeline_file;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -31,7 +32,7 @@ pub struct TimelineWriter {
 }
 
 impl TimelineWriter {
-    pub fn start(context: &'static Context, mut writer: file::Writer) -> Self {
+    pub fn start(context: &'static Context, mut writer: timeline_file::Writer) -> Self {
         let (queue, received) = bounded::<Chunk>(QUEUED_CHUNKS);
         let consequence = writer.consequence;
         let done = Arc::<Written>::default();

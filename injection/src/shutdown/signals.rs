@@ -6,7 +6,7 @@ use super::fatal_signal::{self, action_of, die_of, exchange};
 use crate::os::{panics, wait};
 use crate::process::{self, Context, Stage};
 use crate::thread_state;
-use kerntally_collector::other_tools;
+use kerntally_collector::environment::other_tools;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};

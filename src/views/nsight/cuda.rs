@@ -1,11 +1,11 @@
 //! The summaries that take no account of ranges.
 
 use super::{Summary, group, largest_first, median};
+use kerntally_collector::base::kernel_names::demangle;
+use kerntally_collector::base::stats::Distribution;
 use kerntally_collector::event::Transfer;
-use kerntally_collector::kernel_names::demangle;
 use kerntally_collector::output::Cell;
 use kerntally_collector::profile::{Profile, Transfers};
-use kerntally_collector::stats::Distribution;
 
 pub fn kernels(profile: &Profile) -> Summary {
     const HEADER: &str =

@@ -7,27 +7,14 @@ mod nvtx;
 pub use nvtx::PerThread;
 
 use super::grid::{Grid, Line};
-use super::options::{Figures, Format, Options};
+use super::options::{Figures, Format, Options, Report};
 use super::page::{Page, Screen};
-use super::{json, summary, write_csv};
+use super::{json, write_csv};
 use crate::results::Results;
+use kerntally_collector::base::stats::{Distribution, Merge, total};
 use kerntally_collector::output::{Cell, Table};
-use kerntally_collector::stats::{Distribution, Merge, total};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-#[allow(clippy::enum_variant_names, reason = "these are Nsight Systems' names")]
-pub enum Report {
-    NvtxSum,
-    NvtxKernSum,
-    NvtxGpuProjSum,
-    CudaGpuKernSum,
-    CudaApiSum,
-    CudaGpuMemTimeSum,
-    CudaGpuMemSizeSum,
-}
 
 type Row = Vec<Cell<'static>>;
 
@@ -133,6 +120,6 @@ pub fn show(
         .rows
         .map(|row| Line::new("", row.iter().map(|cell| cell.plain().into()).collect::<Vec<_>>()));
     page.grid(&mut out, &Grid::new("", &columns, lines).showing(shown, matched))?;
-    page.last_line(&mut out, &summary::verdict(results), results.run.is_complete(profile))?;
+    page.last_line(&mut out, &results.verdict(), results.run.is_complete(profile))?;
     out.flush()
 }

@@ -1,10 +1,10 @@
 //! The summaries of ranges, which go by name and not by path.
 
 use super::{Row, Summary, group, largest_first, statistics};
-use kerntally_collector::kernel_names::demangle;
+use kerntally_collector::base::kernel_names::demangle;
+use kerntally_collector::base::stats::{Distribution, Merge};
 use kerntally_collector::output::Cell;
 use kerntally_collector::profile::{self, Profile, Projection, RowKind, Style};
-use kerntally_collector::stats::{Distribution, Merge};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// `domain:name`, and its style. `None` stands for no range.

@@ -1,8 +1,8 @@
 //! An executable graph: what is known of each node that its records can name.
 
+use super::contents::{ContentsRecorder, KnownContents};
 use super::labels::{Labels, are_alike};
 use super::template::{BodyOrder, FlatNode};
-use crate::attribution::missed::KnownContents;
 use crate::event::{GraphId, NodeId};
 use crate::profile::NameId;
 use foldhash::HashMap;
@@ -69,6 +69,10 @@ impl Instance {
         };
         instance.publish(0..instance.slots.len());
         instance
+    }
+
+    pub fn contents_recorder(&self) -> Rc<ContentsRecorder> {
+        ContentsRecorder::new(self.contents.clone(), self.body_order.map(|_| self.labels.clone()))
     }
 
     pub fn node_count(&self) -> usize {

@@ -1,14 +1,16 @@
 //! Follows the program's graphs, to know which ranges each node of a replay was captured in.
 
+mod contents;
 mod instance;
 mod labels;
 mod template;
 
+pub use contents::{Contents, ContentsRecorder, KnownContents};
 pub use instance::Instance;
 pub use labels::{Captured, Label, Labels};
 pub use template::BodyOrder;
 
-use super::call::Place;
+use super::ranges::call::Place;
 use crate::event::{GraphChange, GraphId, InstanceHandle, NodeId, ThreadId};
 use crate::profile::NameId;
 use foldhash::HashMap;
@@ -141,10 +143,10 @@ impl Graphs {
 
 #[cfg(test)]
 mod tests {
-    use super::super::call::Call;
-    use super::super::open::Opening;
     use super::super::tree::Tree;
     use super::*;
+    use crate::attribution::ranges::call::Call;
+    use crate::attribution::ranges::start::Opening;
     use crate::profile::Style;
     use std::rc::Rc;
 

@@ -1,7 +1,7 @@
 //! A graph as the program builds it, before it is instantiated.
 
 use super::labels::{Captured, Label, Nesting};
-use crate::attribution::call::Place;
+use crate::attribution::ranges::call::Place;
 use crate::event::{GraphId, NodeId};
 use crate::profile::NameId;
 use foldhash::{HashMap, HashSet};

@@ -6,7 +6,8 @@ mod unaddressed;
 
 use super::fences::Fence;
 use super::tree::Path;
-use crate::event::{Interval, Memory, Migration, MigrationCause, Prefetch};
+use crate::base::time::Interval;
+use crate::event::{Memory, Migration, MigrationCause, Prefetch};
 use std::collections::VecDeque;
 
 /// How long after a migration its record may come. CUPTI makes it at a flush.

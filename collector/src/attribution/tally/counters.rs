@@ -2,9 +2,9 @@
 
 use super::Tally;
 use crate::attribution::tree::Path;
-use crate::counters::{Counter, CounterKey, Measurement, Reading};
-use crate::profile::OTHER;
-use crate::stats::Merge;
+use crate::base::stats::Merge;
+use crate::event::counters::{Measurement, Reading};
+use crate::profile::{Counter, CounterKey, OTHER};
 
 impl Tally {
     pub fn ignores(&mut self, kernel: &str) -> bool {

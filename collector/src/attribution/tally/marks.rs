@@ -2,10 +2,10 @@
 
 use super::Tally;
 use crate::attribution::tree::Path;
-use crate::limits;
-use crate::patterns::Patterns;
+use crate::base::limits;
+use crate::base::patterns::Patterns;
+use crate::base::stats::Merge;
 use crate::profile::{Marks, OTHER};
-use crate::stats::Merge;
 use foldhash::{HashMap, HashSet};
 
 type MarksByName = HashMap<String, Marks>;

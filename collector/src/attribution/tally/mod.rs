@@ -4,18 +4,19 @@ mod counters;
 mod marks;
 
 use super::busy::Busy;
-use super::call::{KernelTime, Place};
-use super::launches::Origin;
+use super::launches::lost::Untimed;
+use super::launches::origin::Origin;
+use super::ranges::call::{KernelTime, Place};
 use super::tree::{Path, Tree};
-use super::untimed::Untimed;
-use crate::event::{DeviceCall, Interval, LaunchConfig, Operation, Transfer, Work};
-use crate::kernel_names::demangle;
-use crate::limits;
+use crate::base::kernel_names::demangle;
+use crate::base::limits;
+use crate::base::stats::Merge;
+use crate::base::time::Interval;
+use crate::event::{DeviceCall, LaunchConfig, Operation, Transfer, Work};
 use crate::profile::{
     CallKey, Counts, Device, DeviceTotals, KernelKey, KernelSum, NameId, OTHER, WHOLE_GRAPH,
 };
 use crate::settings::Settings;
-use crate::stats::Merge;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
@@ -80,7 +81,7 @@ impl Tally {
             Work::Kernel { name, config, .. } => (name, Some(config)),
             Work::Graph => (WHOLE_GRAPH, None),
             Work::Transfer { kind, bytes } => {
-                origin.lesson.iter().for_each(|(replay, label)| replay.learn(label, None));
+                origin.record_contents(None);
                 match charged {
                     None if origin.window.is_none() && self.has_budget => {
                         self.counts.unsampled_transfers += 1
@@ -92,7 +93,7 @@ impl Tally {
             }
         };
         let (id, traits) = self.intern(name);
-        origin.lesson.iter().for_each(|(replay, label)| replay.learn(label, Some(id)));
+        origin.record_contents(Some(id));
         match operation.time.filter(|time| time.start < time.end).zip(charged) {
             _ if traits.is_ignored => self.counts.ignored_kernels += 1,
             None if origin.window.is_none() && self.has_budget => {

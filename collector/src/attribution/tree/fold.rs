@@ -1,8 +1,8 @@
 //! Folds siblings of one pattern, such as `step 1` and `step 2`, into one `step #`.
 
 use super::{Node, Path, Step, Tree};
-use crate::limits;
-use crate::patterns::Patterns;
+use crate::base::limits;
+use crate::base::patterns::Patterns;
 use crate::profile::RowKind;
 use foldhash::{HashMap, HashSet};
 use std::rc::Rc;

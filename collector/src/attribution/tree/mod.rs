@@ -3,12 +3,12 @@
 mod fold;
 mod room;
 
-use crate::budget::Sampled;
-use crate::event::{DomainId, Nanos};
-use crate::limits;
-use crate::patterns::Patterns;
+use crate::base::limits;
+use crate::base::patterns::Patterns;
+use crate::base::time::Nanos;
+use crate::event::DomainId;
 use crate::profile::path_texts::{SEPARATOR, escaped};
-use crate::profile::{Label, RangeId, Row, RowKind, Style, Totals};
+use crate::profile::{Label, RangeId, Row, RowKind, Sampled, Style, Totals};
 use fold::{Families, Kinship};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;

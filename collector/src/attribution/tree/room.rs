@@ -2,7 +2,7 @@
 
 use super::fold::Family;
 use super::{Node, Path, Tree};
-use crate::limits;
+use crate::base::limits;
 use crate::profile::RowKind;
 use foldhash::{HashMap, HashSet};
 use std::hash::Hash;

@@ -3,10 +3,10 @@
 
 mod shrink;
 
+use super::hardware::WholeRun;
 use super::{Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
-use crate::hardware::WholeRun;
-use crate::limits;
-use crate::stats::Merge;
+use crate::base::limits;
+use crate::base::stats::Merge;
 use foldhash::fast::RandomState;
 use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};

@@ -1,9 +1,9 @@
 //! Keeps a merge within its memory when the processes have different names, such as requests' ids.
 
 use super::{Key, Merger};
-use crate::limits;
+use crate::base::limits;
+use crate::base::stats::Merge;
 use crate::profile::{Label, NameId, OTHER, RangeId, RowKind, Totals};
-use crate::stats::Merge;
 use foldhash::{HashMap, HashSet};
 use std::cmp::Reverse;
 use std::hash::Hash;

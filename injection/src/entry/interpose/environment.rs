@@ -3,10 +3,11 @@
 
 use crate::os::original::{CText, CTexts};
 use crate::os::panics;
-use kerntally_collector::loader::Loader;
-use kerntally_collector::other_tools::*;
-use kerntally_collector::scratch::{join, on_stack};
-use kerntally_collector::{ranks, settings};
+use kerntally_collector::base::scratch::{join, on_stack};
+use kerntally_collector::environment::loader::Loader;
+use kerntally_collector::environment::other_tools::*;
+use kerntally_collector::environment::{ranks, variable};
+use kerntally_collector::settings;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -42,7 +43,7 @@ pub fn remember(library: &Path) {
         .filter(|_| crate::process::choices::is_enabled())
         .collect();
     if let Ok(library) = CString::new(library.as_os_str().as_bytes()) {
-        let options = settings::variable(ASAN_VARIABLE).unwrap_or_default();
+        let options = variable(ASAN_VARIABLE).unwrap_or_default();
         let has_asan_option = options.as_bytes().starts_with(ASAN_OPTION.as_bytes());
         let _ = OURS.set(OwnEnvironment { library, variables, has_asan_option });
     }

@@ -9,7 +9,7 @@ use crate::os::original::*;
 use crate::os::panics;
 use crate::process;
 use crate::shutdown::exit;
-use kerntally_collector::loader::Loader;
+use kerntally_collector::environment::loader::Loader;
 use libc::{c_int, c_void, pid_t};
 use std::arch::naked_asm;
 use std::ffi::CStr;

@@ -4,7 +4,7 @@ use super::message::{Message, NameBuffer};
 use super::payload::{self, Payloads};
 use crate::queue::record::{PAYLOAD, REGISTERED, RecordHeader};
 use cupti_sys::nvtx::*;
-use kerntally_collector::python;
+use kerntally_collector::environment::python;
 use std::mem::offset_of;
 
 pub type Attributes = *const nvtxEventAttributes_t;

@@ -2,8 +2,8 @@
 
 use crate::queue::record::{CUT, RecordHeader};
 use cupti_sys::nvtx::*;
-use kerntally_collector::limits::NAME_BYTES;
-use kerntally_collector::text::cut_at_character;
+use kerntally_collector::base::limits::NAME_BYTES;
+use kerntally_collector::base::text::cut_at_character;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 

@@ -64,7 +64,7 @@ pub unsafe fn install(get_export_table: NvtxGetExportTableFunc_t) -> Option<()> 
     // SAFETY: each hook above has the signature that NVTX gives its slot.
     unsafe {
         core_slots.fill(&core);
-        if kerntally_collector::settings::variable("KERNTALLY_METRICS_RANGE").is_some() {
+        if kerntally_collector::environment::variable("KERNTALLY_METRICS_RANGE").is_some() {
             // The fast path does not look at names.
             core_slots.fill(&table! { NVTX_CBID_CORE_RangePushA => push::<Narrow>, });
         }

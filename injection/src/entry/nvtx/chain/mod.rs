@@ -10,7 +10,7 @@ use super::slots::{Slots, table};
 use crate::os::own_path::own_path;
 use crate::os::stderr;
 use cupti_sys::nvtx::*;
-use kerntally_collector::other_tools::{NEXT_NVTX_VARIABLE, other_tool};
+use kerntally_collector::environment::other_tools::{NEXT_NVTX_VARIABLE, other_tool};
 use libloading::Library;
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};

@@ -6,8 +6,8 @@ use super::handles;
 use super::message::{Message, NameBuffer, to_utf8};
 use crate::queue::record::{CUT, REGISTERED, RecordHeader};
 use cupti_sys::nvtx::*;
-use kerntally_collector::limits::NAME_BYTES;
-use kerntally_collector::text::cut_at_character;
+use kerntally_collector::base::limits::NAME_BYTES;
+use kerntally_collector::base::text::cut_at_character;
 use schema::{Count, Element, MAX_LENGTHS, Schema, SchemaEntry, Storage};
 
 /// The `payloadType` of attributes that point to extended payloads.

@@ -4,8 +4,8 @@
 
 use crate::queue::losses::CUT_NAMES;
 use cupti_sys::nvtx::*;
-use kerntally_collector::limits::NAME_BYTES;
-use kerntally_collector::text::cut_at_character;
+use kerntally_collector::base::limits::NAME_BYTES;
+use kerntally_collector::base::text::cut_at_character;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};

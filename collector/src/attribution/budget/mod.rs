@@ -1,0 +1,4 @@
+//! What a budget changes: which launches are timed, and how the others are counted.
+
+pub mod switching;
+pub mod unsampled_graphs;

@@ -1,0 +1,124 @@
+//! Copies the running totals into a profile.
+
+use super::{Collector, hardware};
+use crate::attribution::tree;
+use crate::base::stats::Merge;
+use crate::base::time::Nanos;
+use crate::event::Event;
+use crate::profile::{Counts, KernelSum, Process, Profile, Row, Tracing};
+
+fn kernels_in(rows: &[Row]) -> KernelSum {
+    let mut all = KernelSum::default();
+    rows.iter().for_each(|row| all.merge(&row.totals.own()));
+    all
+}
+
+impl Collector {
+    /// The totals so far, with each open range as a call that ends at `process.end`. `process`
+    /// holds what only the source knows; its counts are added to.
+    pub fn snapshot(&mut self, process: Process) -> Profile {
+        self.profile(process, true, true)
+    }
+
+    /// The rows since the last reset, with a process that describes the whole run so far, for
+    /// [`crate::profile::Parts`]. At a reset, a call that is open is left to the part that it ends in.
+    pub fn part(&mut self, process: Process, should_reset: bool) -> Profile {
+        self.catch_up();
+        let profile = self.profile(process, false, !should_reset);
+        if should_reset {
+            self.tree.bank();
+            self.tally.recount(&self.tree);
+            self.monitor.readings.iter_mut().for_each(|readings| readings.bank());
+        }
+        profile
+    }
+
+    /// The operations of a benchmark's annotations since this was last called, as JSON.
+    pub fn take_probes(&mut self, mut process: Process) -> String {
+        self.place_late_work(true);
+        self.describe(&mut process, KernelSum::default());
+        self.probes.take(&process)
+    }
+
+    /// Counts what was only waiting for better knowledge.
+    fn catch_up(&mut self) {
+        self.place_late_work(true);
+        self.place_migrations(u64::MAX);
+        self.count_missed(true);
+        self.monitor.readings.iter_mut().for_each(|readings| readings.catch_up());
+    }
+
+    fn profile(&mut self, mut process: Process, with_banked: bool, with_open: bool) -> Profile {
+        self.advance(process.end);
+        let mut rows = self.tree.rows(with_banked);
+        if with_open {
+            self.threads.preview(process.end, &mut rows);
+        }
+        tree::prune(&mut rows);
+        let key = process.key();
+        rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(key));
+        let all = match self.tally.counts.unsampled {
+            0 => KernelSum::default(),
+            _ if with_banked => kernels_in(&rows),
+            _ => kernels_in(&self.tree.rows(true)),
+        };
+        self.describe(&mut process, all);
+
+        let names = self.tally.names();
+        let mut profile = Profile { rows, names, processes: vec![process], ..Profile::default() };
+        if let Some(readings) = &self.monitor.readings {
+            profile.whole_run = readings.whole_run(with_banked);
+            hardware::choose_bases(&mut profile);
+        }
+        profile
+    }
+
+    /// `all` is needed only where a budget left kernels untimed.
+    fn describe(&mut self, process: &mut Process, all: KernelSum) {
+        let counts = &mut process.counts;
+        for part in [&self.threads.counts, &self.launches.counts, &self.tally.counts] {
+            counts.merge(part);
+        }
+        counts.ambiguous_graph_work += self.late_work.ambiguous;
+        counts.over_limit += self.tree.over_limit;
+        counts.skipped_launches = self.skipped_at_end.unwrap_or(counts.skipped_launches);
+        counts.never_sampled = all.unknown;
+        counts.hardware_samples = self.monitor.samples;
+        counts.without_readings = self.monitor.unmatched;
+        process.has_gauges = !self.monitor.gauges.is_empty();
+        let is_ours = process.nsys_report.is_none() && process.tracing != Tracing::Unavailable;
+        process.overhead = is_ours.then(|| self.sampling.overhead(self.threads.opened));
+        self.tally.describe_devices(&mut process.devices, all);
+        self.launches.untimed.describe(&self.tree, process);
+    }
+
+    /// What the final totals would be if the process ended now, as it does if an `exec` succeeds.
+    pub fn checkpoint(&mut self, mut process: Process) -> Profile {
+        self.catch_up();
+        self.launches.count_owing(&mut process.counts);
+        self.snapshot(Process { finished: true, ..process })
+    }
+
+    /// Ends every call, which completes the timeline. Unanswered launches count as untimed.
+    pub fn close(&mut self, end: Nanos) {
+        self.handle(Event::Ending { at: end });
+        self.launches.settle(Nanos(u64::MAX));
+        self.place_late_work(true);
+        self.launches.counts.ambiguous_graph_work += std::mem::take(&mut self.late_work).ambiguous;
+        self.know_kernels(Nanos(u64::MAX), 0);
+        self.catch_up();
+    }
+
+    /// The final totals.
+    pub fn finish(mut self, mut process: Process) -> Profile {
+        self.close(process.end);
+        // A helper, such as a data loader's worker, has its own ranges and never the awaited one.
+        let Counts { launches, skipped_launches, .. } = self.launches.counts;
+        let is_helper = launches + skipped_launches == 0 && process.tracing != Tracing::Unavailable;
+        if !is_helper {
+            process.warnings.extend(self.window.warning());
+            process.warnings.extend(self.naming.warning());
+        }
+        self.snapshot(Process { finished: true, ..process })
+    }
+}

@@ -1,0 +1,93 @@
+//! A range that has not closed yet.
+
+use super::call::Call;
+use super::start::Opening;
+use crate::attribution::timeline_writer::RangeTrace;
+use crate::attribution::tree::Path;
+use crate::base::time::Nanos;
+use crate::event::DomainId;
+use crate::profile::{SlowCall, Style, Totals};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub struct Open {
+    pub opening: Opening,
+    /// The stack that pops it, or `None` for a start/end range.
+    pub stack: Option<DomainId>,
+    /// The row where it opened, which keeps its call whatever closes around it.
+    pub home: Path,
+    /// Made at the first launch.
+    pub call: Option<Rc<Call>>,
+    /// For a start/end range, the older ones of its name that it hides, by serial.
+    pub hidden: BTreeMap<u64, Open>,
+    pub trace: Option<Rc<RangeTrace>>,
+}
+
+impl Open {
+    pub fn is_start_end(&self) -> bool {
+        self.stack.is_none()
+    }
+
+    fn style(&self) -> Style {
+        if self.is_start_end() { Style::StartEnd } else { Style::PushPop }
+    }
+
+    pub fn call(&mut self) -> &Rc<Call> {
+        let style = self.style();
+        let new = || Call::new(self.home.clone(), style, self.opening, self.trace.clone());
+        self.call.get_or_insert_with(new)
+    }
+
+    /// Counts the call. `end` is `None` when the moment was lost. Afterwards the range is outside
+    /// the recorded time, in case it stays open.
+    pub fn finish(&mut self, end: Option<Nanos>) {
+        if self.count(&mut self.home.totals(), end) {
+            self.home.add_idle_calls((self.call.is_none() && !self.opening.is_in_gap).into());
+            self.trace.iter().for_each(|trace| trace.end(self.opening.serial, end));
+        }
+        (self.opening.at, self.call) = (None, None);
+    }
+
+    /// Starts a call of a range that opened outside the recorded time.
+    pub fn resume(&mut self, at: Nanos) {
+        (self.opening.at, self.call) = (Some(at), None);
+        self.begin_trace();
+    }
+
+    pub fn begin_trace(&self) {
+        if let (Some(trace), Opening { at: Some(at), serial, thread, .. }) =
+            (&self.trace, self.opening)
+        {
+            trace.begin(serial, thread, at, self.is_start_end());
+        }
+    }
+
+    fn count(&self, totals: &mut Totals, end: Option<Nanos>) -> bool {
+        let Some(opened) = self.opening.as_call() else { return false };
+        totals.calls.add(self.style(), opened.start);
+        totals.calls.payload.add(self.opening.payload);
+        let held_ns = self.call.as_ref().map_or(0, |call| call.held_ns());
+        if let Some(host_ns) = end.map(|end| end.since(opened.start).saturating_sub(held_ns)) {
+            totals.calls.host.add(host_ns);
+            match &self.call {
+                Some(call) => call.set_host_ns(host_ns),
+                None => totals.slowest.add(SlowCall {
+                    host_ns: Some(host_ns),
+                    gpu_ns: Some(0),
+                    ..opened
+                }),
+            }
+        }
+        true
+    }
+
+    /// Adds the call that this range would make if it ended `at`.
+    pub fn preview(&self, at: Nanos, totals: &mut Totals) {
+        if self.count(totals, Some(at)) {
+            match &self.call {
+                Some(call) => call.preview(totals),
+                None => totals.calls.add_idle((!self.opening.is_in_gap).into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! The ranges open on one thread, in the order they opened, across domains and both styles.
+
+use super::call::Place;
+use super::open_range::Open;
+use super::start::Opening;
+use crate::attribution::timeline_writer::RangeTrace;
+use crate::attribution::tree::{Path, Step, Tree};
+use crate::base::limits;
+use crate::base::patterns::Patterns;
+use crate::base::time::Nanos;
+use crate::event::DomainId;
+use crate::profile::{Row, RowKind};
+use foldhash::HashMap;
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+#[derive(Default)]
+pub struct Stack {
+    open: Vec<Open>,
+    /// On a helper thread, the path of its last owner.
+    base: Option<Path>,
+    /// The path and the place at each level of `open`. Closing a range cuts them there, and they
+    /// are made again on demand.
+    paths: Vec<Path>,
+    places: Vec<Place>,
+    /// Per domain, pushes beyond the depth limit, which their pops must undo first.
+    overflow: HashMap<DomainId, u64>,
+}
+
+/// A range that has ended: the row of its call, and when its recorded time began.
+pub struct Closed {
+    pub home: Path,
+    pub opened: Option<Nanos>,
+}
+
+/// What became of a pop.
+pub enum Popped {
+    Range(Closed),
+    TooDeep,
+    Nothing,
+}
+
+impl Stack {
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// The serial of the newest range.
+    pub fn innermost(&self) -> Option<u64> {
+        self.open.last().map(|open| open.opening.serial)
+    }
+
+    /// Outermost first, without those that a namesake hides.
+    pub fn ranges(&self) -> &[Open] {
+        &self.open
+    }
+
+    pub fn has_open(&self, serial: u64) -> bool {
+        self.open.iter().any(|open| open.opening.serial == serial)
+    }
+
+    pub fn has_start_end(&self) -> bool {
+        self.open.iter().any(Open::is_start_end)
+    }
+
+    /// Returns false if the range is too deep to keep.
+    pub fn push(
+        &mut self,
+        tree: &mut Tree,
+        domain: DomainId,
+        step: Step,
+        opening: Opening,
+    ) -> bool {
+        let overflows = !self.overflow.is_empty() && self.overflow.contains_key(&domain);
+        if overflows || self.open.len() >= limits::DEPTH {
+            *self.overflow.entry(domain).or_default() += 1;
+            return false;
+        }
+        self.open(tree, step, opening, Some(domain), BTreeMap::new());
+        true
+    }
+
+    /// A namesake that is open is taken for a concurrent call, and hidden, unless the program has
+    /// said that one is nested in the other. Returns false if the range is too deep to keep.
+    pub fn start(&mut self, tree: &mut Tree, step: Step, opening: Opening) -> bool {
+        let name = LazyCell::new(|| String::from_utf8_lossy(step.name));
+        let patterns = LazyCell::new(|| Patterns::of(&name));
+        // Once numbered requests have folded, they are of one name.
+        let is_named_alike = |other: Step| match other.kind {
+            RowKind::Folded => other.domain == step.domain && patterns.contain(other.name),
+            _ => other == Step { name: name.as_bytes(), ..step },
+        };
+        let namesake = |open: &Open| {
+            open.is_start_end()
+                && open.opening.recursion == opening.recursion
+                && is_named_alike(open.home.live().step())
+        };
+        let mut hidden = BTreeMap::new();
+        if let Some(level) = self.open.iter().position(namesake) {
+            let mut older = self.remove(level);
+            hidden = std::mem::take(&mut older.hidden);
+            hidden.insert(older.opening.serial, older);
+        } else if self.open.len() >= limits::DEPTH {
+            return false;
+        }
+        self.open(tree, step, opening, None, hidden);
+        true
+    }
+
+    #[inline]
+    fn open(
+        &mut self,
+        tree: &mut Tree,
+        step: Step,
+        opening: Opening,
+        stack: Option<DomainId>,
+        hidden: BTreeMap<u64, Open>,
+    ) {
+        let parent = self.path(tree);
+        let home = tree.child(&parent, step);
+        self.paths.push(home.clone());
+        self.open.push(Open { opening, stack, home, call: None, hidden, trace: None });
+    }
+
+    /// Puts the range that has just opened on the timeline.
+    pub fn trace_newest(&mut self, trace: Rc<RangeTrace>) {
+        if let Some(open) = self.open.last_mut() {
+            open.trace = Some(trace);
+            open.begin_trace();
+        }
+    }
+
+    pub fn pop(&mut self, domain: DomainId, at: Option<Nanos>) -> Popped {
+        if !self.overflow.is_empty()
+            && let Some(extra) = self.overflow.get_mut(&domain)
+        {
+            *extra -= 1;
+            if *extra == 0 {
+                self.overflow.remove(&domain);
+            }
+            return Popped::TooDeep;
+        }
+        let Some(level) = self.open.iter().rposition(|open| open.stack == Some(domain)) else {
+            return Popped::Nothing;
+        };
+        let opened = self.open[level].opening.at;
+        self.open[level].finish(at);
+        Popped::Range(Closed { home: self.remove(level).home, opened })
+    }
+
+    /// Ends the start/end range that opened as `serial`.
+    pub fn end(&mut self, serial: u64, at: Nanos) -> Option<Closed> {
+        let mut ended = match self.open.iter().position(|open| open.opening.serial == serial) {
+            Some(level) => self.remove(level),
+            None => self.open.iter_mut().find_map(|open| open.hidden.remove(&serial))?,
+        };
+        if let Some((serial, mut next)) = ended.hidden.pop_last() {
+            next.hidden = std::mem::take(&mut ended.hidden);
+            let level = self.open.partition_point(|open| open.opening.serial < serial);
+            self.cut_at(level);
+            self.open.insert(level, next);
+        }
+        let opened = ended.opening.at;
+        ended.finish(Some(at));
+        Some(Closed { home: ended.home, opened })
+    }
+
+    #[inline]
+    fn remove(&mut self, level: usize) -> Open {
+        self.cut_at(level);
+        self.open.remove(level)
+    }
+
+    #[inline]
+    fn cut_at(&mut self, level: usize) {
+        self.paths.truncate(level);
+        self.places.truncate(level);
+    }
+
+    pub fn depth(&self, domain: DomainId) -> u64 {
+        let kept = self.open.iter().filter(|open| open.stack == Some(domain)).count();
+        kept as u64 + self.overflow.get(&domain).unwrap_or(&0)
+    }
+
+    /// Closes the push/pop ranges, which end with their thread.
+    pub fn pop_all(&mut self, at: Nanos) {
+        self.cut_at(0);
+        self.overflow.clear();
+        self.open
+            .extract_if(.., |open| !open.is_start_end())
+            .for_each(|mut open| open.finish(Some(at)));
+    }
+
+    /// Starts or ends the recorded time. The ranges stay open.
+    pub fn set_recording(&mut self, is_recording: bool, at: Nanos) {
+        self.places.clear();
+        let switch =
+            |open: &mut Open| if is_recording { open.resume(at) } else { open.finish(Some(at)) };
+        for open in &mut self.open {
+            open.hidden.values_mut().for_each(switch);
+            switch(open);
+        }
+    }
+
+    /// Launches may have been lost under every open range.
+    pub fn mark_partial(&mut self) {
+        self.open.iter_mut().for_each(|open| open.call().mark_partial());
+    }
+
+    /// Puts this thread's ranges under another thread's path, or under none.
+    pub fn rebase(&mut self, base: Option<Path>) {
+        if self.base.as_ref().map(Rc::as_ptr) != base.as_ref().map(Rc::as_ptr) {
+            self.base = base;
+            self.cut_at(0);
+        }
+    }
+
+    /// The row of something that happens now.
+    #[inline]
+    pub fn path(&mut self, tree: &mut Tree) -> Path {
+        loop {
+            let path = self.paths.last().or(self.base.as_ref()).unwrap_or(tree.root()).clone();
+            match self.open.get(self.paths.len()) {
+                Some(open) => self.paths.push(tree.child(&path, open.home.step())),
+                None => return path,
+            }
+        }
+    }
+
+    /// Where a launch belongs by this thread's ranges alone.
+    pub fn place(&mut self, tree: &mut Tree) -> Place {
+        self.rebase(None);
+        self.path(tree);
+        loop {
+            let level = self.places.len();
+            let place =
+                self.places.last().cloned().unwrap_or_else(|| Place::bare(tree.root().clone()));
+            match self.open.get_mut(level) {
+                Some(open) => {
+                    self.places.push(place.enter(self.paths[level].clone(), open.call().clone()))
+                }
+                None => return place,
+            }
+        }
+    }
+
+    /// Where a helper's launch belongs. Nothing is cached, since that would keep the owner's calls
+    /// from finishing.
+    pub fn place_under(&mut self, tree: &mut Tree, mut place: Place) -> Place {
+        self.rebase(Some(place.path.clone()));
+        self.path(tree);
+        for (open, path) in self.open.iter_mut().zip(&self.paths) {
+            // Only its first launch tells whom a helper's range works for.
+            if open.call.is_none() {
+                open.home = path.clone();
+            }
+            place = place.enter(path.clone(), open.call().clone());
+        }
+        place
+    }
+
+    /// The place that the start/end ranges make without the push/pop ones.
+    pub fn start_end_place(&mut self, tree: &mut Tree) -> Place {
+        let root = Place::bare(tree.root().clone());
+        self.open.iter_mut().filter(|open| open.is_start_end()).fold(root, |place, open| {
+            place.enter(tree.child(&place.path, open.home.step()), open.call().clone())
+        })
+    }
+
+    /// Adds to a snapshot the calls that the open ranges would make if they ended `at`.
+    pub fn preview(&self, at: Nanos, rows: &mut [Row]) {
+        for open in self.open.iter().flat_map(|open| open.hidden.values().chain([open])) {
+            if let Some(row) = open.home.row() {
+                open.preview(at, &mut rows[row.index()].totals);
+            }
+        }
+    }
+}

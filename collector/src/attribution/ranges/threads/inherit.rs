@@ -1,0 +1,190 @@
+//! Which thread's ranges a launch takes. PyTorch runs a backward pass on a helper thread while the
+//! thread that asked for it waits, and the stream is what ties the two together.
+
+use super::{Thread, Threads};
+use crate::attribution::ranges::call::Place;
+use crate::attribution::tree::{Path, Tree};
+use crate::event::{Launch, LaunchKind, ThreadId};
+use crate::settings::Inherit;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+const RECENT_THREADS: usize = 8;
+/// A program can make streams without end. Past this many, what is known of them is forgotten.
+const MAX_QUEUES: usize = 4096;
+
+/// What a launch goes to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Queue {
+    Stream(u32, Option<u64>),
+    Context(u32),
+    Any,
+}
+
+/// The threads that last launched on one queue, newest last.
+type Recent = SmallVec<[ThreadId; RECENT_THREADS]>;
+
+/// An owner keeps a stream until its innermost range closes or it launches again.
+#[derive(Clone, Copy)]
+struct Hold {
+    owner: ThreadId,
+    innermost: u64,
+    launches: u64,
+}
+
+#[derive(Default)]
+pub struct Owners {
+    recent: HashMap<Queue, Recent>,
+    holds: HashMap<Queue, Hold>,
+    /// Most launches repeat the one before, and change nothing.
+    last: Option<(ThreadId, Queue)>,
+}
+
+impl Owners {
+    fn note(&mut self, thread: ThreadId, launch: &Launch) {
+        let stream = Queue::Stream(launch.context, launch.stream);
+        if self.last.replace((thread, stream)) == Some((thread, stream)) {
+            return;
+        }
+        if self.recent.len().max(self.holds.len()) >= MAX_QUEUES {
+            *self = Self::default();
+        }
+        for queue in launch
+            .stream
+            .map(|_| stream)
+            .into_iter()
+            .chain([Queue::Context(launch.context), Queue::Any])
+        {
+            let recent = self.recent.entry(queue).or_default();
+            recent.retain(|other| *other != thread);
+            if recent.len() == RECENT_THREADS {
+                recent.remove(0);
+            }
+            recent.push(thread);
+        }
+    }
+
+    fn newest_first(&self, queue: Queue) -> impl Iterator<Item = ThreadId> {
+        self.recent.get(&queue).into_iter().flatten().rev().copied()
+    }
+}
+
+impl Thread {
+    /// Whether it takes an owner's path.
+    fn borrows(&self, inherit: Inherit) -> bool {
+        self.is_helper || (inherit == Inherit::All && self.stack.is_empty())
+    }
+}
+
+impl Threads {
+    /// Where `launch` belongs.
+    pub fn place(&mut self, tree: &mut Tree, thread: ThreadId, launch: &Launch) -> Place {
+        let inherit = self.inherit;
+        let state = self.thread(thread);
+        let (is_helper, has_ranges) = (state.is_helper, !state.stack.is_empty());
+        if inherit == Inherit::None {
+            return state.stack.place(tree);
+        }
+        let borrows = state.borrows(inherit);
+        // A thread that only copies, as one that prefetches mostly does, owns no backward pass.
+        if !borrows && launch.kind != LaunchKind::Transfer {
+            state.launches += 1;
+            self.owners.note(thread, launch);
+        }
+
+        let owner = borrows.then(|| self.choose_owner(launch)).flatten();
+        let mut borrowed = match owner {
+            Some(owner) => {
+                self.thread(thread).last_owner = Some(owner);
+                self.thread(owner).stack.place(tree)
+            }
+            None => match self.only_starter().filter(|_| !has_ranges) {
+                Some(starter) => self.thread(starter).stack.start_end_place(tree),
+                None => return self.own_place(tree, thread),
+            },
+        };
+        borrowed.is_inferred = true;
+        if is_helper { self.thread(thread).stack.place_under(tree, borrowed) } else { borrowed }
+    }
+
+    /// Where a launch belongs by the thread's own ranges.
+    pub fn own_place(&mut self, tree: &mut Tree, thread: ThreadId) -> Place {
+        let state = self.thread(thread);
+        if state.is_helper {
+            let root = Place::bare(tree.root().clone());
+            return state.stack.place_under(tree, root);
+        }
+        state.stack.place(tree)
+    }
+
+    /// The row of something that has no stream, such as a mark or a CUDA call.
+    pub fn path(&mut self, tree: &mut Tree, thread: ThreadId) -> Path {
+        let inherit = self.inherit;
+        let state = self.thread(thread);
+        let (is_helper, has_ranges) = (state.is_helper, !state.stack.is_empty());
+        if state.borrows(inherit)
+            && let Some(owner) = self.last_owner(thread)
+        {
+            if !is_helper {
+                return self.thread(owner).stack.path(tree);
+            }
+        } else if let Some(starter) = self.only_starter().filter(|_| !has_ranges) {
+            return self.thread(starter).stack.start_end_place(tree).path;
+        }
+        if is_helper {
+            self.follow_last_owner(tree, thread);
+        }
+        self.thread(thread).stack.path(tree)
+    }
+
+    pub(super) fn follow_last_owner(&mut self, tree: &mut Tree, helper: ThreadId) {
+        let base = self.last_owner(helper).map(|owner| self.thread(owner).stack.path(tree));
+        self.thread(helper).stack.rebase(base);
+    }
+
+    /// Before its first launch, a helper has only the last launch of all to go by.
+    fn last_owner(&self, thread: ThreadId) -> Option<ThreadId> {
+        match self.threads.get(&thread)?.last_owner {
+            Some(owner) => Some(owner).filter(|owner| self.can_own(owner)),
+            None => self.owners.newest_first(Queue::Any).find(|owner| self.can_own(owner)),
+        }
+    }
+
+    fn only_starter(&self) -> Option<ThreadId> {
+        let is_clear = self.starters.len() == 1 && self.inherit != Inherit::None;
+        is_clear.then(|| self.starters.iter().next().copied()).flatten()
+    }
+
+    fn can_own(&self, thread: &ThreadId) -> bool {
+        self.threads.get(thread).is_some_and(|state| !state.is_helper && !state.stack.is_empty())
+    }
+
+    fn choose_owner(&mut self, launch: &Launch) -> Option<ThreadId> {
+        let stream = Queue::Stream(launch.context, launch.stream);
+        if let Some(hold) = self.owners.holds.get(&stream)
+            && let Some(state) = self.threads.get(&hold.owner)
+            && state.launches == hold.launches
+            && state.stack.has_open(hold.innermost)
+        {
+            return Some(hold.owner);
+        }
+
+        let owner_on = |queue| self.owners.newest_first(queue).find(|thread| self.can_own(thread));
+        // If the stream's own user never uses ranges, the pass is still its own, and must not go to
+        // some other thread that happens to have one open.
+        let is_unannotated =
+            |thread| self.threads.get(&thread).is_some_and(|state| !state.has_had_ranges);
+        let owner = match owner_on(stream) {
+            None if self.owners.newest_first(stream).next().is_some_and(is_unannotated) => None,
+            None => owner_on(Queue::Context(launch.context)),
+            found => found,
+        }?;
+        let state = self.threads.get(&owner)?;
+        let hold = Hold { owner, innermost: state.stack.innermost()?, launches: state.launches };
+        if self.owners.holds.len() >= MAX_QUEUES {
+            self.owners.holds.clear();
+        }
+        self.owners.holds.insert(stream, hold);
+        Some(owner)
+    }
+}
