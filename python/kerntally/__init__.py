@@ -8,10 +8,10 @@ print(p.ranges())
 
 from . import analyze, config, exceptions, experimental
 from ._annotate import annotate
-from ._bench.collectors import CollectionScope, InfoCollector
-from ._bench.options import VerbosityLevel
-from ._bench.report import snapshot_report
-from ._bench.results import ProfileResults
+from ._bench.options.collectors import CollectionScope, InfoCollector
+from ._bench.options.kernel import VerbosityLevel
+from ._bench.results.profile_results import ProfileResults
+from ._bench.results.report import snapshot_report
 from ._bench.tools import Tool, activate, deactivate, get_active_tool
 from ._library import KerntallyError, KerntallyWarning
 from ._modules import annotate_modules

@@ -17,11 +17,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from . import _annotate
-from ._bench import origin
 from ._bench.benchmark import Benchmark
-from ._bench.options import Combiner, Options, VerbosityLevel, with_older_spellings
-from ._bench.plot_options import PlotOptions
-from ._bench.results import ProfileResults
+from ._bench.ncu import origin
+from ._bench.options.kernel import Combiner, Options, VerbosityLevel, with_older_spellings
+from ._bench.plots.options import PlotOptions
+from ._bench.results.profile_results import ProfileResults
 from .exceptions import InvalidArgumentError
 
 __all__ = ["ignore_failures", "kernel", "plot"]
@@ -109,12 +109,12 @@ def plot(
 
         @functools.wraps(measured)
         def plotted(*args: Any, **kwargs: Any) -> ProfileResults:
-            from ._bench import plots
+            from ._bench.plots import draw
 
             with benchmark.checking(options.check_metric):
                 results = measured(*args, **kwargs)
             if not origin.exchange:
-                plots.show(results, options, benchmark.options.verbosity)
+                draw.show(results, options, benchmark.options.verbosity)
             return results
 
         return plotted

@@ -68,7 +68,7 @@ def test_all_three_ways_agree_with_nsight_compute(rig, python, script, ncu):
 
 def test_launch_metrics_are_those_of_nsight_compute(rig, python, script, ncu):
     program = [python.path, script("launch_shapes", "torch")[1]]
-    names = python.printed(bench("from kerntally._bench.launches import NAMES; show(NAMES)"))
+    names = python.printed(bench("from kerntally._bench.gpu.launches import NAMES; show(NAMES)"))
     units, rows = profiled(rig, ncu, program, names)
     found = json.loads(rig.execute(*program, *names, env=python.env()).stdout)
 

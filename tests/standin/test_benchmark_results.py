@@ -127,7 +127,7 @@ def test_both_tables_have_the_listed_columns_and_right_statistics(rig, python):
 
 def test_the_percentile_is_students(python):
     program = """
-        from kerntally._bench.figures import student_t
+        from kerntally._bench.runs.figures import student_t
         show([*map(student_t, [1, 7, 8, 30, 999])])
     """
 

@@ -15,16 +15,19 @@ from typing import TYPE_CHECKING, Any
 from .._decorate import takes_turns
 from .._library import KerntallyWarning
 from ..exceptions import InvalidArgumentError, ProfilerException
-from . import configs, frames, origin, tools
-from .configs import Config, Parameters
-from .options import DURATION, Options, VerbosityLevel
-from .progress import Progress
-from .report import Entry
-from .results import ProfileResults
-from .run import Failure
-from .runner import Runner
-from .samples import name_of
-from .sweep import Point, Sweep
+from . import tools
+from .cupti.runner import Runner
+from .ncu import origin
+from .options import configs
+from .options.configs import Config, Parameters
+from .options.kernel import DURATION, Options, VerbosityLevel
+from .results import frames
+from .results.profile_results import ProfileResults
+from .results.report import Entry
+from .runs.progress import Progress
+from .runs.run import Failure
+from .runs.samples import name_of
+from .runs.sweep import Point, Sweep
 
 if TYPE_CHECKING:
     from .ncu.runner import NcuRunner

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from .. import _library, _nvtx, _session
 from ..exceptions import InvalidArgumentError, ProfilerException
-from . import driver, origin
+from .gpu import driver
+from .ncu import origin
 
 if TYPE_CHECKING:
     from .ncu.attach import Injection

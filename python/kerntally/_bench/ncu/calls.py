@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..caller import Caller
-from ..configs import Config
-from ..options import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
-from ..progress import Progress
-from ..run import Failure, Run, Starter
-from ..sweep import Point, Sweep
+from ..options.configs import Config
+from ..options.kernel import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
+from ..runs.caller import Caller
+from ..runs.progress import Progress
+from ..runs.run import Failure, Run, Starter
+from ..runs.sweep import Point, Sweep
 from . import relaunch, session
 from .session import Task
 

@@ -23,9 +23,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
 from ...exceptions import ProfilerException
-from .. import configs, origin
-from ..progress import is_in_notebook
-from ..results import ProfileResults
+from ..options import configs
+from ..results.profile_results import ProfileResults
+from ..runs.progress import is_in_notebook
+from . import origin
 from .session import Session, Task
 
 _MARK = "\0kerntally: the benchmark begins\n"

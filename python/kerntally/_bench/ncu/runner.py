@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator
 from ... import _nvtx
 from ..._library import KerntallyWarning
 from ...exceptions import InvalidArgumentError, ProfilerException
-from .. import configs, driver, origin
-from ..caller import Caller
-from ..configs import Config, Parameters
-from ..options import OURS, VerbosityLevel
-from ..progress import Progress
-from ..run import Failure
-from ..samples import Sampler
-from ..sweep import Point, Sweep
-from . import relaunch
+from ..gpu import driver
+from ..options import configs
+from ..options.configs import Config, Parameters
+from ..options.kernel import OURS, VerbosityLevel
+from ..runs.caller import Caller
+from ..runs.progress import Progress
+from ..runs.run import Failure
+from ..runs.samples import Sampler
+from ..runs.sweep import Point, Sweep
+from . import origin, relaunch
 from .attach import Injection
 from .calls import Calls, Seen
 from .install import Ncu

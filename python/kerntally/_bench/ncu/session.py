@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from ... import _library
 from ...exceptions import ProfilerException
-from .. import probes
-from ..options import DURATION, Options
-from ..probes import KernelName, Operation, Reading, Work
-from ..samples import RANGE
+from ..options.kernel import DURATION, Options
+from ..runs import gpu_work
+from ..runs.gpu_work import KernelName, Operation, Reading, Work
+from ..runs.samples import RANGE
 from .install import Ncu, errors_in
 
 # Replaying one of these would hang. `collector/src/kernel_names.rs` has the same list.
 _COMMUNICATION = "nccl|nvshmem|mscclpp|cross_device_reduce|deep_ep"
 # ncu lists a range as id:domain:name:type:payload:…
-_NUMBER = re.compile(rf":{re.escape(probes.DOMAIN)}:[^:]*:Uint64:(\d+):")
+_NUMBER = re.compile(rf":{re.escape(gpu_work.DOMAIN)}:[^:]*:Uint64:(\d+):")
 # A CUDA graph's launch makes it fail either while it records the range or while it replays it.
 _REFUSED = re.compile('invalid capture range|Failed to profile "range"')
 # With these every range fails, whatever it holds.
@@ -31,7 +31,9 @@ _WHOLE = KernelName(RANGE, RANGE, RANGE)
 
 def start_range(name: str, argb: int | None, number: int) -> Callable[[], None]:
     """ncu does not quote a name, so it gets only plain characters."""
-    return probes.start_range(re.sub(r"[^\w .+=-]", "_", name, flags=re.ASCII)[:100], argb, number)
+    return gpu_work.start_range(
+        re.sub(r"[^\w .+=-]", "_", name, flags=re.ASCII)[:100], argb, number
+    )
 
 
 class Task(NamedTuple):
@@ -59,7 +61,7 @@ class Session:
         options = self._options
         chosen = {
             "config-file": "off",
-            "nvtx-include": f"regex:{probes.DOMAIN}@.+",
+            "nvtx-include": f"regex:{gpu_work.DOMAIN}@.+",
             "metrics": ",".join(self._metrics),
             "replay-mode": options.replay_mode,
             "cache-control": options.cache_control,

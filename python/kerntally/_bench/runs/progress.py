@@ -6,8 +6,8 @@ import sys
 import time
 from typing import Any
 
-from .._tables import printable
-from .options import Options, VerbosityLevel
+from ..._tables import printable
+from ..options.kernel import Options, VerbosityLevel
 
 _SECONDS_BETWEEN_LINES = 10
 

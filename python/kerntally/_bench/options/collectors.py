@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
-from .._library import KerntallyWarning
-from ..exceptions import InvalidArgumentError
+from ..._library import KerntallyWarning
+from ...exceptions import InvalidArgumentError
 from . import checks, configs
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -10,13 +10,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import _csv
-from ..exceptions import InvalidArgumentError
-from . import configs, driver
-from .collectors import CollectionScope, InfoCollector
-from .figures import Figures, geometric_mean
-from .samples import Sample, name_of
-from .sweep import Sweep
+from ... import _csv
+from ...exceptions import InvalidArgumentError
+from ..gpu import driver
+from ..options import configs
+from ..options.collectors import CollectionScope, InfoCollector
+from ..runs.figures import Figures, geometric_mean
+from ..runs.samples import Sample, name_of
+from ..runs.sweep import Sweep
 
 if TYPE_CHECKING:
     import pandas

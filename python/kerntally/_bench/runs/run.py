@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _annotate
-from . import nvml, probes
+from ... import _annotate
+from ..gpu import nvml
+from . import gpu_work
 
 
 class Failure(NamedTuple):
@@ -28,7 +29,7 @@ class Annotated:
     info: dict[str, Any]
     numbers: list[int] = dataclasses.field(default_factory=list)
     failure: Failure | None = None
-    readings: list[probes.Reading] = dataclasses.field(default_factory=list)
+    readings: list[gpu_work.Reading] = dataclasses.field(default_factory=list)
     # Why the tool measured nothing of it.
     skipped: str | None = None
 
@@ -69,7 +70,7 @@ class Run:
         return result
 
     def begin(self, name: str, argb: int | None) -> tuple[Callable[[int | None, int], None], int]:
-        number, level = next(probes.numbers), len(self._open)
+        number, level = next(gpu_work.numbers), len(self._open)
         try:
             info = self._prepare(name, level > 0) if self._prepare else {}
             if self._start and name in map(self._names.get, self._open):
@@ -79,7 +80,7 @@ class Run:
                 self._open[number] = self._start(name, argb, number, level)
             else:
                 kept = number if self._prepare else None
-                self._open[number] = probes.start_range(name, argb, kept)
+                self._open[number] = gpu_work.start_range(name, argb, kept)
         except Exception as error:
             self._own_failure = error
             raise

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..exceptions import InvalidArgumentError
-from . import launches
-from .probes import Operation, Reading
+from ...exceptions import InvalidArgumentError
+from ..gpu import launches
+from .gpu_work import Operation, Reading
 
 # Counters that end so add up over kernels. The others are shares and rates.
 _TOTALS = (".sum", ".avg", ".min", ".max")

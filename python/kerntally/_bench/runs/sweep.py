@@ -7,8 +7,8 @@ import math
 import re
 from typing import Any
 
+from ..options.kernel import DURATION, Options
 from .figures import Figures
-from .options import DURATION, Options
 from .run import Failure
 from .samples import Sample
 

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Collection, Iterable
 
-from ..exceptions import InvalidArgumentError
+from ...exceptions import InvalidArgumentError
 
 
 def one_of(argument: str, value: object, choices: Collection[object], what: str = "") -> None:

@@ -9,10 +9,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..exceptions import InvalidArgumentError, MissingUnitWarning, ProfilerException
-from . import combining, configs, launches, nvml
-from .options import DURATION, INTENSITY, Options
-from .probes import Operation, Reading
+from ...exceptions import InvalidArgumentError, MissingUnitWarning, ProfilerException
+from ..gpu import launches, nvml
+from ..options import configs
+from ..options.kernel import DURATION, INTENSITY, Options
+from . import combining
+from .gpu_work import Operation, Reading
 from .run import Failure, Run
 
 # The name of the kernel under `replay_mode="range"`.

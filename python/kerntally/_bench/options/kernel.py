@@ -10,8 +10,9 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..exceptions import InvalidArgumentError
-from . import checks, collectors, configs, launches
+from ...exceptions import InvalidArgumentError
+from ..gpu import launches
+from . import checks, collectors, configs
 
 DURATION = "gpu__time_duration.sum"
 # The metrics that kerntally works out itself, and all that "roofline" stands for.

@@ -6,10 +6,10 @@ import time
 import warnings
 from collections.abc import Callable
 
-from .._library import KerntallyWarning
-from ..exceptions import CoolingTimeoutError, InvalidArgumentError
-from . import driver, nvml
-from .options import Options
+from ..._library import KerntallyWarning
+from ...exceptions import CoolingTimeoutError, InvalidArgumentError
+from ..gpu import driver, nvml
+from ..options.kernel import Options
 
 _POLL_S = 0.5
 # A reading takes a millisecond, longer than most runs. So one that is this far from a pause

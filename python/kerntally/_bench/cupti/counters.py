@@ -11,18 +11,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from .. import _library
-from ..exceptions import InvalidArgumentError, ProfilerException
-from . import driver, probes
-from .options import Options
-from .probes import Reading
-from .run import Run
+from ... import _library
+from ...exceptions import InvalidArgumentError, ProfilerException
+from ..gpu import driver
+from ..options.kernel import Options
+from ..runs import gpu_work
+from ..runs.gpu_work import Reading
+from ..runs.run import Run
 
 _NOT_OPENED = "the function did not open that annotation when it was called again"
 
 
 def _request(request: object) -> dict[str, Any]:
-    response = probes.ask("kerntally_python_counters", request)
+    response = gpu_work.ask("kerntally_python_counters", request)
     if "invalid" in response:
         raise InvalidArgumentError(f"metrics: {response['invalid']}")
     if "failed" in response:
@@ -35,7 +36,7 @@ def _no_info(name: str, is_nested: bool) -> dict[str, Any]:
 
 
 class Counters:
-    def __init__(self, options: Options, source: probes.Probes) -> None:
+    def __init__(self, options: Options, source: gpu_work.Probes) -> None:
         self._options, self._probes, self._passes = options, source, 1
         self._is_whole = options.replay_mode == "range"
 
@@ -87,7 +88,7 @@ class Counters:
 
     def _kernels(self, call: Callable[[Run], object]) -> tuple[Run, dict[int, list[Reading]]]:
         call(again := Run(_no_info))
-        return again, self._probes.take(probes.KERNELS_TIMEOUT_S).readings
+        return again, self._probes.take(gpu_work.KERNELS_TIMEOUT_S).readings
 
     def _stretches(
         self, call: Callable[[Run], object], depth: int

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..exceptions import InvalidArgumentError
+from ...exceptions import InvalidArgumentError
 from . import driver
 
 PREFIX = "launch__"

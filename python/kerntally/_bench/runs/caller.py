@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ..exceptions import ProfilerException
-from . import checks, configs, driver, nvml
-from .collectors import Collecting, CollectionScope
-from .configs import Config, Parameters
+from ...exceptions import ProfilerException
+from ..gpu import driver, nvml
+from ..options import checks, configs
+from ..options.collectors import Collecting, CollectionScope
+from ..options.configs import Config, Parameters
 from .progress import Progress
 from .run import Run
 from .sweep import Point, Sweep

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _library, _nvtx, _session
-from .._results import LOSSES
-from ..exceptions import ProfilerException
-from . import driver
-from .launches import Launch
+from ... import _library, _nvtx, _session
+from ..._results import LOSSES
+from ...exceptions import ProfilerException
+from ..gpu import driver
+from ..gpu.launches import Launch
 
 DOMAIN = "kerntally.benchmark"
 # The number of a range around our own work, which the annotations around it do not get.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from .. import _library
-from ..exceptions import ProfilerException
+from ... import _library
+from ...exceptions import ProfilerException
 from . import driver
 
 

@@ -15,13 +15,14 @@ from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
-from .. import _library, config
-from .._library import KerntallyWarning
-from .._replace import replacing
-from . import configs, driver
-from .figures import geometric_mean
-from .run import Failure
-from .sweep import Point, Sweep
+from ... import _library, config
+from ..._library import KerntallyWarning
+from ..._replace import replacing
+from ..gpu import driver
+from ..options import configs
+from ..runs.figures import geometric_mean
+from ..runs.run import Failure
+from ..runs.sweep import Point, Sweep
 
 SCHEMA_VERSION = 1
 _MOST_BENCHMARKS, _MOST_CACHED_REPORTS = 1000, 100

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..exceptions import ProfilerException
-from . import checks, configs, frames
-from .options import DURATION
-from .sweep import Sweep
+from ...exceptions import ProfilerException
+from ..options import checks, configs
+from ..options.kernel import DURATION
+from ..runs.sweep import Sweep
+from . import frames
 
 if TYPE_CHECKING:
     import pandas
@@ -78,7 +79,7 @@ class ProfileResults:
         return frame[["Annotation", *metric, *self._parameters, *_SHOWN]]
 
     def __repr__(self) -> str:
-        from .._tables import printable
+        from ..._tables import printable
 
         text = self._brief().to_string(index=False, max_rows=60, float_format=_rounded)
         return "\n".join(map(printable, text.splitlines()))

@@ -8,13 +8,13 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._tables import printable
-from . import configs
-from .figures import geometric_mean
-from .frames import Row
-from .options import DURATION
-from .plot_options import PlotOptions
-from .results import ProfileResults
+from ..._tables import printable
+from ..options import configs
+from ..options.kernel import DURATION
+from ..results.frames import Row
+from ..results.profile_results import ProfileResults
+from ..runs.figures import geometric_mean
+from .options import PlotOptions
 
 _TIME_UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3}
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import Any
 
-from ..exceptions import ProfilerException
+from ...exceptions import ProfilerException
 from . import nvml
 
 _WATCHER_TIMEOUT_S = 10

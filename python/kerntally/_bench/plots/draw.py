@@ -12,13 +12,13 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from .._library import KerntallyWarning
-from .._tables import printable
-from . import frames
-from .options import VerbosityLevel
-from .plot_options import PlotOptions
-from .progress import is_in_notebook
-from .results import ProfileResults
+from ..._library import KerntallyWarning
+from ..._tables import printable
+from ..options.kernel import VerbosityLevel
+from ..results import frames
+from ..results.profile_results import ProfileResults
+from ..runs.progress import is_in_notebook
+from .options import PlotOptions
 from .series import Chart, Panel
 
 _MARKERS = "osD^vPX"

@@ -9,17 +9,19 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import configs, driver, probes
-from .cache import Flusher
-from .caller import Caller
-from .clocks import ClockLock
-from .configs import Config, Parameters
+from ..gpu import driver
+from ..gpu.cache import Flusher
+from ..gpu.clocks import ClockLock
+from ..options import configs
+from ..options.configs import Config, Parameters
+from ..options.kernel import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
+from ..runs import gpu_work
+from ..runs.caller import Caller
+from ..runs.progress import Progress
+from ..runs.run import Run
+from ..runs.samples import Sampler
+from ..runs.sweep import Point, Sweep
 from .counters import Counters
-from .options import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
-from .progress import Progress
-from .run import Run
-from .samples import Sampler
-from .sweep import Point, Sweep
 
 # `runs="auto"` ends once each interval is within this share of its mean.
 _WANTED_MARGIN, _MOST_RUNS = 0.01, 100_000
@@ -36,7 +38,7 @@ class Runner(contextlib.ExitStack):
         self._sweep, self._progress, self._options = sweep, progress, sweep.options
         self._sampler = Sampler(sweep.options, from_records=sweep.options.launch_metrics())
         self._caller = Caller(sweep, parameters, progress, self._lock_clocks)
-        self._probes, self._flusher, self._clocks = probes.Probes(), Flusher(), ClockLock()
+        self._probes, self._flusher, self._clocks = gpu_work.Probes(), Flusher(), ClockLock()
         self._counters = Counters(sweep.options, self._probes) if sweep.options.counters() else None
         sweep.units = self._sampler.units
 
@@ -69,7 +71,7 @@ class Runner(contextlib.ExitStack):
                     if not self._counters:
                         self._collect(runs, config, point, _TIMEOUT_AFTER_ERROR_S)
                 raise
-            each = self._collect(runs, config, point, probes.KERNELS_TIMEOUT_S) / len(runs)
+            each = self._collect(runs, config, point, gpu_work.KERNELS_TIMEOUT_S) / len(runs)
             most = max(1, min(largest, int(_OPERATIONS_IN_BATCH / max(each, 1))))
             if point.runs == 1:
                 after_first()
@@ -129,7 +131,7 @@ class Runner(contextlib.ExitStack):
             if context:
                 driver.call("cuCtxSynchronize")
             if context and self._options.cache_control == "all":
-                end = probes.start_range("(emptying the cache)", None, probes.OURS)
+                end = gpu_work.start_range("(emptying the cache)", None, gpu_work.OURS)
                 try:
                     self._flusher.flush(context)
                 finally:

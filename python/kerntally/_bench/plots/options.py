@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..exceptions import InvalidArgumentError
-from . import checks
-from .sweep import Sweep
+from ...exceptions import InvalidArgumentError
+from ..options import checks
+from ..runs.sweep import Sweep
 
 if TYPE_CHECKING:
-    from .benchmark import Benchmark
+    from ..benchmark import Benchmark
 
 _KEYS = ["row_panels", "col_panels", "x_keys", "variant_fields"]
 _NAMING_COLUMNS = ["Annotation", "Metric", "Kernel", "GPU", "Host"]

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 
-from ..exceptions import ProfilerException
+from ...exceptions import ProfilerException
 
 # Values of `CUdevice_attribute`.
 CLOCK_KHZ, MULTIPROCESSORS, MEMORY_CLOCK_KHZ, L2_BYTES = 13, 16, 36, 38

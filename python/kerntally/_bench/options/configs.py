@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..exceptions import InvalidArgumentError
+from ...exceptions import InvalidArgumentError
 
 # A value for each parameter, in their order.
 Config = dict[str, Any]

@@ -1,0 +1,1 @@
+"""Measuring with kerntally's own library."""

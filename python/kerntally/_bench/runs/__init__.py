@@ -1,0 +1,1 @@
+"""Calls of the user's function, and the samples that they give."""
