@@ -6,17 +6,21 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 
-Row = dict[str, str]
+from ._library import shared_list
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+Row = dict[str, str]
 
 
 def escaped(text: str) -> str:
-    return f"'{text}" if text.startswith(_FORMULA) else text
+    return f"'{text}" if text.startswith(shared_list("formula_starts")) else text
 
 
 def unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell.startswith(_FORMULA, 1) else cell
+    return (
+        cell[1:]
+        if cell.startswith("'") and cell.startswith(shared_list("formula_starts"), 1)
+        else cell
+    )
 
 
 def rows(lines: Iterable[str]) -> Iterator[Row]:

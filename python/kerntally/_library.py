@@ -22,7 +22,8 @@ class KerntallyWarning(RuntimeWarning):
 
 
 def switch(variable: str, default: bool) -> bool:
-    value = os.environ.get(variable, "").lower()
+    """Reads a boolean as the library does. This runs on import, which must not load that."""
+    value = os.environ.get(variable, "").strip().lower()
     if value in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         return value in ("1", "true", "yes", "on")
     if value:
@@ -101,3 +102,13 @@ def helper(**request: object) -> Any:
     if (response := _call("kerntally_python_help", request)) is None:
         raise KerntallyError(f"{path()} could not answer a request for {', '.join(request)}")
     return json.loads(response)
+
+
+@functools.cache
+def shared_list(name: str) -> tuple[str, ...]:
+    return tuple(helper(list=name))
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that could move a terminal's cursor."""
+    return str(helper(printable=text.encode(errors="backslashreplace").decode()))

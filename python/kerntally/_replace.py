@@ -1,4 +1,4 @@
-"""The rule of `collector/src/output/replace.rs`: replace only what kerntally wrote."""
+"""The rule of `collector/src/files/replace.rs`: replace only what kerntally wrote."""
 
 from __future__ import annotations
 

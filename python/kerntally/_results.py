@@ -22,21 +22,6 @@ _LAUNCHER_FIELDS = ["command", "start", "duration_ns", "exit_status", "settings"
 _TEXT = {"path", "name", "domain", "kernel", "full_name", "grid", "block", "operation"}
 _TEXT |= {"metric", "unit"}
 _FRACTIONAL = ("mean_ns", "stddev_ns", "payload_min", "payload_mean", "payload_max", "per_second")
-LOSSES = [
-    "untimed",
-    "dropped",
-    "untimed_transfers",
-    "untimed_replays",
-    "dropped_records",
-    "unplaced",
-    "unseen_kernel_launchers",
-    "unseen_graph_launchers",
-    "unseen_bodies",
-    "unseen_migrations",
-    "cupti_failures",
-    "cupti_errors",
-    "spoiled_replays",
-]
 
 
 def _read(folder: Path) -> Files:
@@ -76,9 +61,8 @@ def _column(name: str, cells: list[str]) -> Any:
         return pandas.Series([float(cell or "nan") for cell in cells], dtype=float)
     try:
         return pandas.Series([int(cell) if cell else None for cell in cells], dtype="Int64")
-    except ValueError:
-        # It is from a later release.
-        return pandas.Series(cells, dtype=str)
+    except ValueError as error:
+        raise KerntallyError(f"the column {name} is damaged: {error}") from None
 
 
 class Results:
@@ -165,8 +149,7 @@ class Results:
         if run["complete"]:
             return "Complete: nothing was lost."
         processes = run["processes"]
-        totals = {name: sum(it["counts"].get(name, 0) for it in processes) for name in LOSSES}
-        reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in totals.items() if count]
+        reasons = _library.helper(losses=[process["counts"] for process in processes])
         if not all(process["finished"] for process in processes):
             reasons.append("kernels or processes were still running, or were killed")
         return f"INCOMPLETE: {'; '.join([*reasons, *run['warnings']]) or 'no GPU times'}."

@@ -8,12 +8,12 @@ from html import escape
 from typing import NamedTuple
 
 from ._csv import Row
+from ._library import helper, printable
 
 HEADING = ["range", "GPU", "calls", "total", "self", "mean", "p99", "host"]
 MOST_RANGES = 30
 KERNELS_IN_RANGE = 3
 _LONGEST_NAME = 60
-_UNITS = [("s", 1e9), ("ms", 1e6), ("µs", 1e3)]
 
 
 class Line(NamedTuple):
@@ -24,19 +24,11 @@ class Line(NamedTuple):
     is_kernel: bool = False
 
 
-def printable(text: str) -> str:
-    return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)
-
-
 def _time(cell: str, row: Row | None = None) -> str:
     if not cell:
         return "-"
-    ns, mark = float(cell), "~" if row and row.get("estimated") == "true" else ""
-    for unit, size in _UNITS:
-        if ns >= 0.9995 * size:
-            decimals = (ns < 99.95 * size) + (ns < 9.995 * size)
-            return f"{mark}{ns / size:.{decimals}f} {unit}"
-    return f"{mark}{ns:.0f} ns" if ns else "0"
+    mark = "~" if row and row.get("estimated") == "true" else ""
+    return f"{mark}{helper(duration=float(cell))}"
 
 
 def _gpu_ns(row: Row) -> int:

@@ -64,7 +64,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
             write_merged(folder, &results)?;
         }
         let out = BufWriter::new(stdout().lock());
-        views::check(&options, &results.profile)?;
+        views::check(options, &results.profile)?;
         let screen = Screen::of(stdout());
         let shown = match options.report {
             Some(report) => nsight::show(&results, report, &per_thread, options, screen, out),

@@ -6,8 +6,7 @@ use super::{Context, units};
 use kerntally_collector::event::hardware::Metric::{self, *};
 use kerntally_collector::output::Table;
 use kerntally_collector::output::hardware::{path, table as table_of};
-use kerntally_collector::output::hardware_lines;
-use kerntally_collector::output::hardware_lines::Line;
+use kerntally_collector::output::hardware_lines::{self, Line};
 use std::collections::HashSet;
 
 const COLUMNS: [Column; 12] = [

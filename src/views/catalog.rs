@@ -3,7 +3,7 @@
 use super::Screen;
 use super::page::Page;
 use cupti_sys::counters::Chip;
-use kerntally_collector::metrics::{ROOFLINE, unit, usual_suffix};
+use kerntally_collector::metrics::{roofline, unit, usual_suffix};
 use kerntally_collector::output::Table;
 use regex_lite::Regex;
 use std::io::{self, Write};
@@ -37,7 +37,7 @@ pub fn entries(chip: &Chip, pattern: &str, regex: &Regex) -> Vec<Entry> {
         let properties = chip.properties(&name)?;
         Some([name, unit(&properties.unit), properties.description])
     });
-    let all = ROOFLINE.into_iter().map(|entry| entry.map(String::from)).chain(described);
+    let all = roofline::DESCRIBED.into_iter().map(|entry| entry.map(String::from)).chain(described);
     all.filter(|[name, _, description]| regex.is_match(name) || regex.is_match(description))
         .collect()
 }

@@ -1,5 +1,6 @@
 //! Numbers as people read them.
 
+use kerntally_collector::base::text::{duration, scaled};
 use kerntally_collector::profile::KernelSum;
 
 /// The heading of the column that [`margin`] fills.
@@ -7,21 +8,8 @@ pub const MARGIN: &str = "±";
 /// What stands for a value that is not known.
 pub const UNKNOWN: &str = "-";
 
-/// Three significant digits in the largest unit that is not too large.
-fn scaled(value: f64, units: &[(&str, f64)]) -> String {
-    let Some(&(unit, size)) = units.iter().rfind(|(_, size)| value >= size * 0.9995) else {
-        return "0".into();
-    };
-    let number = value / size;
-    let decimals =
-        if size == 1.0 { 0 } else { usize::from(number < 99.95) + usize::from(number < 9.995) };
-    format!("{number:.decimals$} {unit}")
-}
-
 pub fn time(ns: impl Into<Option<u64>>) -> String {
-    const UNITS: [(&str, f64); 6] =
-        [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("min", 60e9), ("h", 3600e9)];
-    ns.into().map_or(UNKNOWN.into(), |ns| scaled(ns as f64, &UNITS))
+    ns.into().map_or(UNKNOWN.into(), |ns| duration(ns as f64))
 }
 
 /// Marks a figure that rests on `--budget`'s estimates.

@@ -127,8 +127,9 @@ def test_both_tables_have_the_listed_columns_and_right_statistics(rig, python):
 
 def test_the_percentile_is_students(python):
     program = """
-        from kerntally._bench.runs.figures import student_t
-        show([*map(student_t, [1, 7, 8, 30, 999])])
+        from kerntally._bench.runs.figures import Figures
+        each = [Figures.of(range(freedom + 1)) for freedom in [1, 7, 8, 30, 999]]
+        show([it.margin / it.deviation * it.runs**0.5 for it in each])
     """
 
     table = [12.7062, 2.3646, 2.3060, 2.0423, 1.9623]
@@ -310,7 +311,7 @@ def test_a_lost_record_is_an_error(python):
         show(error_of(work))
     """
 
-    assert "records were lost (1 untimed)" in python.printed(bench(program))
+    assert "records were lost (1 kernel not timed)" in python.printed(bench(program))
 
 
 @pytest.mark.parametrize("ending", ["KeyboardInterrupt", "MemoryError"])

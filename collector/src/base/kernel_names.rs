@@ -23,11 +23,14 @@ pub struct KernelName {
     pub full: String,
 }
 
+/// What the names of kernels that exchange data with other processes contain, in lower case.
+pub const COMMUNICATION: [&str; 5] =
+    ["nccl", "nvshmem", "mscclpp", "cross_device_reduce", "deep_ep"];
+
 /// Whether a kernel exchanges data with other processes, as far as its name tells.
 pub fn is_communication(name: &str) -> bool {
-    const LIBRARIES: [&str; 5] = ["nccl", "nvshmem", "mscclpp", "cross_device_reduce", "deep_ep"];
     let name = name.to_ascii_lowercase();
-    LIBRARIES.iter().any(|part| name.contains(part))
+    COMMUNICATION.iter().any(|part| name.contains(part))
 }
 
 /// A name that is not mangled, or that does not demangle, stays as it is.

@@ -1,4 +1,4 @@
-//! Keeps text from the profiled program harmless where it is shown.
+//! Numbers as people read them, and text from the profiled program made harmless to show.
 
 use std::borrow::Cow;
 
@@ -62,6 +62,24 @@ pub fn grouped(number: u64) -> String {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
+}
+
+/// Three significant digits in the largest unit that is not too large.
+pub fn scaled(value: f64, units: &[(&str, f64)]) -> String {
+    let Some(&(unit, size)) = units.iter().rfind(|(_, size)| value >= size * 0.9995) else {
+        return "0".into();
+    };
+    let number = value / size;
+    let decimals =
+        if size == 1.0 { 0 } else { usize::from(number < 99.95) + usize::from(number < 9.995) };
+    format!("{number:.decimals$} {unit}")
+}
+
+/// `950 ns`, `12.3 ms`, `2.00 min`.
+pub fn duration(ns: f64) -> String {
+    const UNITS: [(&str, f64); 6] =
+        [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("min", 60e9), ("h", 3600e9)];
+    scaled(ns, &UNITS)
 }
 
 #[cfg(test)]

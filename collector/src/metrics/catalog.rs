@@ -4,8 +4,10 @@ use super::roofline;
 
 const MAX_SUGGESTED: usize = 3;
 /// How Nsight Compute's metrics begin that come from no counter.
-const NOT_COUNTERS: [&str; 6] =
-    ["device__", "derived__", "profiler__", "group:", "regex:", "breakdown:"];
+pub const NOT_COUNTERS: [&str; 7] =
+    ["launch__", "device__", "derived__", "profiler__", "numa__", "nvlink__", "c2clink__"];
+/// How its ways to name several metrics at once begin.
+const SELECTORS: [&str; 3] = ["group:", "regex:", "breakdown:"];
 
 /// What a chip offers.
 pub struct Catalog<'a> {
@@ -28,7 +30,7 @@ impl Catalog<'_> {
                 "{name:?} is not a counter. kernels.csv has each kernel's grid, block, registers \
                  and shared memory, and analyze.kernel has such metrics"
             )),
-            _ if NOT_COUNTERS.iter().any(|prefix| name.starts_with(prefix)) => {
+            _ if NOT_COUNTERS.iter().chain(&SELECTORS).any(|prefix| name.starts_with(prefix)) => {
                 Err(format!("{name:?} is not a counter, so only Nsight Compute itself has it"))
             }
             _ => Err(format!(

@@ -4,8 +4,12 @@ pub const NAME: &str = "roofline";
 pub const BYTES: &str = "dram__bytes.sum";
 pub const OPERATIONS: &str = "operations.sum";
 pub const INTENSITY: &str = "operations_per_byte.ratio";
-/// Percent of peak: of DRAM, of the busiest part of the memory system, and of that of an SM.
-pub const THROUGHPUTS: [&str; 3] = [
+/// The last three are in percent of peak: of DRAM, of the busiest part of the memory system, and of
+/// that of an SM.
+pub const METRICS: [&str; 6] = [
+    BYTES,
+    OPERATIONS,
+    INTENSITY,
     "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
     "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
     "sm__throughput.avg.pct_of_peak_sustained_elapsed",

@@ -30,9 +30,7 @@ impl Selection {
         let mut selection = Self { sources: [DURATION.into()].into(), metrics: Vec::new() };
         for name in asked.iter().map(String::as_str) {
             if name == roofline::NAME {
-                use roofline::{BYTES, INTENSITY, OPERATIONS, THROUGHPUTS};
-                let mut parts = [BYTES, OPERATIONS, INTENSITY].into_iter().chain(THROUGHPUTS);
-                parts.try_for_each(|part| selection.add(part, catalog))?;
+                roofline::METRICS.iter().try_for_each(|part| selection.add(part, catalog))?;
             } else {
                 selection.add(name, catalog)?;
             }

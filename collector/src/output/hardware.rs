@@ -97,13 +97,18 @@ pub fn samples_path(
         let time = time_stamp(time, "_");
         return output.join(&process.id).join(format!("{SAMPLES_STEM}_{time}.csv"));
     };
-    let rank = match (process.rank, process.ranks) {
-        (Some(rank), Some(ranks @ 2..)) => format!("rank-{rank}-of-{ranks}"),
-        (Some(rank), None) => format!("rank-{rank}"),
-        _ => return asked.into(),
-    };
+    let Some(rank) = rank_in_name(process.rank, process.ranks) else { return asked.into() };
     let extension = asked.extension().map(|extension| format!(".{}", extension.display()));
     asked.with_extension(rank + &extension.unwrap_or_default())
+}
+
+/// What a file's name has before its extension, if the job may have several ranks.
+pub fn rank_in_name(rank: Option<u32>, ranks: Option<u32>) -> Option<String> {
+    match (rank?, ranks) {
+        (rank, Some(ranks @ 2..)) => Some(format!("rank-{rank}-of-{ranks}")),
+        (rank, None) => Some(format!("rank-{rank}")),
+        _ => None,
+    }
 }
 
 /// Whether some rank or collection could have put its samples in `file`. Only a file that starts

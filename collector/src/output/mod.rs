@@ -11,7 +11,7 @@ pub mod snapshot;
 mod table;
 
 pub use run_json::{ExitStatus, Run};
-pub use table::{Cell, Table};
+pub use table::{Cell, FORMULA_STARTS, Table};
 
 use crate::base::kernel_names;
 use crate::files::replace::{Destination, is_recognised};

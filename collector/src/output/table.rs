@@ -5,6 +5,9 @@ use crate::profile::KernelSum;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+/// A spreadsheet would run text that starts with one of these, so CSV puts a `'` before it.
+pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
     /// Unknown, which is not the same as 0.
@@ -102,12 +105,9 @@ impl Cell<'_> {
         }
     }
 
-    /// A spreadsheet would run text that starts like a formula.
     fn for_csv(&self) -> Cow<'_, str> {
         match self {
-            Self::Text(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
-                format!("'{text}").into()
-            }
+            Self::Text(text) if text.starts_with(FORMULA_STARTS) => format!("'{text}").into(),
             other => other.plain(),
         }
     }

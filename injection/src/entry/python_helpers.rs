@@ -4,8 +4,13 @@ use crate::counters::l2_flush::{L2Buffer, L2Flusher};
 use crate::os::thread::STACK_BYTES;
 use cupti_sys::DriverError;
 use cupti_sys::driver::Driver;
-use kerntally_collector::base::kernel_names;
 use kerntally_collector::base::secrets::Masker;
+use kerntally_collector::base::stats::{Merge, student_95};
+use kerntally_collector::base::{kernel_names, text};
+use kerntally_collector::metrics::{NOT_COUNTERS, roofline};
+use kerntally_collector::output::FORMULA_STARTS;
+use kerntally_collector::output::hardware::rank_in_name;
+use kerntally_collector::profile::Counts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -20,10 +25,34 @@ pub enum HelperRequest {
     Mask(Vec<String>),
     /// The short and the full name of each mangled one.
     KernelNames(Vec<String>),
+    /// Text with its control characters spelled out.
+    Printable(String),
+    /// Nanoseconds, as a report shows them.
+    Duration(f64),
+    /// The half-width of a 95% interval in standard errors, for so many degrees of freedom.
+    StudentT(f64),
+    /// What those processes' counts say is missing from the totals, in words.
+    Losses(Vec<Counts>),
+    /// What a file's name says of a rank, given the number of ranks. It may be null.
+    RankInName(Option<u32>, Option<u32>),
+    /// One of the lists that both sides go by.
+    List(SharedList),
     /// Empties the L2 cache. That context must be current and idle. The answer is an error, or null.
     EmptyCache(usize),
     /// Frees what that took in this context, which must be current.
     FreeCacheBuffer(usize),
+}
+
+/// A list of names or of parts of names.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SharedList {
+    Communication,
+    FormulaStarts,
+    NotCounters,
+    Roofline,
+    /// The metrics of the roofline that kerntally works out itself.
+    WorkedOut,
 }
 
 /// By context.
@@ -37,6 +66,24 @@ pub fn serve(request: HelperRequest) -> Option<Value> {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
             let names = thread.spawn(move || kernel_names::readable(&mangled)).ok()?.join().ok()?;
             names.into_iter().map(|name| json!([name.short, name.full])).collect()
+        }
+        HelperRequest::Printable(shown) => json!(text::printable(&shown)),
+        HelperRequest::Duration(ns) => json!(text::duration(ns)),
+        HelperRequest::StudentT(freedom) => json!(student_95(freedom)),
+        HelperRequest::Losses(all) => {
+            let mut sum = Counts::default();
+            for counts in &all {
+                sum.merge(counts);
+            }
+            json!(sum.losses())
+        }
+        HelperRequest::RankInName(rank, ranks) => json!(rank_in_name(rank, ranks)),
+        HelperRequest::List(SharedList::Communication) => json!(kernel_names::COMMUNICATION),
+        HelperRequest::List(SharedList::FormulaStarts) => json!(FORMULA_STARTS),
+        HelperRequest::List(SharedList::NotCounters) => json!(NOT_COUNTERS),
+        HelperRequest::List(SharedList::Roofline) => json!(roofline::METRICS),
+        HelperRequest::List(SharedList::WorkedOut) => {
+            json!([roofline::OPERATIONS, roofline::INTENSITY])
         }
         HelperRequest::EmptyCache(context) => {
             let error = empty_cache(L2_FLUSHERS.lock().ok()?.entry(context)).err();

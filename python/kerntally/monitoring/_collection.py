@@ -112,10 +112,8 @@ class Collection:
 
     def _add(self, folder: Path) -> None:
         process = json.loads((folder / "run.json").read_bytes())["processes"][0]
-        if process["rank"] is not None and process["ranks"] != 1:
-            self._rank = f".rank-{process['rank']}" + f"-of-{process['ranks']}" * bool(
-                process["ranks"]
-            )
+        if rank := _library.helper(rank_in_name=[process["rank"], process["ranks"]]):
+            self._rank = f".{rank}"
         self.summary.add(_rows(folder / "ranges.csv"), _rows(folder / "hardware.csv"))
         writer = csv.writer(self._samples)
         for row in map(_described, _rows(folder / "hardware_metrics.csv")):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .. import _tables
+from .. import _library, _tables
 from .._csv import Row
 from ._scope import Tags, tags_of
 
@@ -62,5 +62,5 @@ class Summary:
                 f"{figures[column].value(column) * scale:,.0f} {unit}" if column in figures else "-"
                 for _, column, scale, unit in _FIGURES
             )
-            rows.append([*(_tables.printable(tag) or "-" for tag in tags), *cells])
+            rows.append([*(_library.printable(tag) or "-" for tag in tags), *cells])
         return _tables.grid(rows, text_columns=2) if self._figures else ""

@@ -10,12 +10,11 @@ import re
 import shutil
 import subprocess
 
+from ..._library import shared_list
 from ...exceptions import InvalidArgumentError, NCUNotAvailableError, ProfilerException
 
 OLDEST, OLDEST_TO_ATTACH = (2024, 3), (2026, 2, 1)
 _QUERY_TIMEOUT_S = 120
-# These do not come from counters, so `--query-metrics` does not list them.
-_UNLISTED = ("launch__", "device__", "derived__", "profiler__", "numa__", "nvlink__", "c2clink__")
 _NO_PERMISSION = (
     "this user may not read the GPU's counters. Run as root (in a container, with --cap-add "
     "SYS_ADMIN), or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in a file in "
@@ -99,7 +98,9 @@ class Ncu:
 
     def check(self, metrics: list[str]) -> None:
         """ncu itself would run everything, and give no value."""
-        doubtful = [it for it in metrics if it not in self._known and not it.startswith(_UNLISTED)]
+        # `--query-metrics` lists only counters.
+        unlisted = shared_list("not_counters")
+        doubtful = [it for it in metrics if it not in self._known and not it.startswith(unlisted)]
         stems = {name: re.sub(r"(__\w+)\..*", r"\1", name) for name in doubtful}
         self._known.update(self._forms(list(set(stems.values()))) if stems else [])
         for name in (it for it in doubtful if it not in self._known):

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from ... import _nvtx
-from ..._library import KerntallyWarning
+from ..._library import KerntallyWarning, shared_list
 from ...exceptions import InvalidArgumentError, ProfilerException
 from ..gpu import driver
 from ..options import configs
 from ..options.configs import Config, Parameters
-from ..options.kernel import OURS, VerbosityLevel
+from ..options.kernel import VerbosityLevel
 from ..runs.caller import Caller
 from ..runs.progress import Progress
 from ..runs.run import Failure
@@ -74,7 +74,7 @@ class NcuRunner(contextlib.ExitStack):
 
     def _check_options(self) -> None:
         options = self._options
-        if ours := [name for name in options.metrics if name in OURS]:
+        if ours := [name for name in options.metrics if name in shared_list("worked_out")]:
             raise InvalidArgumentError(f"metrics: {ours[0]} is kerntally's own; use Tool.CUPTI")
         options.check_range_is_whole("Tool.NCU")
         if options.replay_mode == "kernel" and options.depends_on_timing():

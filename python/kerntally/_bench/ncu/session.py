@@ -18,8 +18,6 @@ from ..runs.gpu_work import KernelName, Operation, Reading, Work
 from ..runs.samples import RANGE
 from .install import Ncu, errors_in
 
-# Replaying one of these would hang. `collector/src/kernel_names.rs` has the same list.
-_COMMUNICATION = "nccl|nvshmem|mscclpp|cross_device_reduce|deep_ep"
 # ncu lists a range as id:domain:name:type:payload:…
 _NUMBER = re.compile(rf":{re.escape(gpu_work.DOMAIN)}:[^:]*:Uint64:(\d+):")
 # A CUDA graph's launch makes it fail either while it records the range or while it replays it.
@@ -27,6 +25,11 @@ _REFUSED = re.compile('invalid capture range|Failed to profile "range"')
 # With these every range fails, whatever it holds.
 _NO_COUNTERS = re.compile("ERR_NVGPUCTRPERM|driver resource was unavailable")
 _WHOLE = KernelName(RANGE, RANGE, RANGE)
+
+
+def _communication() -> str:
+    """A pattern for the kernels that would hang in a replay."""
+    return "|".join(_library.shared_list("communication"))
 
 
 def start_range(name: str, argb: int | None, number: int) -> Callable[[], None]:
@@ -73,7 +76,7 @@ class Session:
         if self.task.is_census:
             chosen |= {"replay-mode": "kernel", "clock-control": "none"}
         if chosen["replay-mode"] == "kernel":
-            wanted = "^$" if self.task.is_census else f"(?i)^(?!.*({_COMMUNICATION}))"
+            wanted = "^$" if self.task.is_census else f"(?i)^(?!.*({_communication()}))"
             chosen |= {"kernel-name-base": "mangled", "kernel-name": f"regex:{wanted}"}
         if self.ncu.version >= (2025, 3):
             # Each of PyTorch's modules would add megabytes.
@@ -92,7 +95,7 @@ class Session:
     def communication(self) -> list[KernelName] | None:
         """What a census found, or `None` if ncu did not say."""
         _, said, rest = self._logged().partition("No kernels were profiled")
-        listed = re.findall(rf"^\d+\. (.*(?:{_COMMUNICATION}).*)", rest, re.I | re.M)
+        listed = re.findall(rf"^\d+\. (.*(?:{_communication()}).*)", rest, re.I | re.M)
         return list(_readable(listed).values()) if said else None
 
     def failure(self, status: int | None) -> ProfilerException | None:

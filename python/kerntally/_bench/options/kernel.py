@@ -10,20 +10,13 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal
 
+from ..._library import shared_list
 from ...exceptions import InvalidArgumentError
 from ..gpu import launches
 from . import checks, collectors, configs
 
 DURATION = "gpu__time_duration.sum"
-# The metrics that kerntally works out itself, and all that "roofline" stands for.
 INTENSITY = "operations_per_byte.ratio"
-OURS = ["operations.sum", INTENSITY]
-_PEAKS = ["gpu__dram_throughput", "gpu__compute_memory_throughput", "sm__throughput"]
-_ROOFLINE = [
-    "dram__bytes.sum",
-    *OURS,
-    *(f"{it}.avg.pct_of_peak_sustained_elapsed" for it in _PEAKS),
-]
 # For `runs="auto"`, whose time limit does not end it before there is an interval.
 FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE = 10, 3
 
@@ -74,7 +67,7 @@ class Options:
                 raise InvalidArgumentError(
                     f"metrics must be a list of names such as {DURATION!r}, and has {metric!r}"
                 )
-        expanded = (_ROOFLINE if name == "roofline" else [name] for name in self.metrics)
+        expanded = (shared_list(it) if it == "roofline" else [it] for it in self.metrics)
         self.metrics = list(dict.fromkeys(name for names in expanded for name in names))
         if self.runs != "auto":
             checks.at_least('runs, unless it is "auto",', self.runs, 1, is_whole=True)

@@ -12,8 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from ..._library import KerntallyWarning
-from ..._tables import printable
+from ..._library import KerntallyWarning, printable
 from ..options.kernel import VerbosityLevel
 from ..results import frames
 from ..results.profile_results import ProfileResults

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._tables import printable
+from ..._library import printable
 from ..options import configs
 from ..options.kernel import DURATION
 from ..results.frames import Row

@@ -79,7 +79,7 @@ class ProfileResults:
         return frame[["Annotation", *metric, *self._parameters, *_SHOWN]]
 
     def __repr__(self) -> str:
-        from ..._tables import printable
+        from ..._library import printable
 
         text = self._brief().to_string(index=False, max_rows=60, float_format=_rounded)
         return "\n".join(map(printable, text.splitlines()))

@@ -7,23 +7,7 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
 
-# The 97.5th percentile of Student's t, up to the degrees of freedom at which the series is exact
-# to four digits.
-_T = [12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624]
-_Z = 1.959963984540054
-
-
-def student_t(freedom: int) -> float:
-    if freedom <= len(_T):
-        return _T[freedom - 1]
-    terms = [
-        _Z,
-        (_Z**3 + _Z) / 4,
-        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
-    ]
-    return float(sum(term / freedom**power for power, term in enumerate(terms)))
+from ... import _library
 
 
 class Figures(NamedTuple):
@@ -45,7 +29,7 @@ class Figures(NamedTuple):
         deviation = margin = math.nan
         if runs > 1:
             deviation = math.sqrt(sum((it - mean) * (it - mean) for it in known) / (runs - 1))
-            margin = student_t(runs - 1) * deviation / math.sqrt(runs)
+            margin = _library.helper(student_t=runs - 1) * deviation / math.sqrt(runs)
         return cls(runs, mean, deviation, min(known), statistics.median(known), max(known), margin)
 
     def over(self, baseline: float) -> Figures:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ... import _library, _nvtx, _session
-from ..._results import LOSSES
 from ...exceptions import ProfilerException
 from ..gpu import driver
 from ..gpu.launches import Launch
@@ -123,10 +122,10 @@ class Probes:
     def take(self, timeout: float) -> Work:
         """Waits for what has been launched."""
         before, taken = self._counts, self._wait(timeout)
+        added = {name: max(count - before[name], 0) for name, count in self._counts.items()}
         # Migrations are in no kernel's time.
-        losses = [name for name in [*LOSSES, "unsampled"] if name != "unseen_migrations"]
-        lost = {name: self._counts[name] - before[name] for name in losses}
-        reasons = [f"{count:,} {name.replace('_', ' ')}" for name, count in lost.items() if count]
+        reasons = _library.helper(losses=[added | {"unseen_migrations": 0}])
+        reasons += [f"{added['unsampled']:,} unsampled"] * bool(added["unsampled"])
         reasons += [f"{taken['left_out']:,} had no room"] * bool(taken["left_out"])
         if reasons:
             driver.raise_fault()

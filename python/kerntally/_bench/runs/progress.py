@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from ..._tables import printable
+from ..._library import printable
 from ..options.kernel import Options, VerbosityLevel
 
 _SECONDS_BETWEEN_LINES = 10
