@@ -154,7 +154,7 @@ fn collector(criterion: &mut Criterion) {
 
     let mut budgeted = Program::new(Some(0.01));
     budgeted.act(Action::Function { key: 1, name: KERNEL.as_bytes() });
-    budgeted.act(Action::Timing(Timing::Off { corrupts_replays: false }));
+    budgeted.act(Action::Timing(Timing::Off { corrupts_graph_launches: false }));
     measure("untimed kernel in a range", budgeted, 1, &|program| {
         program.within("step", |program| _ = program.launch(LaunchKind::Kernel))
     });

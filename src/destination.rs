@@ -1,4 +1,5 @@
-//! Where a command's one file of output goes: to standard output, or by the rule for replacing files.
+//! Where a command's one file of output goes: to standard output, or by the rule for replacing
+//! files.
 
 use crate::errors::is_closed_pipe;
 use anyhow::{Context, Result, anyhow};

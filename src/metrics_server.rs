@@ -21,6 +21,7 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_CONNECTION: Duration = Duration::from_secs(60);
 const MAX_HEAD: usize = 16 * 1024;
 
+/// The text that the next scrape gets.
 #[derive(Clone, Default)]
 pub struct Latest(Arc<Mutex<String>>);
 

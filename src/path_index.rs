@@ -4,14 +4,14 @@ use foldhash::HashMap;
 use kerntally_collector::profile::path_texts::{SEPARATOR, escaped};
 use kerntally_collector::profile::{Label, Profile};
 
-/// Parents have lower numbers than their children.
+/// The paths of several profiles, numbered. Parents have lower numbers than their children.
 #[derive(Clone, Default)]
-pub struct Paths {
+pub struct PathIndex {
     steps: Vec<(Option<usize>, Label)>,
     numbers: HashMap<(Option<usize>, Label), usize>,
 }
 
-impl Paths {
+impl PathIndex {
     pub fn len(&self) -> usize {
         self.steps.len()
     }

@@ -1,7 +1,8 @@
 //! cargo build -p kerntally-annotate --example pipeline --features observability
 //! kerntally run -- target/debug/examples/pipeline
 //!
-//! It needs no GPU, so its ranges have host times only. Kernels launched inside would count in them.
+//! It needs no GPU, so its ranges have host times only. Kernels launched inside would count in
+//! them.
 
 use kerntally_annotate::{profile_mark, profile_scope};
 use std::thread::sleep;

@@ -15,8 +15,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-/// Holds a start/end range until the enclosing scope ends, by a panic too. The name is anything that
-/// is `AsRef<str>`. The range may be held across `.await`, and end on another thread.
+/// Holds a start/end range until the enclosing scope ends, by a panic too. The name is anything
+/// that is `AsRef<str>`. The range may be held across `.await`, and end on another thread.
 #[macro_export]
 macro_rules! profile_scope {
     ($name:expr $(,)?) => {

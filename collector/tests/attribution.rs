@@ -183,30 +183,30 @@ fn paths_beyond_the_limit_go_to_other_and_keep_their_time() {
 }
 
 #[test]
-fn an_endless_kernel_outlasts_the_replays_that_pile_up_behind_it() {
+fn an_endless_kernel_outlasts_the_graph_launches_that_pile_up_behind_it() {
     let mut t = timeline();
     t.push("endless").launch(0).pop();
     for n in 1..=limits::PENDING_WORK as u32 {
         let start = u64::from(n) * 10;
-        t.push("replay").launch_as(n, LaunchKind::Graph(InstanceHandle(1))).pop().ran(
+        t.push("graph").launch_as(n, LaunchKind::Graph(InstanceHandle(1))).pop().ran(
             n,
             start,
             start + 1,
         );
     }
     let profile = t.ran(0, 1, 6).finish();
-    let replays = format!("replay: {}", limits::PENDING_WORK);
-    assert_eq!(ranges(&profile, "gpu_ns"), ["endless: 5", &replays]);
+    let graphs = format!("graph: {}", limits::PENDING_WORK);
+    assert_eq!(ranges(&profile, "gpu_ns"), ["endless: 5", &graphs]);
     assert!(profile.counts().finished_early > 0);
     assert!(profile.processes[0].is_complete());
 }
 
 #[test]
-fn a_replay_that_may_lack_records_at_exit_is_counted() {
-    let replay = LaunchKind::Graph(InstanceHandle(1));
+fn a_graph_launch_that_may_lack_records_at_exit_is_counted() {
+    let graph = LaunchKind::Graph(InstanceHandle(1));
     let mut t = timeline();
-    t.push("a").launch_as(1, replay).pop().ran(1, 10, 15).settle();
-    t.push("a").launch_as(2, replay).pop().ran(2, 20, 21);
+    t.push("a").launch_as(1, graph).pop().ran(1, 10, 15).settle();
+    t.push("a").launch_as(2, graph).pop().ran(2, 20, 21);
     let profile = t.event(Event::Abandoned).finish();
     assert_eq!(ranges(&profile, "gpu_ns gpu_min_ns"), ["a: 6 5"]);
     assert_eq!(profile.counts().untimed_replays, 1);

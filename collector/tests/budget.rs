@@ -52,7 +52,8 @@ fn steady_programs() {
     });
 }
 
-/// The periods are around that of the windows, and in each a kernel is slow for a third of the time.
+/// The periods are around that of the windows, and in each a kernel is slow for a third of the
+/// time.
 #[test]
 fn periodic_programs() {
     check(|mut random| {
@@ -124,7 +125,7 @@ fn a_very_fast_loop_gets_an_interval_within_seconds() {
     assert!(slowdown < 0.02, "{slowdown}");
 }
 
-fn missed(timeline: &mut Timeline, correlation: u32, name: &str) {
+fn unsampled(timeline: &mut Timeline, correlation: u32, name: &str) {
     let (function, correlation) = (u64::from(correlation), Correlation(correlation));
     timeline.act(Action::Function { key: function, name: name.as_bytes() });
     let kind = LaunchKind::Kernel;
@@ -134,11 +135,11 @@ fn missed(timeline: &mut Timeline, correlation: u32, name: &str) {
 #[test]
 fn an_untimed_launch_can_fail_after_other_threads_have_launched() {
     let mut timeline = timeline_with(&[("budget", "1%")]);
-    timeline.act(Action::Timing(Timing::Off { corrupts_replays: false }));
-    missed(timeline.push("fails once"), 1, "k");
-    missed(&mut timeline, 2, "k");
+    timeline.act(Action::Timing(Timing::Off { corrupts_graph_launches: false }));
+    unsampled(timeline.push("fails once"), 1, "k");
+    unsampled(&mut timeline, 2, "k");
     timeline.thread(2).push("busy");
-    (3..1003).for_each(|correlation| missed(&mut timeline, correlation, "k"));
+    (3..1003).for_each(|correlation| unsampled(&mut timeline, correlation, "k"));
     let profile = timeline.thread(1).act(Action::LaunchFailed(Correlation(2))).finish();
 
     assert_eq!(support::ranges(&profile, "kernels"), ["fails once: 1", "busy: 1000"]);
@@ -165,9 +166,9 @@ fn threads_that_launch_at_once_share_the_cost_and_those_that_take_turns_do_not()
 fn what_was_never_timed_is_unknown_and_only_whole_calls_give_statistics() {
     let mut timeline = timeline_with(&[("budget", "1%")]);
     timeline.push("step").kernel(100).kernel(100).pop().push("step").kernel(100);
-    timeline.act(Action::Timing(Timing::Off { corrupts_replays: false }));
-    missed(&mut timeline, 1, "k");
-    missed(timeline.pop().push("rare"), 2, "k");
+    timeline.act(Action::Timing(Timing::Off { corrupts_graph_launches: false }));
+    unsampled(&mut timeline, 1, "k");
+    unsampled(timeline.pop().push("rare"), 2, "k");
     let profile = timeline.pop().finish();
 
     let columns = "calls kernels timed_kernels unknown_kernels gpu_ns gpu_low_ns gpu_min_ns";

@@ -4,7 +4,7 @@ mod support;
 
 use kerntally_collector::base::kernel_names;
 use kerntally_collector::files::profile_file::{self, ReadError};
-use kerntally_collector::files::timeline::Entry;
+use kerntally_collector::files::timeline::TimelineEntry;
 use kerntally_collector::files::timeline_file;
 use kerntally_collector::output::{Run, details, metrics, write_results};
 use kerntally_collector::profile::{Profile, Tracing};
@@ -118,7 +118,8 @@ fn a_version_1_file_keeps_its_details() {
     assert_eq!(kernels(&profile, "block count")[1..], ["tune: 64x1x1 2", "tune: 32x1x1 1"]);
 }
 
-/// Recorded on an H100, from one process with migrations and one with dependent launches. Keep them too.
+/// Recorded on an H100, from one process with migrations and one with dependent launches. Keep them
+/// too.
 #[test]
 fn version_1_files_keep_their_migrations_and_overlap() {
     let files: [&[u8]; 2] = [
@@ -150,11 +151,14 @@ fn a_version_1_timeline_opens_whole() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1-timeline.tally");
     let mut reader = timeline_file::Reader::open(path.as_ref()).unwrap();
     let (entries, _) = reader.next_section().unwrap().unwrap();
-    let count = |is_it: fn(&&Entry) -> bool| entries.iter().filter(is_it).count();
-    assert!(entries.contains(&Entry::Text("upload")));
-    assert_eq!(count(|entry| matches!(entry, Entry::Begin { .. } | Entry::End { .. })), 16);
-    assert_eq!(count(|entry| matches!(entry, Entry::Mark { .. })), 4);
-    assert_eq!(count(|entry| matches!(entry, Entry::Operation { launch: Some(_), .. })), 8);
-    assert_eq!(count(|entry| matches!(entry, Entry::Projection { depth: 0, .. })), 4);
+    let count = |is_it: fn(&&TimelineEntry) -> bool| entries.iter().filter(is_it).count();
+    assert!(entries.contains(&TimelineEntry::Text("upload")));
+    assert_eq!(
+        count(|entry| matches!(entry, TimelineEntry::Begin { .. } | TimelineEntry::End { .. })),
+        16
+    );
+    assert_eq!(count(|entry| matches!(entry, TimelineEntry::Mark { .. })), 4);
+    assert_eq!(count(|entry| matches!(entry, TimelineEntry::Operation { launch: Some(_), .. })), 8);
+    assert_eq!(count(|entry| matches!(entry, TimelineEntry::Projection { depth: 0, .. })), 4);
     assert!(reader.next_section().unwrap().is_none());
 }

@@ -5,13 +5,13 @@ mod hostile;
 mod support;
 
 use kerntally_collector::base::time::Nanos;
-use kerntally_collector::event::hardware::{Metric, Signal, Uuid, WHOLE};
+use kerntally_collector::event::hardware::{HardwareMetric, SamplerEvent, Uuid, WHOLE};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::hardware::table;
 use kerntally_collector::output::hardware_lines;
 use kerntally_collector::profile::hardware::{Collection, Gpu};
-use kerntally_collector::profile::{Parts, Profile};
+use kerntally_collector::profile::{Profile, SnapshotParts};
 use support::*;
 
 const MS: u64 = 1_000_000;
@@ -26,8 +26,8 @@ struct Sampled {
 
 fn sampled(busy: std::ops::Range<u64>) -> Sampled {
     let (mut timeline, uuid) = (timeline(), Uuid::parse(UUID).unwrap());
-    timeline.event(Event::Hardware(Signal::Started { at: Nanos(0), interval_ns: 100 * MS }));
-    timeline.event(Event::Hardware(Signal::Gpu { device: 0, uuid, board: uuid }));
+    timeline.event(Event::Hardware(SamplerEvent::Started { at: Nanos(0), interval_ns: 100 * MS }));
+    timeline.event(Event::Hardware(SamplerEvent::Gpu { device: 0, uuid, board: uuid }));
     Sampled { timeline, busy, sampled_ms: 0 }
 }
 
@@ -39,17 +39,17 @@ impl Sampled {
             self.sampled_ms += 100;
             let at = Nanos(self.sampled_ms * MS);
             for (metric, value) in [
-                (Metric::Power, 100_000 + 500_000 * is_busy),
-                (Metric::Utilization, WHOLE * is_busy),
+                (HardwareMetric::Power, 100_000 + 500_000 * is_busy),
+                (HardwareMetric::Utilization, WHOLE * is_busy),
             ] {
-                self.timeline.event(Event::Hardware(Signal::Reading {
+                self.timeline.event(Event::Hardware(SamplerEvent::Reading {
                     device: Some(0),
                     metric,
                     at,
                     value,
                 }));
             }
-            self.timeline.event(Event::Hardware(Signal::Sampled { at }));
+            self.timeline.event(Event::Hardware(SamplerEvent::Sampled { at }));
         }
         self.timeline.now = (ms * MS).saturating_sub(10);
         &mut self.timeline
@@ -171,7 +171,7 @@ fn readings_merge_in_any_order_and_survive_the_file_and_its_damage() {
 
 #[test]
 fn parts_add_up_to_the_run_across_a_fold_and_a_failed_save() {
-    let (mut timeline, mut parts, mut saved) = (timeline(), Parts::default(), Vec::new());
+    let (mut timeline, mut parts, mut saved) = (timeline(), SnapshotParts::default(), Vec::new());
     timeline.push("train");
     for step in 0..3000 {
         timeline.push(&format!("step {step}")).kernel(100 + step).pop().settle();

@@ -56,8 +56,8 @@ impl Driver {
             .is_some_and(|it| unsafe { it.get::<*const ()>(function.as_bytes()) }.is_err())
     }
 
-    /// The name of a `CUfunction` or a `CUkernel`, which lives as long as that does. It is null before
-    /// CUDA 12.3.
+    /// The name of a `CUfunction` or a `CUkernel`, which lives as long as that does. It is null
+    /// before CUDA 12.3.
     ///
     /// # Safety
     ///

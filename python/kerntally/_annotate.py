@@ -27,7 +27,7 @@ class Observer(Protocol):
 
 observer: Observer | None = None
 
-_MOST_KNOWN = 4096
+_MAX_KNOWN = 4096
 _modules = sys.modules
 
 
@@ -174,7 +174,7 @@ def _make(
         raise TypeError(f"name must be text, not {name!r}")
     if ignore_failures:
         return Forgiving(name, color, domain)
-    if len(_known) >= _MOST_KNOWN:
+    if len(_known) >= _MAX_KNOWN:
         _known.clear()
     annotation = _known[name] = Annotation(name, color, domain)
     return annotation

@@ -21,7 +21,7 @@ Holder = Callable[[Path], None]
 
 _IS_RECORDING, _IS_SAMPLING = 1, 2
 # Python handles Ctrl-C only between foreign calls.
-_LONGEST_CALL_MS = 200
+_MAX_CALL_MS = 200
 
 lock = threading.RLock()
 # A tool that has the GPU in our place.
@@ -94,7 +94,7 @@ def wait_for_kernels(timeout: float) -> bool:
     """Returns whether those launched so far are all in the totals."""
     deadline = time.monotonic() + timeout
     while True:
-        left_ms = int(max(0, min(_LONGEST_CALL_MS, 1000 * (deadline - time.monotonic()))))
+        left_ms = int(max(0, min(_MAX_CALL_MS, 1000 * (deadline - time.monotonic()))))
         status: int = _library.load().kerntally_python_wait(left_ms)
         if status != _library.TIMED_OUT or not left_ms:
             return status == _library.OK

@@ -11,9 +11,9 @@ from ._csv import Row
 from ._library import helper, printable
 
 HEADING = ["range", "GPU", "calls", "total", "self", "mean", "p99", "host"]
-MOST_RANGES = 30
+MAX_RANGES = 30
 KERNELS_IN_RANGE = 3
-_LONGEST_NAME = 60
+_MAX_NAME = 60
 
 
 class Line(NamedTuple):
@@ -45,7 +45,7 @@ def _grouped(rows: list[Row], column: str) -> dict[str, list[Row]]:
 def lines(ranges: list[Row], kernels: list[Row]) -> list[Line]:
     """The ranges with the most GPU time, each with its largest kernels."""
     # The sort is stable and a parent comes first, so a range is never shown without its parent.
-    shown = sorted(ranges, key=_gpu_ns, reverse=True)[:MOST_RANGES]
+    shown = sorted(ranges, key=_gpu_ns, reverse=True)[:MAX_RANGES]
     children, kernels_of = _grouped(shown, "parent_id"), _grouped(kernels, "range_id")
     total_ns = sum(int(row["self_gpu_ns"] or 0) for row in ranges)
 
@@ -70,7 +70,7 @@ def lines(ranges: list[Row], kernels: list[Row]) -> list[Line]:
 
 
 def _label(line: Line) -> str:
-    name = line.name if len(line.name) <= _LONGEST_NAME else line.name[: _LONGEST_NAME - 1] + "…"
+    name = line.name if len(line.name) <= _MAX_NAME else line.name[: _MAX_NAME - 1] + "…"
     return f"· {name}" if line.is_kernel else name
 
 

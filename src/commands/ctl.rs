@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use kerntally_collector::base::text::{counted, time_stamp};
 use kerntally_collector::base::unique::unique_suffix;
 use kerntally_collector::files::control::{
-    self, ANSWER_NAME, Action, Answer, REQUEST_NAME, Request,
+    self, ANSWER_NAME, ControlAction, ControlAnswer, ControlRequest, REQUEST_NAME,
 };
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::write_results;
@@ -39,6 +39,7 @@ pub struct Arguments {
     timeout: Duration,
 }
 
+/// What to ask of the job.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Verb {
     /// Stop timing and recording
@@ -56,8 +57,8 @@ struct Running {
 }
 
 impl Running {
-    fn answer(&self, request: &Request) -> Option<Answer> {
-        let answer = control::read::<Answer>(&self.file.with_file_name(ANSWER_NAME));
+    fn answer(&self, request: &ControlRequest) -> Option<ControlAnswer> {
+        let answer = control::read::<ControlAnswer>(&self.file.with_file_name(ANSWER_NAME));
         answer.filter(|answer| answer.id == request.id)
     }
 
@@ -108,14 +109,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         .context("another `kerntally ctl` is still waiting for this job")?;
     let path = folder.join(REQUEST_NAME);
     let (action, paused) = match verb {
-        Verb::Pause => (Action::Pause, Some(true)),
-        Verb::Resume => (Action::Resume, Some(false)),
-        Verb::Snapshot => {
-            (Action::Snapshot { reset }, control::read::<Request>(&path).and_then(|it| it.paused))
-        }
+        Verb::Pause => (ControlAction::Pause, Some(true)),
+        Verb::Resume => (ControlAction::Resume, Some(false)),
+        Verb::Snapshot => (
+            ControlAction::Snapshot { reset },
+            control::read::<ControlRequest>(&path).and_then(|it| it.paused),
+        ),
     };
     let time = time_stamp(humantime::format_rfc3339_millis(SystemTime::now()), "-");
-    let request = Request { id: format!("{time}-{:.4}", unique_suffix()), action, paused };
+    let request = ControlRequest { id: format!("{time}-{:.4}", unique_suffix()), action, paused };
     control::write(path.clone(), &request)
         .with_context(|| format!("cannot write {}", path.display()))?;
 
@@ -141,7 +143,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 /// Returns how many did as they were asked, and a line for each living one that did not.
 fn wait_for_answers(
     mut waiting: Vec<Running>,
-    request: &Request,
+    request: &ControlRequest,
     timeout: Duration,
 ) -> (u64, Vec<String>) {
     let (began, mut checked) = (Instant::now(), Instant::now());

@@ -1,4 +1,4 @@
-use crate::diff::gate::{Doubt, Outcome, Verdict};
+use crate::diff::gate::{Doubt, GateOutcome, Verdict};
 use crate::diff::{Comparison, Input, Rules};
 use crate::errors::{FAILURE, is_closed_pipe, say};
 use crate::results;
@@ -74,10 +74,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let is_unreadable = inputs.iter().flatten().any(|input| !input.results.unreadable.is_empty());
     Ok(match verdict.outcome {
-        Outcome::Compared if is_unreadable => FAILURE,
-        Outcome::Compared | Outcome::Passed => 0,
-        Outcome::Failed => REGRESSION,
-        Outcome::Refused => FAILURE,
+        GateOutcome::Compared if is_unreadable => FAILURE,
+        GateOutcome::Compared | GateOutcome::Passed => 0,
+        GateOutcome::Failed => REGRESSION,
+        GateOutcome::Refused => FAILURE,
     })
 }
 

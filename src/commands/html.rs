@@ -10,7 +10,8 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Folders of runs or of single processes, or profile.tally files [default: the newest results here]
+    /// Folders of runs or of single processes, or profile.tally files [default: the newest results
+    /// here]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// The file to write, or - for standard output

@@ -1,6 +1,6 @@
 use crate::errors::say;
 use crate::flags::Flags;
-use crate::import::Source;
+use crate::import::OpenReport;
 use crate::launch::{self, Folder};
 use crate::results::{self, Results};
 use crate::views::{self, Options, Screen};
@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 /// `--force` removes nothing until the whole file has proved good. Returns the merged results,
 /// unless another rank of the job shows them.
 fn import(file: &Path, folder: &Path, settings: &Settings) -> Result<Option<Results>> {
-    let source = Source::open(file, folder, settings)?;
+    let source = OpenReport::open(file, folder, settings)?;
     let may_join = settings.force || settings.append || Folder::is_shared(settings);
     ensure!(
         may_join || source.has_companions() || results::files_in(folder)?.is_empty(),

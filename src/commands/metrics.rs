@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cupti_sys::counters::{Api, Chip};
 use cupti_sys::cupti::Cupti;
 use cupti_sys::locate::Surroundings;
-use kerntally_collector::metrics::{Catalog, Selection};
+use kerntally_collector::metrics::{Catalog, MetricSelection};
 use kerntally_collector::settings::Settings;
 use regex_lite::RegexBuilder;
 use std::io::{BufWriter, Write, stdout};
@@ -41,7 +41,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         let mut problems = Vec::new();
         for device in 0..devices {
             let chip = Chip::new(api, &api.chip_name(device)?, None)?;
-            match with_catalog(&chip, |catalog| Selection::new(&arguments.check, catalog)) {
+            match with_catalog(&chip, |catalog| MetricSelection::new(&arguments.check, catalog)) {
                 Ok(_) => return Ok(0),
                 Err(problem) => problems.push(problem),
             }

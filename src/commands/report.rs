@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Folders of runs or of single processes, or profile.tally files [default: the newest results here]
+    /// Folders of runs or of single processes, or profile.tally files [default: the newest results
+    /// here]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// Only this attempt of a job that was run with --append [default: all; by rank, the last]

@@ -1,7 +1,7 @@
 use crate::destination::Output;
 use crate::errors::{FAILURE, say};
 use crate::newest::or_newest;
-use crate::perfetto::{self, Converter, KernelNames, Writer};
+use crate::perfetto::{self, Converter, KernelNames, PacketWriter};
 use crate::results;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -55,7 +55,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let bar = ProgressBar::new(bytes.sum()).with_finish(ProgressFinish::AndClear);
     let (mut slices, mut is_whole) = (0, results.unreadable.is_empty());
     let written = output.write(|out| {
-        let mut writer = Writer::new(out);
+        let mut writer = PacketWriter::new(out);
         for (file, process) in &timelines {
             let mut converter = Converter::new(&mut writer, process, &mut kernels)?;
             let damage = convert(file, &mut converter, &bar)?;

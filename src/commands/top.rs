@@ -1,6 +1,6 @@
 use crate::live::Watcher;
 use crate::newest::or_newest;
-use crate::top::{Screen, draw};
+use crate::top::{TopView, draw};
 use anyhow::{Result, ensure};
 use kerntally_collector::settings::parse;
 use nix::sys::signal::{SigSet, Signal, raise};
@@ -36,6 +36,7 @@ pub fn waiting_for(folders: &[PathBuf]) -> String {
     format!("waiting for a profile in {}", names.join(", "))
 }
 
+/// What wakes the view.
 enum News {
     Read(Box<crate::live::Now>),
     Input(std::io::Result<Event>),
@@ -46,7 +47,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     arguments.folders = or_newest(arguments.folders);
     ensure!(stdout().is_terminal(), "top needs a terminal; `kerntally report` prints a table");
     let Arguments { folders, interval, window } = arguments;
-    let mut screen = Screen::new(waiting_for(&folders), window);
+    let mut screen = TopView::new(waiting_for(&folders), window);
     screen.has_colour = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     // They wait until the terminal has been restored.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
@@ -79,7 +80,7 @@ fn keep_sending(sender: &SyncSender<News>, next: impl FnMut() -> Option<News> + 
 /// Returns the signal that ended it, if one did.
 fn show(
     terminal: &mut DefaultTerminal,
-    mut screen: Screen,
+    mut screen: TopView,
     news: mpsc::Receiver<News>,
 ) -> Result<Option<Signal>> {
     while !screen.is_done {

@@ -31,6 +31,7 @@ AGAIN:
     ret;
 }";
 
+/// A built-in program to profile.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Workload {
     /// The shape of a training loop
@@ -62,7 +63,7 @@ pub fn profile(workload: Workload, flags: &Flags, mut settings: Settings) -> Res
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let gpu = Gpu::start()?;
+    let gpu = WorkloadGpu::start()?;
     match arguments.workload {
         Workload::Training => (0..50).try_for_each(|_| in_range("step", || training_step(&gpu)))?,
         Workload::Probe => in_range(PROBE_RANGE, || gpu.launch(KERNELS[0], PROBE_NS))?,
@@ -71,7 +72,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
-fn training_step(gpu: &Gpu) -> Result<()> {
+fn training_step(gpu: &WorkloadGpu) -> Result<()> {
     let run = |kernels: &[(&str, u64)]| {
         kernels.iter().try_for_each(|&(name, us)| gpu.launch(name, us * 1000))
     };
@@ -94,12 +95,13 @@ fn in_range<R>(name: &str, body: impl FnOnce() -> R) -> R {
     result
 }
 
-struct Gpu {
+/// The first GPU, with the workload's kernels loaded.
+struct WorkloadGpu {
     driver: Driver,
     module: CUmodule,
 }
 
-impl Gpu {
+impl WorkloadGpu {
     fn start() -> Result<Self> {
         let driver = Driver::open()?;
         driver.initialise()?;

@@ -1,12 +1,12 @@
 //! Which kernels made a range slower.
 
 use super::row::Cause;
-use super::side::Run;
+use super::side::ComparedRun;
 use super::sides::Sides;
 use kerntally_collector::base::stats::total;
 use std::collections::{BTreeMap, BTreeSet};
 
-const MOST: usize = 3;
+const MAX_CAUSES: usize = 3;
 /// Of what the range's slower kernels added together.
 const MIN_SHARE: f64 = 0.1;
 
@@ -18,7 +18,7 @@ impl Cause {
 
 /// None of `ranges` may be inside another.
 pub fn of(sides: &Sides, ranges: &BTreeSet<usize>) -> Vec<Cause> {
-    let calls = |run: &Run| total(ranges.iter().map(|&range| run.ranges[range].count));
+    let calls = |run: &ComparedRun| total(ranges.iter().map(|&range| run.ranges[range].count));
     let is_inside = |path: usize| sides.paths.ancestry(path).any(|it| ranges.contains(&it));
     let first = ranges.first().copied().unwrap_or(0);
     let mut found: BTreeMap<&str, Cause> = BTreeMap::new();
@@ -40,6 +40,6 @@ pub fn of(sides: &Sides, ranges: &BTreeSet<usize>) -> Vec<Cause> {
     causes.sort_by(|a, b| b.added_ns().total_cmp(&a.added_ns()));
     let least = MIN_SHARE * causes.iter().map(Cause::added_ns).sum::<f64>();
     let large = causes.iter().filter(|cause| cause.added_ns() >= least).count();
-    causes.truncate(if large == 0 { MOST } else { large.min(MOST) });
+    causes.truncate(if large == 0 { MAX_CAUSES } else { large.min(MAX_CAUSES) });
     causes
 }

@@ -1,8 +1,8 @@
 //! How much of the new GPU time could have got slower without any row failing.
 
-use super::side::{Run, per_call};
+use super::side::{ComparedRun, per_call};
 use super::sides::Sides;
-use super::{Row, Status, causes};
+use super::{DiffRow, DiffStatus, causes};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// An interval that reaches this far past the threshold shows nothing.
@@ -25,6 +25,7 @@ impl Gap {
     }
 }
 
+/// How much of the new GPU time the comparison could judge.
 #[derive(Default)]
 pub struct Coverage {
     /// With nothing on the old side to compare it with.
@@ -43,9 +44,9 @@ impl Coverage {
     /// they are major together.
     pub fn of(
         sides: &Sides,
-        ranges: &BTreeMap<usize, Row>,
-        kernels: &BTreeMap<&str, Row>,
-    ) -> (Self, [Option<Row>; 2]) {
+        ranges: &BTreeMap<usize, DiffRow>,
+        kernels: &BTreeMap<&str, DiffRow>,
+    ) -> (Self, [Option<DiffRow>; 2]) {
         let most = sides.rules.threshold.unwrap_or(f64::MAX);
         let mut hidden = vec![f64::INFINITY; sides.paths.len()];
         let major = ranges.iter().filter(|(_, row)| row.is_major);
@@ -71,10 +72,10 @@ impl Coverage {
                 for (path, work) in sides.places(run, kernel) {
                     let range = sides.paths.ancestry(path).find(|&it| sides.is_range(it));
                     let launches = launch_ratio(sides, kernel, path, range);
-                    let own = judge.map_or(f64::INFINITY, Row::hidden).max(0.0);
+                    let own = judge.map_or(f64::INFINITY, DiffRow::hidden).max(0.0);
                     let hidden = hidden[path].min((1.0 + own) * launches - 1.0);
                     let is_new =
-                        |path| ranges.get(&path).is_some_and(|it| it.status == Status::New);
+                        |path| ranges.get(&path).is_some_and(|it| it.status == DiffStatus::New);
                     let gap = match () {
                         _ if hidden <= most => continue,
                         _ if hidden <= most + WIDEST => {
@@ -90,8 +91,8 @@ impl Coverage {
                 }
             }
         }
-        let is_only_in_parent = |&(&path, row): &(&usize, &Row)| {
-            row.is_major && row.status == Status::TooFewSamples && hidden[path].is_finite()
+        let is_only_in_parent = |&(&path, row): &(&usize, &DiffRow)| {
+            row.is_major && row.status == DiffStatus::TooFewSamples && hidden[path].is_finite()
         };
         coverage.only_in_parents =
             ranges.iter().filter(is_only_in_parent).map(|(_, row)| row.name.clone()).collect();
@@ -99,7 +100,7 @@ impl Coverage {
     }
 }
 
-fn is_minor_and_compared(row: &Row) -> bool {
+fn is_minor_and_compared(row: &DiffRow) -> bool {
     !row.is_major && row.change.is_some()
 }
 
@@ -114,10 +115,10 @@ fn inherit(sides: &Sides, hidden: &mut [f64]) {
 
 fn minor_ranges(
     sides: &Sides,
-    ranges: &BTreeMap<usize, Row>,
+    ranges: &BTreeMap<usize, DiffRow>,
     hidden: &mut [f64],
     most: f64,
-) -> Option<Row> {
+) -> Option<DiffRow> {
     let mut members = BTreeSet::new();
     for (&path, _) in ranges.iter().filter(|it| is_minor_and_compared(it.1)) {
         if hidden[path] > most && !sides.paths.ancestry(path).any(|it| members.contains(&it)) {
@@ -127,19 +128,19 @@ fn minor_ranges(
     let mut row = sides.pooled("(minor ranges)", |run| {
         members.iter().map(|&path| (path, &run.ranges[path])).collect()
     })?;
-    if row.status == Status::Failed {
+    if row.status == DiffStatus::Failed {
         row.causes = causes::of(sides, &members);
     }
     members.iter().for_each(|&path| hidden[path] = hidden[path].min(row.hidden()));
     inherit(sides, hidden);
-    Some(Row { is_range: true, ..row })
+    Some(DiffRow { is_range: true, ..row })
 }
 
 /// A kernel's own row cannot show extra launches. Outside any range, nothing tells them from a
 /// longer run. It is at least 1, and infinite if the old side has no such launch.
 fn launch_ratio(sides: &Sides, kernel: &str, path: usize, range: Option<usize>) -> f64 {
     let launches =
-        |run: &Run| run.kernels.get(kernel).and_then(|it| it.get(&path)).map(|it| it.count);
+        |run: &ComparedRun| run.kernels.get(kernel).and_then(|it| it.get(&path)).map(|it| it.count);
     if !sides.runs[0].iter().any(|run| launches(run).is_some()) {
         return f64::INFINITY;
     }

@@ -2,7 +2,7 @@
 
 use super::coverage::{Coverage, Gap, WIDEST};
 use super::noise::{MIN_RUNS, MIN_SAMPLES};
-use super::{Comparison, Input, Row, Status};
+use super::{Comparison, DiffRow, DiffStatus, Input};
 use clap::ValueEnum;
 use kerntally_collector::base::text::grouped;
 use kerntally_collector::profile::Tracing;
@@ -28,9 +28,10 @@ pub enum Doubt {
     Replayed,
 }
 
+/// How a comparison ended.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum GateOutcome {
     /// There was no threshold.
     Compared,
     Passed,
@@ -38,8 +39,9 @@ pub enum Outcome {
     Refused,
 }
 
+/// The outcome, with what a reader must know to trust it.
 pub struct Verdict {
-    pub outcome: Outcome,
+    pub outcome: GateOutcome,
     pub refusals: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -55,10 +57,12 @@ impl Verdict {
             }
         }
         let outcome = match () {
-            _ if !is_gate => Outcome::Compared,
-            _ if !refusals.is_empty() => Outcome::Refused,
-            _ if comparison.rows().any(|row| row.status == Status::Failed) => Outcome::Failed,
-            _ => Outcome::Passed,
+            _ if !is_gate => GateOutcome::Compared,
+            _ if !refusals.is_empty() => GateOutcome::Refused,
+            _ if comparison.rows().any(|row| row.status == DiffStatus::Failed) => {
+                GateOutcome::Failed
+            }
+            _ => GateOutcome::Passed,
         };
         Self { outcome, refusals, warnings }
     }
@@ -72,7 +76,10 @@ fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<String> {
     })
 }
 
-fn major<'a>(rows: impl Iterator<Item = &'a Row>, test: impl Fn(&Row) -> bool) -> Option<String> {
+fn major<'a>(
+    rows: impl Iterator<Item = &'a DiffRow>,
+    test: impl Fn(&DiffRow) -> bool,
+) -> Option<String> {
     listed(rows.filter(|row| row.is_major && test(row)).map(|row| &row.name))
 }
 
@@ -96,7 +103,7 @@ fn doubts(comparison: &Comparison) -> Vec<(Doubt, String)> {
     if has_kernels && comparison.kernels.is_empty() {
         doubts.push((Doubt::NoKernels, "no range with kernels matches --filter".into()));
     }
-    if let Some(names) = major(comparison.ranges.iter(), |row| row.status == Status::Vanished) {
+    if let Some(names) = major(comparison.ranges.iter(), |row| row.status == DiffStatus::Vanished) {
         doubts.push((Doubt::Vanished, format!("the new side has no kernels in {names}")));
     }
     let Coverage { new, unjudged, .. } = &comparison.coverage;
@@ -160,10 +167,10 @@ fn warnings(comparison: &Comparison) -> Vec<String> {
             launches from a longer run"
         ));
     }
-    let is_undecided = |row: &Row| {
+    let is_undecided = |row: &DiffRow| {
         let share = row.change.map(|change| change.share);
         let is_large = share.zip(comparison.rules.threshold).is_some_and(|(it, most)| it > most);
-        row.status == Status::WithinNoise && is_large
+        row.status == DiffStatus::WithinNoise && is_large
     };
     if let Some(names) = major(comparison.rows(), is_undecided) {
         warnings.push(format!("above the threshold but within the noise: {names}"));

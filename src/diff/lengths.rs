@@ -1,15 +1,15 @@
 //! Keeps a longer run from looking like a slower one.
 
 use super::noise::MIN_SAMPLES;
-use super::side::Run;
-use crate::path_index::Paths;
+use super::side::ComparedRun;
+use crate::path_index::PathIndex;
 use foldhash::{HashMap, HashSet};
 use kerntally_collector::base::patterns::without_ids;
 use kerntally_collector::profile::RowKind;
 
 /// Takes `step 1`, `step 2` and so on, each called once, as the calls of one `step #`. Returns
 /// whether it found any. Only the outermost fold, since that repeats the ranges inside them.
-pub fn fold_numbered(paths: &mut Paths, runs: &[Run]) -> bool {
+pub fn fold_numbered(paths: &mut PathIndex, runs: &[ComparedRun]) -> bool {
     let mut families: HashMap<_, Vec<usize>> = HashMap::default();
     for path in (0..paths.len()).filter(|&it| runs.iter().any(|run| run.ranges[it].count > 0)) {
         let label = paths.label(path);

@@ -9,7 +9,7 @@ mod row;
 mod side;
 mod sides;
 
-pub use row::{Cause, Row, Status};
+pub use row::{Cause, DiffRow, DiffStatus};
 pub use side::Input;
 
 use coverage::Coverage;
@@ -21,6 +21,7 @@ use std::collections::BTreeSet;
 /// The old side, then the new one.
 pub type Both<T> = [T; 2];
 
+/// What a comparison looks at, and what makes it fail.
 pub struct Rules {
     /// As shares, not percent.
     pub threshold: Option<f64>,
@@ -28,12 +29,13 @@ pub struct Rules {
     pub filter: Option<Regex>,
 }
 
+/// The rows that compare two sides.
 pub struct Comparison<'a> {
     pub inputs: &'a Both<Vec<Input>>,
     pub rules: &'a Rules,
     /// Failures first, and then by how much GPU time they moved.
-    pub ranges: Vec<Row>,
-    pub kernels: Vec<Row>,
+    pub ranges: Vec<DiffRow>,
+    pub kernels: Vec<DiffRow>,
     coverage: Coverage,
     /// Ranges that would have an interval, if the runs' lengths were not what changed them.
     of_other_length: Vec<String>,
@@ -58,7 +60,7 @@ impl<'a> Comparison<'a> {
                 row.drop_interval();
             }
         }
-        for (&path, row) in ranges.iter_mut().filter(|it| it.1.status == Status::Failed) {
+        for (&path, row) in ranges.iter_mut().filter(|it| it.1.status == DiffStatus::Failed) {
             row.causes = causes::of(&sides, &[path].into());
         }
         let (coverage, [minor_ranges, minor_kernels]) = Coverage::of(&sides, &ranges, &kernels);
@@ -73,13 +75,13 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+    pub fn rows(&self) -> impl Iterator<Item = &DiffRow> {
         self.ranges.iter().chain(&self.kernels)
     }
 }
 
-fn sorted(rows: impl Iterator<Item = Row>) -> Vec<Row> {
-    let has_failed = |row: &Row| row.status == Status::Failed;
+fn sorted(rows: impl Iterator<Item = DiffRow>) -> Vec<DiffRow> {
+    let has_failed = |row: &DiffRow| row.status == DiffStatus::Failed;
     let mut rows = Vec::from_iter(rows);
     rows.sort_by(|a, b| has_failed(b).cmp(&has_failed(a)).then(b.weight().total_cmp(&a.weight())));
     rows

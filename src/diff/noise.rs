@@ -7,7 +7,7 @@ use kerntally_collector::profile::KernelSum;
 pub const MIN_SAMPLES: u64 = 5;
 pub const MIN_RUNS: usize = 3;
 
-/// Of one run, or of one side.
+/// A mean and its uncertainty, of one run or of one side.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mean {
     pub value: f64,

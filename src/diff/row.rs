@@ -1,13 +1,14 @@
 //! The change of one range or kernel.
 
 use super::noise::{self, Change, Mean};
-use super::side::Work;
+use super::side::TimedWork;
 use super::{Both, Rules};
 use kerntally_collector::base::stats::total;
 use serde::Serialize;
 
+/// How a row has changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Status {
+pub enum DiffStatus {
     /// Slower by more than the threshold, in a major row.
     Failed,
     Slower,
@@ -26,7 +27,8 @@ pub struct Cause {
     pub ns_per_call: Both<f64>,
 }
 
-pub struct Row {
+/// One range or kernel on both sides.
+pub struct DiffRow {
     pub is_range: bool,
     pub name: String,
     pub counts: Both<u64>,
@@ -37,13 +39,13 @@ pub struct Row {
     pub change: Option<Change>,
     pub is_estimate: bool,
     pub is_major: bool,
-    pub status: Status,
+    pub status: DiffStatus,
     /// Only of a range that failed.
     pub causes: Vec<Cause>,
 }
 
-impl Row {
-    pub(super) fn new(name: String, works: Both<Vec<&Work>>, shares: Both<f64>) -> Self {
+impl DiffRow {
+    pub(super) fn new(name: String, works: Both<Vec<&TimedWork>>, shares: Both<f64>) -> Self {
         let has_kernels = works.each_ref().map(|it| it.iter().any(|work| work.sum.kernels > 0));
         let counts = works.each_ref().map(|it| total(it.iter().map(|work| work.count)));
         Self {
@@ -56,9 +58,9 @@ impl Row {
             is_estimate: works.iter().flatten().any(|work| work.sum.is_estimate()),
             is_major: false,
             status: match has_kernels {
-                [_, false] => Status::Vanished,
-                [false, _] if counts[0] == 0 => Status::New,
-                _ => Status::TooFewSamples,
+                [_, false] => DiffStatus::Vanished,
+                [false, _] if counts[0] == 0 => DiffStatus::New,
+                _ => DiffStatus::TooFewSamples,
             },
             causes: Vec::new(),
         }
@@ -67,16 +69,16 @@ impl Row {
     pub(super) fn judged(mut self, runs: Both<Vec<Mean>>, rules: &Rules) -> Self {
         self.means = runs.each_ref().map(|runs| noise::mean(runs));
         self.is_major = self.share() >= rules.min_share;
-        if self.status == Status::TooFewSamples {
+        if self.status == DiffStatus::TooFewSamples {
             self.change = Change::between(&runs[0], &runs[1]);
         }
         if let Some(Change { share, interval: Some([low, high]) }) = self.change {
             let is_too_large = self.is_major && rules.threshold.is_some_and(|most| share > most);
             self.status = match () {
-                _ if low > 0.0 && is_too_large => Status::Failed,
-                _ if low > 0.0 => Status::Slower,
-                _ if high < 0.0 => Status::Faster,
-                _ => Status::WithinNoise,
+                _ if low > 0.0 && is_too_large => DiffStatus::Failed,
+                _ if low > 0.0 => DiffStatus::Slower,
+                _ if high < 0.0 => DiffStatus::Faster,
+                _ => DiffStatus::WithinNoise,
             };
         }
         self
@@ -85,14 +87,14 @@ impl Row {
     /// Keeps the change, and takes back the judgement.
     pub(super) fn drop_interval(&mut self) {
         if let Some(change) = &mut self.change {
-            (change.interval, self.status) = (None, Status::TooFewSamples);
+            (change.interval, self.status) = (None, DiffStatus::TooFewSamples);
         }
     }
 
     /// The most that it may be slower by without having failed.
     pub(super) fn hidden(&self) -> f64 {
         match self.change.and_then(|change| change.interval) {
-            Some(_) if self.status == Status::Failed => 0.0,
+            Some(_) if self.status == DiffStatus::Failed => 0.0,
             Some([_, high]) => high,
             None => f64::INFINITY,
         }

@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 
 /// The calls of a range, or the launches of a kernel in one.
 #[derive(Clone, Default)]
-pub struct Work {
+pub struct TimedWork {
     pub count: u64,
     pub sum: KernelSum,
     timed: Distribution,
 }
 
-impl Work {
+impl TimedWork {
     fn add(&mut self, count: u64, sum: &KernelSum, timed: &Distribution) {
         self.count.merge(&count);
         self.sum.merge(sum);
@@ -27,18 +27,19 @@ impl Work {
     }
 }
 
-pub struct Run<'a> {
+/// One run's work, by path and by kernel.
+pub struct ComparedRun<'a> {
     /// By path, children included.
-    pub ranges: Vec<Work>,
+    pub ranges: Vec<TimedWork>,
     /// By name, and then by the path that launched them.
-    pub kernels: BTreeMap<&'a str, BTreeMap<usize, Work>>,
+    pub kernels: BTreeMap<&'a str, BTreeMap<usize, TimedWork>>,
     /// Of all that is compared.
     pub gpu_ns: u64,
     /// Those that ran kernels.
     processes: u64,
 }
 
-impl<'a> Run<'a> {
+impl<'a> ComparedRun<'a> {
     /// `paths` has the number of each of its rows, out of `count`.
     pub fn of(
         profile: &Profile,
@@ -46,12 +47,12 @@ impl<'a> Run<'a> {
         count: usize,
         short_names: &HashMap<&str, &'a str>,
     ) -> Self {
-        let (mut ranges, mut kernels) = (vec![Work::default(); count], BTreeMap::new());
+        let (mut ranges, mut kernels) = (vec![TimedWork::default(); count], BTreeMap::new());
         for ((row, sum), &path) in profile.rows.iter().zip(profile.inclusive()).zip(paths) {
             ranges[path].add(row.totals.calls.count, &sum, &row.totals.calls.gpu);
             row.totals.each_kernel(|key, timed, sum| {
                 let name = short_names[profile.names[key.name.index()].as_str()];
-                let places: &mut BTreeMap<_, Work> = kernels.entry(name).or_default();
+                let places: &mut BTreeMap<_, TimedWork> = kernels.entry(name).or_default();
                 places.entry(path).or_default().add(sum.kernels, &sum, timed);
             });
         }
@@ -78,13 +79,13 @@ pub struct Input {
 }
 
 /// The mean over the runs of the share of the GPU time that `ns` gives.
-pub fn share<'s, 'a>(runs: &'s [Run<'a>], ns: impl Fn(&'s Run<'a>) -> u64) -> f64 {
+pub fn share<'s, 'a>(runs: &'s [ComparedRun<'a>], ns: impl Fn(&'s ComparedRun<'a>) -> u64) -> f64 {
     runs.iter().map(|run| ns(run) as f64 / run.gpu_ns.max(1) as f64).sum::<f64>()
         / runs.len() as f64
 }
 
 /// A count of all the runs, for each of their calls of a range.
-pub fn per_call(runs: &[Run], range: usize, count: impl Fn(&Run) -> u64) -> f64 {
+pub fn per_call(runs: &[ComparedRun], range: usize, count: impl Fn(&ComparedRun) -> u64) -> f64 {
     let calls = total(runs.iter().map(|run| run.ranges[range].count));
     total(runs.iter().map(count)) as f64 / calls.max(1) as f64
 }

@@ -1,17 +1,18 @@
 //! Both sides' runs, and the rows that compare them.
 
 use super::noise::Mean;
-use super::side::{self, Run, Work, per_call};
-use super::{Both, Input, Row, Rules, lengths};
-use crate::path_index::Paths;
+use super::side::{self, ComparedRun, TimedWork, per_call};
+use super::{Both, DiffRow, Input, Rules, lengths};
+use crate::path_index::PathIndex;
 use foldhash::HashMap;
 use kerntally_collector::base::stats::total;
 use kerntally_collector::profile::RowKind;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The runs of both sides, with their paths numbered alike.
 pub struct Sides<'a> {
-    pub runs: Both<Vec<Run<'a>>>,
-    pub paths: Paths,
+    pub runs: Both<Vec<ComparedRun<'a>>>,
+    pub paths: PathIndex,
     pub rules: &'a Rules,
     /// For each path, whether the filter lets it in.
     wanted: Vec<bool>,
@@ -24,13 +25,13 @@ impl<'a> Sides<'a> {
         short_names: &HashMap<&str, &'a str>,
     ) -> Self {
         let profiles = || inputs.iter().flatten().map(|input| &input.results.profile);
-        let mut paths = Paths::default();
+        let mut paths = PathIndex::default();
         let numbers: Vec<_> = profiles().map(|profile| paths.add(profile)).collect();
         let mut runs = loop {
             let folds = paths.folds();
             let runs = Vec::from_iter(profiles().zip(&numbers).map(|(profile, numbers)| {
                 let numbers: Vec<_> = numbers.iter().map(|&number| folds[number]).collect();
-                Run::of(profile, &numbers, paths.len(), short_names)
+                ComparedRun::of(profile, &numbers, paths.len(), short_names)
             }));
             if !lengths::fold_numbered(&mut paths, &runs) {
                 break runs;
@@ -46,7 +47,7 @@ impl<'a> Sides<'a> {
         Self { runs: [runs, new], paths, wanted, rules }
     }
 
-    pub fn each<'s, T>(&'s self, of: impl Fn(&'s [Run<'a>]) -> T) -> Both<T> {
+    pub fn each<'s, T>(&'s self, of: impl Fn(&'s [ComparedRun<'a>]) -> T) -> Both<T> {
         self.runs.each_ref().map(|runs| of(runs))
     }
 
@@ -58,25 +59,25 @@ impl<'a> Sides<'a> {
         self.each(|runs| side::share(runs, |run| run.ranges[path].sum.gpu_ns))
     }
 
-    pub fn ranges(&self) -> BTreeMap<usize, Row> {
+    pub fn ranges(&self) -> BTreeMap<usize, DiffRow> {
         let row = |path: usize| {
             let works = self.each(|runs| Vec::from_iter(runs.iter().map(|run| &run.ranges[path])));
             works.iter().flatten().find(|work| work.sum.kernels > 0)?;
             let means = works.each_ref().map(|it| it.iter().filter_map(|it| it.mean()).collect());
-            let row = Row::new(self.paths.text(path), works, self.shares(path));
-            Some((path, Row { is_range: true, ..row.judged(means, self.rules) }))
+            let row = DiffRow::new(self.paths.text(path), works, self.shares(path));
+            Some((path, DiffRow { is_range: true, ..row.judged(means, self.rules) }))
         };
         let paths = (0..self.paths.len()).filter(|&it| self.wanted[it] && self.is_range(it));
         paths.filter_map(row).collect()
     }
 
     /// The wanted paths in which a run launched a kernel.
-    pub fn places<'s>(&self, run: &'s Run, kernel: &str) -> Vec<(usize, &'s Work)> {
+    pub fn places<'s>(&self, run: &'s ComparedRun, kernel: &str) -> Vec<(usize, &'s TimedWork)> {
         let places = run.kernels.get(kernel).into_iter().flatten();
         places.map(|(&path, work)| (path, work)).filter(|&(path, _)| self.wanted[path]).collect()
     }
 
-    pub fn kernels(&self) -> BTreeMap<&'a str, Row> {
+    pub fn kernels(&self) -> BTreeMap<&'a str, DiffRow> {
         let names: BTreeSet<_> =
             self.runs.iter().flatten().flat_map(|run| run.kernels.keys().copied()).collect();
         let row = |name| Some((name, self.pooled(name, |run| self.places(run, name))?));
@@ -88,8 +89,8 @@ impl<'a> Sides<'a> {
     pub fn pooled<'s, K: Ord>(
         &'s self,
         name: &str,
-        parts_of: impl Fn(&'s Run<'a>) -> Vec<(K, &'s Work)>,
-    ) -> Option<Row> {
+        parts_of: impl Fn(&'s ComparedRun<'a>) -> Vec<(K, &'s TimedWork)>,
+    ) -> Option<DiffRow> {
         let parts = self.each(|runs| Vec::from_iter(runs.iter().map(&parts_of)));
         let mut counts: BTreeMap<&K, (usize, u64)> = BTreeMap::new();
         for (key, work) in parts.iter().flatten().flatten() {
@@ -101,8 +102,8 @@ impl<'a> Sides<'a> {
         let with_parts = parts.iter().flatten().filter(|parts| !parts.is_empty()).count();
         counts.retain(|_, (runs, _)| *runs == with_parts);
 
-        let mean = |parts: &Vec<(K, &Work)>| {
-            let weight = |key, work: &Work| match counts.is_empty() {
+        let mean = |parts: &Vec<(K, &TimedWork)>| {
+            let weight = |key, work: &TimedWork| match counts.is_empty() {
                 true => Some(work.count as f64),
                 false => counts.get(key).map(|it| it.1 as f64),
             };
@@ -113,13 +114,13 @@ impl<'a> Sides<'a> {
         };
         let works = parts.each_ref().map(|runs| runs.iter().flatten().map(|it| it.1).collect());
         let time = |run| total(parts_of(run).iter().map(|part| part.1.sum.gpu_ns));
-        let row = Row::new(name.into(), works, self.each(|runs| side::share(runs, time)));
+        let row = DiffRow::new(name.into(), works, self.each(|runs| side::share(runs, time)));
         let means = parts.each_ref().map(|runs| runs.iter().filter_map(mean).collect());
         Some(row.judged(means, self.rules))
     }
 
-    /// The ranges that each process calls once, such as `main`, and that hold another number of steps
-    /// on each side.
+    /// The ranges that each process calls once, such as `main`, and that hold another number of
+    /// steps on each side.
     pub fn of_other_length(&self) -> Vec<usize> {
         let mut differs = vec![false; self.paths.len()];
         for path in (0..differs.len()).rev() {
@@ -138,7 +139,7 @@ impl<'a> Sides<'a> {
         let path =
             (0..self.paths.len()).find(|&it| self.paths.label(it).kind == RowKind::NoRange)?;
         let is_major = self.shares(path).iter().any(|&share| share >= self.rules.min_share);
-        let launches = |runs: &[Run]| {
+        let launches = |runs: &[ComparedRun]| {
             total(runs.iter().map(|run| run.ranges[path].sum.kernels)) / runs.len() as u64
         };
         (self.wanted[path] && is_major).then(|| self.each(launches))

@@ -9,7 +9,7 @@ use crate::results::Results;
 use crate::views::summary;
 use kerntally_collector::base::kernel_names;
 use kerntally_collector::base::text::printable;
-use kerntally_collector::event::hardware::Metric;
+use kerntally_collector::event::hardware::HardwareMetric;
 use kerntally_collector::output::hardware_lines;
 use kerntally_collector::profile::Profile;
 use serde_json::{Value, json};
@@ -63,12 +63,13 @@ pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::
 /// For each range, its energy on all its GPUs, its mean power on one, and the most memory in use.
 fn usage(profile: &Profile) -> Vec<Value> {
     let lines = hardware_lines::lines(profile);
-    let of_range = |lines: &[hardware_lines::Line]| {
+    let of_range = |lines: &[hardware_lines::HardwareLine]| {
         let joules = lines.iter().filter_map(|line| line.joules).reduce(|a, b| a + b)?;
         let seconds = lines.iter().map(|line| line.ns).sum::<f64>() / 1e9;
-        let peaks = lines.iter().filter_map(|line| line.usage.peak(Metric::MemoryUsed));
-        let is_rough =
-            |it: &hardware_lines::Line| it.is_estimate || it.has_few_samples() || it.is_mixed();
+        let peaks = lines.iter().filter_map(|line| line.usage.peak(HardwareMetric::MemoryUsed));
+        let is_rough = |it: &hardware_lines::HardwareLine| {
+            it.is_estimate || it.has_few_samples() || it.is_mixed()
+        };
         Some(json!({
             "row": lines[0].range?.0,
             "joules": joules,

@@ -19,29 +19,31 @@ const WIDE: u64 = 10;
 /// Nanoseconds, if they are known. Only an estimate is an array, with its margin.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Time {
+enum HtmlTime {
     Exact(Option<u64>),
     Estimate(Option<u64>, Option<u64>),
 }
 
-/// These are written as arrays, since there can be 100,000. `common.js` names their members.
+/// One path's figures for the page. These are written as arrays, since there can be 100,000.
+/// `common.js` names their members.
 #[derive(Serialize)]
-pub struct Row<'a>(
+pub struct HtmlRow<'a>(
     Option<RangeId>,
     Cow<'a, str>,
     u64,
     u64,
-    Time,
-    Time,
+    HtmlTime,
+    HtmlTime,
     Option<u64>,
     Option<PerCall>,
     Option<PerCall>,
-    Vec<(usize, u64, Time)>,
+    Vec<(usize, u64, HtmlTime)>,
     Option<([u64; 3], u32, [u64; 3])>,
 );
 
-/// Count, sum, minimum, median, 99th percentile and maximum; whether the axis is logarithmic; and
-/// the bars' counts between commas, with nothing for 0. The page splits only those that it draws.
+/// The distribution of a figure per call: count, sum, minimum, median, 99th percentile and maximum;
+/// whether the axis is logarithmic; and the bars' counts between commas, with nothing for 0. The
+/// page splits only those that it draws.
 #[derive(Serialize)]
 struct PerCall(u64, u64, u64, u64, u64, u64, u8, String);
 
@@ -68,11 +70,15 @@ pub fn rows<'a>(
     profile: &'a Profile,
     spread: &Spread,
     names: &'a [KernelName],
-) -> (Vec<Row<'a>>, Vec<&'a KernelName>) {
+) -> (Vec<HtmlRow<'a>>, Vec<&'a KernelName>) {
     let is_known = profile.gpu_is_known();
     let time = |sum: &KernelSum| {
         let ns = sum.known_ns().filter(|_| is_known);
-        if sum.is_estimate() { Time::Estimate(ns, sum.margin_ns()) } else { Time::Exact(ns) }
+        if sum.is_estimate() {
+            HtmlTime::Estimate(ns, sum.margin_ns())
+        } else {
+            HtmlTime::Exact(ns)
+        }
     };
     let (mut numbers, mut used) = (HashMap::new(), Vec::new());
     let mut number = |name: &'a KernelName| {
@@ -86,7 +92,7 @@ pub fn rows<'a>(
         let calls = &row.totals.calls;
         let kernels = kernels::group([&row.totals], names, |_| ()).into_iter();
         let name = row.label.qualified();
-        Row(
+        HtmlRow(
             row.parent,
             if printable(&name) == name { name } else { printable(&name).into_owned().into() },
             calls.count,

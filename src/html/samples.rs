@@ -1,7 +1,7 @@
 //! The raw hardware samples of the first few GPUs, thinned to what a chart can show.
 
 use kerntally_collector::base::text::printable;
-use kerntally_collector::event::hardware::Metric;
+use kerntally_collector::event::hardware::HardwareMetric;
 use kerntally_collector::output::hardware::is_samples_file;
 use kerntally_collector::profile::Process;
 use serde::Serialize;
@@ -10,12 +10,17 @@ use std::path::{Path, PathBuf};
 
 const MAX_GPUS: usize = 8;
 const MAX_POINTS: usize = 600;
-const METRICS: [Metric; 4] =
-    [Metric::Power, Metric::Utilization, Metric::MemoryUsed, Metric::SmClock];
+const METRICS: [HardwareMetric; 4] = [
+    HardwareMetric::Power,
+    HardwareMetric::Utilization,
+    HardwareMetric::MemoryUsed,
+    HardwareMetric::SmClock,
+];
 
 /// Seconds since the run began, and the mean of each metric.
 type Point = (f64, [Option<f64>; METRICS.len()]);
 
+/// The hardware samples that the page draws.
 #[derive(Default, Serialize)]
 pub struct Samples {
     /// By a GPU's label.
@@ -47,7 +52,7 @@ impl Samples {
         }
         let mut samples = Self { omitted: readers.len(), ..Self::default() };
         for ((host, index, uuid), readers) in readers.into_iter().take(MAX_GPUS) {
-            let mut slots = Slots { start, span, sums: BTreeMap::new() };
+            let mut slots = TimeSlots { start, span, sums: BTreeMap::new() };
             for file in readers.iter().filter_map(|it| locate(it, profiles.get(&it.id)?)) {
                 slots.add(&file, uuid);
             }
@@ -67,14 +72,15 @@ impl Samples {
     }
 }
 
-struct Slots {
+/// Samples added up in equal stretches of time.
+struct TimeSlots {
     start: u64,
     span: u64,
     /// The sum and the count of the times, and then of each metric.
     sums: BTreeMap<usize, [(f64, f64); 1 + METRICS.len()]>,
 }
 
-impl Slots {
+impl TimeSlots {
     /// A file that is still being written can end in half a line.
     fn add(&mut self, file: &Path, uuid: &str) -> Option<()> {
         let mut reader = csv::Reader::from_path(file).ok()?;

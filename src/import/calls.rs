@@ -1,10 +1,10 @@
 //! Turns an export's CUDA calls into launches and changes of graphs.
 
 use super::export::{CALLS, Export, ProcessId, integer};
-use super::graphs::{GraphCall, NewNode};
+use super::graphs::{GraphBuildCall, NewNode};
 use super::operations::Operations;
 use super::process::Processes;
-use super::table::{Pass, Table, Time};
+use super::table::{ExportTable, Pass, ReportTime};
 use anyhow::Result;
 use foldhash::HashMap;
 use kerntally_collector::base::text::function_name;
@@ -14,56 +14,59 @@ use kerntally_collector::event::{
 use rusqlite::Row;
 use std::rc::Rc;
 
+/// What a CUDA call means to attribution.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum CallRole {
     Kernel,
     /// One kernel on each of several devices.
     Kernels,
-    Replay,
-    Graph(GraphCall),
+    GraphLaunch,
+    Graph(GraphBuildCall),
     Prefetch,
     Profiler(bool),
     /// Copies and memsets are among these, and are known by what they gave.
     Other,
 }
 
-impl Role {
+impl CallRole {
     fn of(function: &str) -> Self {
         let name = function.strip_prefix("cuda").or(function.strip_prefix("cu")).unwrap_or("");
         match name {
-            "GraphLaunch" => Self::Replay,
+            "GraphLaunch" => Self::GraphLaunch,
             "LaunchHostFunc" => Self::Other,
             "LaunchCooperativeKernelMultiDevice" => Self::Kernels,
             "ProfilerStart" => Self::Profiler(true),
             "ProfilerStop" => Self::Profiler(false),
             _ if name.starts_with("Mem") && name.contains("Prefetch") => Self::Prefetch,
             _ if name.starts_with("Launch") => Self::Kernel,
-            _ => GraphCall::of(name).map_or(Self::Other, Self::Graph),
+            _ => GraphBuildCall::of(name).map_or(Self::Other, Self::Graph),
         }
     }
 }
 
-struct Call {
-    end: Time,
+/// One row of the table of CUDA calls.
+struct CudaCall {
+    end: ReportTime,
     thread: i64,
     correlation: Correlation,
     name: i64,
     has_failed: bool,
 }
 
-pub struct Calls {
-    table: Table<Call>,
-    node_table: Table<(i64, NewNode)>,
+/// The export's CUDA calls, in time order.
+pub struct CudaCalls {
+    table: ExportTable<CudaCall>,
+    node_table: ExportTable<(i64, NewNode)>,
     /// By thread, those that were read while looking for another thread's.
-    nodes: HashMap<i64, Vec<(Time, NewNode)>>,
+    nodes: HashMap<i64, Vec<(ReportTime, NewNode)>>,
     /// By the id of the name.
-    functions: HashMap<i64, (Rc<str>, Role)>,
+    functions: HashMap<i64, (Rc<str>, CallRole)>,
 }
 
-impl Calls {
+impl CudaCalls {
     pub fn open(pass: &Pass) -> Result<Self> {
         let call = |row: &Row| {
-            Some(Call {
+            Some(CudaCall {
                 end: integer(row, 1)?,
                 thread: integer(row, 2)?,
                 correlation: Correlation(integer(row, 3).unwrap_or(0) as u32),
@@ -85,21 +88,21 @@ impl Calls {
         })
     }
 
-    pub fn next_time(&self) -> Option<Time> {
+    pub fn next_time(&self) -> Option<ReportTime> {
         self.table.next_time()
     }
 
-    fn function(&mut self, export: &mut Export, id: i64) -> Result<(Rc<str>, Role)> {
+    fn function(&mut self, export: &mut Export, id: i64) -> Result<(Rc<str>, CallRole)> {
         if let Some(function) = self.functions.get(&id) {
             return Ok(function.clone());
         }
         let name: Rc<str> = function_name(&export.string(id)?).into();
-        let role = Role::of(&name);
+        let role = CallRole::of(&name);
         Ok(self.functions.entry(id).or_insert((name, role)).clone())
     }
 
     /// The nodes that were made inside the call. Those made outside any stay without a label.
-    fn nodes_in(&mut self, start: Time, call: &Call) -> Result<Vec<NewNode>> {
+    fn nodes_in(&mut self, start: ReportTime, call: &CudaCall) -> Result<Vec<NewNode>> {
         while self.node_table.next_time().is_some_and(|at| at <= call.end)
             && let Some((at, (thread, node))) = self.node_table.next()?
         {
@@ -117,7 +120,7 @@ impl Calls {
         processes: &mut Processes,
     ) -> Result<()> {
         let Some((at, call)) = self.table.next()? else { return Ok(()) };
-        let Call { thread, correlation, has_failed, .. } = call;
+        let CudaCall { thread, correlation, has_failed, .. } = call;
         let (name, role) = self.function(export, call.name)?;
         let nodes = self.nodes_in(at, &call)?;
         let process = processes.get(ProcessId::of(thread), at);
@@ -132,25 +135,26 @@ impl Calls {
             return Ok(());
         }
 
-        let is_launch = matches!(role, Role::Kernel | Role::Kernels | Role::Replay);
+        let is_launch =
+            matches!(role, CallRole::Kernel | CallRole::Kernels | CallRole::GraphLaunch);
         let is_expected = is_launch && !has_failed && nodes.is_empty();
         let outcome = operations.outcome((ProcessId::of(thread), correlation), is_expected)?;
         let instance =
-            outcome.and_then(|outcome| outcome.instance).filter(|_| role == Role::Replay);
+            outcome.and_then(|outcome| outcome.instance).filter(|_| role == CallRole::GraphLaunch);
         let kind = match (role, outcome) {
             // Where graphs are traced whole, no node shows that a launch was captured.
             (_, None) if nodes.is_empty() && process.graphs.is_capturing() => None,
-            (Role::Replay, _) => {
+            (CallRole::GraphLaunch, _) => {
                 Some(LaunchKind::Graph(InstanceHandle(instance.map_or(0, |id| id.0.into()))))
             }
             (_, Some(outcome)) if outcome.is_transfer => Some(LaunchKind::Transfer),
-            (Role::Kernel, _) => Some(LaunchKind::Kernel),
-            (Role::Kernels, _) | (_, Some(_)) => Some(LaunchKind::Kernels),
-            (Role::Other, None) if !nodes.is_empty() => Some(LaunchKind::Transfer),
+            (CallRole::Kernel, _) => Some(LaunchKind::Kernel),
+            (CallRole::Kernels, _) | (_, Some(_)) => Some(LaunchKind::Kernels),
+            (CallRole::Other, None) if !nodes.is_empty() => Some(LaunchKind::Transfer),
             _ => None,
         };
-        let graph_call = if let Role::Graph(call) = role { Some(call) } else { None };
-        if let Some(update) = instance.and_then(|id| process.graphs.replayed(thread, id)) {
+        let graph_call = if let CallRole::Graph(call) = role { Some(call) } else { None };
+        if let Some(update) = instance.and_then(|id| process.graphs.graph_launched(thread, id)) {
             process.act(at, thread, Action::Graph(update));
         }
 
@@ -173,10 +177,10 @@ impl Calls {
             changes.into_iter().for_each(|change| process.act(at, thread, Action::Graph(change)));
         }
         // An export has neither its addresses nor its stream.
-        if role == Role::Prefetch && !has_failed {
+        if role == CallRole::Prefetch && !has_failed {
             process.act(at, thread, Action::Prefetch(Prefetch::default()));
         }
-        if let Role::Profiler(is_start) = role {
+        if let CallRole::Profiler(is_start) = role {
             process.act(at, thread, Action::Profiler(is_start));
         }
         Ok(())

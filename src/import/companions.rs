@@ -1,12 +1,12 @@
 //! The profiles that our library wrote while Nsight Systems ran. They know what a report does not,
 //! such as ranks, commands and settings, and they cover forked workers, which it does not trace.
 
-use super::journal::Journal;
+use super::samples::StoredSamples;
 use super::session::{Session, is_cut_off};
 use crate::results;
 use anyhow::Result;
 use kerntally_collector::files::profile_file;
-use kerntally_collector::files::timeline_file::JOURNAL_NAME;
+use kerntally_collector::files::timeline_file::SAMPLES_NAME;
 use kerntally_collector::profile::{Process, Tracing};
 use kerntally_collector::settings::{self, Settings};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 const ONLY_PART: &str =
     "Nsight Systems recorded only part of the run, and these results are of that part";
 
+/// Our own profile of a process that ran under Nsight Systems.
 pub struct Companion {
     pub file: PathBuf,
     pub process: Process,
@@ -60,9 +61,9 @@ impl Companion {
     }
 
     /// `completed` is from [`Self::complete`].
-    pub fn journal(&self, completed: &Process) -> Journal {
+    pub fn samples(&self, completed: &Process) -> StoredSamples {
         let is_whole = !completed.warnings.iter().any(|warning| warning == ONLY_PART);
-        Journal::open(&self.file.with_file_name(JOURNAL_NAME), is_whole)
+        StoredSamples::open(&self.file.with_file_name(SAMPLES_NAME), is_whole)
     }
 
     /// Whether the process ran before Nsight Systems began to record.

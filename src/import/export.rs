@@ -54,6 +54,7 @@ pub fn text(row: &Row, column: usize) -> String {
     String::from_utf8_lossy(bytes(row, column).unwrap_or_default()).into()
 }
 
+/// An open SQLite export of a report.
 pub struct Export {
     pub path: PathBuf,
     connection: Connection,
@@ -63,6 +64,7 @@ pub struct Export {
     string_bytes: usize,
 }
 
+/// Which of Nsight Systems' files the user named.
 pub enum FileKind {
     Export,
     Report,

@@ -6,8 +6,9 @@
 use foldhash::{HashMap, HashSet};
 use kerntally_collector::event::{Correlation, GraphChange, GraphId, InstanceHandle, NodeId};
 
+/// A CUDA call that builds or changes a graph.
 #[derive(Clone, Copy, PartialEq)]
-pub enum GraphCall {
+pub enum GraphBuildCall {
     Create,
     AddNode,
     Clone,
@@ -19,7 +20,7 @@ pub enum GraphCall {
     Edit,
 }
 
-impl GraphCall {
+impl GraphBuildCall {
     /// `name` is without its `cu` or `cuda`.
     pub fn of(name: &str) -> Option<Self> {
         let prefixes = [
@@ -51,8 +52,9 @@ struct Begun {
     graph: Option<GraphId>,
 }
 
+/// What an export has told so far of one process's graphs.
 #[derive(Default)]
-pub struct Graphs {
+pub struct ImportedGraphs {
     placeholders: u32,
     /// Those that have no node yet, oldest first.
     created: Vec<Begun>,
@@ -68,7 +70,7 @@ pub struct Graphs {
     updates: HashMap<i64, GraphId>,
 }
 
-impl Graphs {
+impl ImportedGraphs {
     pub fn is_capturing(&self) -> bool {
         !self.captures.is_empty()
     }
@@ -82,8 +84,9 @@ impl Graphs {
     }
 
     /// An update does not name its instance, which is taken to be the next of that size that the
-    /// thread replays. Where there are several of that size, a wrong guess only costs labels.
-    pub fn replayed(&mut self, thread: i64, instance: GraphId) -> Option<GraphChange> {
+    /// thread launches. Where there are several of that size, a wrong guess only costs
+    /// labels.
+    pub fn graph_launched(&mut self, thread: i64, instance: GraphId) -> Option<GraphChange> {
         let source = *self.updates.get(&thread)?;
         let size =
             self.sizes.get(&source).filter(|&size| self.sizes.get(&instance) == Some(size))?;
@@ -97,21 +100,24 @@ impl Graphs {
     pub fn follow(
         &mut self,
         thread: i64,
-        call: Option<GraphCall>,
+        call: Option<GraphBuildCall>,
         captured: Option<Correlation>,
         nodes: &[NewNode],
         changes: &mut Vec<GraphChange>,
     ) {
         match call {
-            Some(call @ (GraphCall::Create | GraphCall::BeginCapture)) => {
+            Some(call @ (GraphBuildCall::Create | GraphBuildCall::BeginCapture)) => {
                 self.placeholders += 1;
                 let placeholder = GraphId(u32::MAX - self.placeholders);
-                let list =
-                    if call == GraphCall::Create { &mut self.created } else { &mut self.captures };
+                let list = if call == GraphBuildCall::Create {
+                    &mut self.created
+                } else {
+                    &mut self.captures
+                };
                 list.push(Begun { thread, placeholder, graph: None });
                 changes.push(GraphChange::Began(placeholder));
             }
-            Some(GraphCall::EndCapture) => {
+            Some(GraphBuildCall::EndCapture) => {
                 let own = self.captures.iter().rposition(|capture| capture.thread == thread);
                 if let Some(index) = own.or(self.captures.len().checked_sub(1)) {
                     let ended = self.captures.remove(index);
@@ -119,17 +125,17 @@ impl Graphs {
                     changes.push(GraphChange::Destroyed(ended.placeholder));
                 }
             }
-            Some(GraphCall::Update) => {
+            Some(GraphBuildCall::Update) => {
                 self.updates.extend(self.built.get(&thread).map(|&source| (thread, source)));
                 changes.push(GraphChange::Edited);
             }
-            Some(GraphCall::Edit) => changes.push(GraphChange::Edited),
-            Some(GraphCall::Instantiate) => return self.instantiate(nodes, changes),
+            Some(GraphBuildCall::Edit) => changes.push(GraphChange::Edited),
+            Some(GraphBuildCall::Instantiate) => return self.instantiate(nodes, changes),
             _ => {}
         }
 
-        // The graphs that this call has cloned and that no node holds yet, with their originals. The
-        // node that holds a graph comes right after that graph's own nodes.
+        // The graphs that this call has cloned and that no node holds yet, with their originals.
+        // The node that holds a graph comes right after that graph's own nodes.
         let mut unheld: Vec<(GraphId, GraphId)> = Vec::new();
         for (index, &NewNode { node, original }) in nodes.iter().enumerate() {
             if nodes.get(index + 1).is_some_and(|next| next.node == node) {
@@ -143,7 +149,7 @@ impl Graphs {
                 }
                 changes.push(GraphChange::NodeCloned { node, original });
             } else {
-                changes.extend(self.identify(thread, node, call == Some(GraphCall::AddNode)));
+                changes.extend(self.identify(thread, node, call == Some(GraphBuildCall::AddNode)));
                 changes.push(GraphChange::NodeAdded { node, captured });
             }
             for (graph, its_original) in held {

@@ -1,18 +1,18 @@
 //! Makes profiles from a report of Nsight Systems, through the same attribution as live capture.
 //!
 //! ```text
-//! export ─► a table each ─► ranges, calls, operations ─► replay ─► a collector for each process
+//! export ─► a table each ─► ranges, calls, operations ─► reader ─► a collector for each process
 //! ```
 
 mod calls;
 mod companions;
 mod export;
 mod graphs;
-mod journal;
 mod operations;
 mod process;
 mod ranges;
-mod replay;
+mod reader;
+mod samples;
 mod session;
 mod table;
 mod unended;
@@ -21,13 +21,13 @@ use crate::nsys;
 use anyhow::{Context, Result, ensure};
 use companions::Companion;
 use export::{Export, FileKind};
-use journal::Journal;
 use kerntally_collector::files::{Staged, profile_file, timeline_file};
 use kerntally_collector::output::{self, Run, write_results};
 use kerntally_collector::profile::{Process, Profile, Tracing};
 use kerntally_collector::settings::Settings;
 use process::Imported;
-use replay::Replay;
+use reader::ExportReader;
+use samples::StoredSamples;
 use session::Session;
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -35,7 +35,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 /// A report that has been opened. Nothing in the output folder changes until [`Import::store`].
-pub struct Source {
+pub struct OpenReport {
     file: PathBuf,
     export: Export,
     session: Session,
@@ -45,7 +45,7 @@ pub struct Source {
 
 /// A report that has been read to its end.
 pub struct Import {
-    source: Source,
+    source: OpenReport,
     processes: Vec<Imported>,
 }
 
@@ -53,7 +53,7 @@ fn cannot_import(file: &Path) -> String {
     format!("cannot import {}", file.display())
 }
 
-impl Source {
+impl OpenReport {
     pub fn open(file: &Path, folder: &Path, settings: &Settings) -> Result<Self> {
         // An export can be larger than the temporary folder.
         let scratch = tempfile::Builder::new().prefix(".import-").tempdir_in(folder);
@@ -82,16 +82,17 @@ impl Source {
             |process: Process| match companions.iter().rfind(|c| c.process.pid == process.pid) {
                 Some(companion) => {
                     let process = companion.complete(process, &self.session);
-                    let journal = companion.journal(&process);
-                    (process, companion.settings(settings), journal)
+                    let samples = companion.samples(&process);
+                    (process, companion.settings(settings), samples)
                 }
-                None => (process, settings.clone(), Journal::default()),
+                None => (process, settings.clone(), StoredSamples::default()),
             };
         let with_configs = settings.by_launch_config
             || companions.iter().any(|companion| companion.settings(settings).by_launch_config);
         let scratch = self.scratch.path();
-        let replay = Replay { session: &self.session, identify: &identify, with_configs, scratch };
-        let read = replay.run(&mut self.export).and_then(|processes| {
+        let reader =
+            ExportReader { session: &self.session, identify: &identify, with_configs, scratch };
+        let read = reader.run(&mut self.export).and_then(|processes| {
             ensure!(!processes.is_empty(), "it has neither NVTX nor CUDA events");
             Ok(processes)
         });
@@ -112,7 +113,7 @@ impl Import {
     /// Writes each process's folder. `attempt` is for those that no run of ours knew. Returns the
     /// warnings of what it took from the report, which do not hold where a profile of ours is kept.
     pub fn store(self, folder: &Path, attempt: Option<u32>) -> Result<BTreeSet<String>> {
-        let Source { session, companions, .. } = &self.source;
+        let OpenReport { session, companions, .. } = &self.source;
         let mut kept = Vec::new();
         for companion in companions.iter().filter(|companion| !companion.is_taken) {
             let ours = &companion.process;

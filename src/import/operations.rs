@@ -1,10 +1,11 @@
-//! The kernels, copies and whole replays of an export, in one stream that is read ahead of the host.
+//! The kernels, copies and whole graph launches of an export, in one stream that is read ahead of
+//! the host.
 //!
 //! An export does not say which stream or graph a call launched on, or how many operations it
 //! gave. Looking ahead at those operations tells all three.
 
 use super::export::{COPIES, FIRST_MIGRATION, KERNELS, ProcessId, integer};
-use super::table::{Pass, Table, Time};
+use super::table::{ExportTable, Pass, ReportTime};
 use anyhow::Result;
 use foldhash::HashMap;
 use kerntally_collector::base::time::Interval;
@@ -21,8 +22,9 @@ const MAX_AHEAD: usize = 3 << 19;
 /// The column that has the device, in each table.
 const DEVICE: usize = 4;
 
+/// Which kind of GPU work a row is.
 #[derive(Clone)]
-pub enum What {
+pub enum OperationKind {
     /// The name is a string's id.
     Kernel {
         name: i64,
@@ -38,26 +40,27 @@ pub enum What {
     Graph(GraphId),
 }
 
+/// One row of a table of GPU work.
 #[derive(Clone)]
-pub struct Record {
-    pub end: Time,
+pub struct OperationRow {
+    pub end: ReportTime,
     pub process: ProcessId,
     pub correlation: Correlation,
     pub device: u32,
     pub context: u32,
     pub stream: u32,
-    /// 0 outside a replay.
+    /// 0 outside a graph launch.
     node: u64,
-    pub what: What,
+    pub what: OperationKind,
 }
 
-impl Record {
+impl OperationRow {
     pub fn node(&self) -> Option<NodeId> {
         (self.node != 0).then_some(NodeId(self.node))
     }
 
     /// A record that was never given its times is left out, so its launch counts as untimed.
-    fn read(row: &Row, what: What) -> Option<Self> {
+    fn read(row: &Row, what: OperationKind) -> Option<Self> {
         let number = |column| integer(row, column).unwrap_or(0);
         (number(1) >= number(0) && number(1) != 0).then(|| Self {
             end: number(1),
@@ -74,7 +77,7 @@ impl Record {
 
 /// What the first operation of a launch says about it.
 #[derive(Clone, Copy)]
-pub struct Outcome {
+pub struct FirstOperation {
     pub context: u32,
     pub stream: u32,
     pub instance: Option<GraphId>,
@@ -83,10 +86,11 @@ pub struct Outcome {
     operations: u32,
 }
 
+/// The export's GPU work, in time order.
 pub struct Operations {
-    tables: Vec<Table<Record>>,
-    ahead: VecDeque<(Time, Record)>,
-    outcomes: HashMap<(ProcessId, Correlation), Outcome>,
+    tables: Vec<ExportTable<OperationRow>>,
+    ahead: VecDeque<(ReportTime, OperationRow)>,
+    outcomes: HashMap<(ProcessId, Correlation), FirstOperation>,
 }
 
 impl Operations {
@@ -107,10 +111,13 @@ impl Operations {
                 registers: own(row, 10) as u16,
             });
             let name = integer(row, OWN).or_else(|| integer(row, OWN + 1)).unwrap_or(-1);
-            Record::read(row, What::Kernel { name, config: config.map(Box::new) })
+            OperationRow::read(row, OperationKind::Kernel { name, config: config.map(Box::new) })
         };
         let transfer = move |row: &Row, kind| {
-            Record::read(row, What::Transfer { kind, bytes: own(row, 0).unsigned_abs() })
+            OperationRow::read(
+                row,
+                OperationKind::Transfer { kind, bytes: own(row, 0).unsigned_abs() },
+            )
         };
         let copy = move |row: &Row| {
             let (from, to) = match own(row, 1).saturating_sub(FIRST_MIGRATION) {
@@ -128,10 +135,12 @@ impl Operations {
                 time: Interval::default(),
                 cause: MigrationCause::of_number(own(row, 2) as u32),
             };
-            Record::read(row, What::Migration(Box::new(migration)))
+            OperationRow::read(row, OperationKind::Migration(Box::new(migration)))
         };
         let memset = move |row: &Row| transfer(row, Transfer::Memset);
-        let graph = move |row: &Row| Record::read(row, What::Graph(GraphId(own(row, 0) as u32)));
+        let graph = move |row: &Row| {
+            OperationRow::read(row, OperationKind::Graph(GraphId(own(row, 0) as u32)))
+        };
         let tables = vec![
             pass.table(KERNELS, &columns(&names), kernel)?,
             pass.table(COPIES, &columns("bytes copyKind migrationCause virtualAddress"), copy)?,
@@ -153,14 +162,14 @@ impl Operations {
         let waiting = self.tables.iter_mut().filter(|table| table.next_time().is_some());
         let Some(table) = waiting.min_by_key(|table| table.next_time()) else { return Ok(false) };
         let Some((start, record)) = table.next()? else { return Ok(false) };
-        let outcome = || Outcome {
+        let outcome = || FirstOperation {
             context: record.context,
             stream: record.stream,
             instance: match record.what {
-                What::Graph(instance) => Some(instance),
+                OperationKind::Graph(instance) => Some(instance),
                 _ => record.node().map(NodeId::graph),
             },
-            is_transfer: matches!(record.what, What::Transfer { .. }),
+            is_transfer: matches!(record.what, OperationKind::Transfer { .. }),
             operations: 0,
         };
         let key = (record.process, record.correlation);
@@ -174,7 +183,7 @@ impl Operations {
         &mut self,
         key: (ProcessId, Correlation),
         is_expected: bool,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<FirstOperation>> {
         while is_expected
             && !self.outcomes.contains_key(&key)
             && self.ahead.len() < MAX_AHEAD
@@ -183,12 +192,12 @@ impl Operations {
         Ok(self.outcomes.get(&key).copied())
     }
 
-    pub fn peek(&self) -> Option<&(Time, Record)> {
+    pub fn peek(&self) -> Option<&(ReportTime, OperationRow)> {
         self.ahead.front()
     }
 
     /// The next to start, and whether no other of its launch is in sight.
-    pub fn next(&mut self) -> Result<Option<(Time, Record, bool)>> {
+    pub fn next(&mut self) -> Result<Option<(ReportTime, OperationRow, bool)>> {
         let Some((start, record)) = self.ahead.pop_front() else { return Ok(None) };
         self.keep_ahead()?;
         let mut is_last = true;

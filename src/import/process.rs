@@ -1,11 +1,11 @@
 //! Feeds each process of an export to a collector of its own.
 
 use super::export::{ProcessId, thread_of};
-use super::graphs::Graphs;
-use super::journal::Journal;
-use super::operations::{Record, What};
+use super::graphs::ImportedGraphs;
+use super::operations::{OperationKind, OperationRow};
+use super::samples::StoredSamples;
 use super::session::Session;
-use super::table::Time;
+use super::table::ReportTime;
 use foldhash::HashMap;
 use kerntally_collector::Collector;
 use kerntally_collector::base::limits;
@@ -23,23 +23,25 @@ use std::path::{Path, PathBuf};
 const NAMELESS_LAUNCHER: &str = "the report has no name for a short-lived thread that launched \
     kernels; if it ran PyTorch's backward pass, import again with --inherit all";
 
+/// What is known of one thread of an imported process.
 #[derive(Default)]
-struct Thread {
+struct ImportedThread {
     /// The end and the id of its last call that no other encloses.
-    outer_call: Option<(Time, Correlation)>,
+    outer_call: Option<(ReportTime, Correlation)>,
     context: u32,
 }
 
-pub struct Feed<'a> {
+/// One process's collector, and what else becomes its files.
+pub struct ProcessImport<'a> {
     session: &'a Session,
     collector: Collector,
     identity: Process,
     first_event: Nanos,
     timeline: timeline_file::Writer,
-    journal: Journal,
-    threads: HashMap<i64, Thread>,
+    samples: StoredSamples,
+    threads: HashMap<i64, ImportedThread>,
     domains: HashMap<i64, DomainId>,
-    pub graphs: Graphs,
+    pub graphs: ImportedGraphs,
     pub cut_names: u64,
     /// The highest id of its calls so far.
     pub correlation: u32,
@@ -57,13 +59,14 @@ pub struct Imported {
 }
 
 /// Says who a process is, given its pid and first event, how to attribute it, and what we sampled.
-pub type Identify<'a> = &'a dyn Fn(Process) -> (Process, Settings, Journal);
+pub type Identify<'a> = &'a dyn Fn(Process) -> (Process, Settings, StoredSamples);
 
+/// The processes that the export has named so far.
 pub struct Processes<'a> {
     session: &'a Session,
     identify: Identify<'a>,
     scratch: &'a Path,
-    feeds: BTreeMap<ProcessId, Feed<'a>>,
+    feeds: BTreeMap<ProcessId, ProcessImport<'a>>,
 }
 
 impl<'a> Processes<'a> {
@@ -72,9 +75,9 @@ impl<'a> Processes<'a> {
     }
 
     /// `at` is taken for its start, if it is new.
-    pub fn get(&mut self, id: ProcessId, at: Time) -> &mut Feed<'a> {
+    pub fn get(&mut self, id: ProcessId, at: ReportTime) -> &mut ProcessImport<'a> {
         self.feeds.entry(id).or_insert_with(|| {
-            let (identity, settings, journal) = (self.identify)(self.session.describe(id, at));
+            let (identity, settings, samples) = (self.identify)(self.session.describe(id, at));
             // The report has every kernel, whatever our own timing was told to do.
             let settings = Settings { budget: None, start_paused: false, ..settings };
             let folder = self.scratch.join(&identity.id);
@@ -83,7 +86,7 @@ impl<'a> Processes<'a> {
                 let action = Action::Timing(Timing::Migrations);
                 collector.handle(Event::Host { at: identity.start, thread: ThreadId(0), action });
             }
-            Feed {
+            ProcessImport {
                 session: self.session,
                 first_event: self.session.wall(at),
                 collector,
@@ -94,10 +97,10 @@ impl<'a> Processes<'a> {
                     settings: settings.spelled,
                     ..identity
                 },
-                journal,
+                samples,
                 threads: HashMap::default(),
                 domains: HashMap::default(),
-                graphs: Graphs::default(),
+                graphs: ImportedGraphs::default(),
                 cut_names: 0,
                 correlation: 0,
                 has_helper: false,
@@ -108,7 +111,7 @@ impl<'a> Processes<'a> {
     }
 
     /// No operation from now on starts before `floor`.
-    pub fn tidy(&mut self, floor: Time) {
+    pub fn tidy(&mut self, floor: ReportTime) {
         for feed in self.feeds.values_mut() {
             feed.collector.handle(Event::Reached(self.session.wall(floor).0));
             feed.write_timeline();
@@ -116,17 +119,17 @@ impl<'a> Processes<'a> {
     }
 
     pub fn finish(self) -> Vec<Imported> {
-        let finish = |mut feed: Feed| {
+        let finish = |mut feed: ProcessImport| {
             let end = feed.identity.end;
-            let recorded = if feed.journal.is_covered { Nanos(u64::MAX) } else { end };
-            feed.journal.play_until(recorded, &mut feed.collector);
+            let recorded = if feed.samples.is_covered { Nanos(u64::MAX) } else { end };
+            feed.samples.play_until(recorded, &mut feed.collector);
             feed.collector.handle(Event::Ending { at: end });
-            feed.journal.play_until(Nanos(u64::MAX), &mut feed.collector);
+            feed.samples.play_until(Nanos(u64::MAX), &mut feed.collector);
             feed.collector.close(end);
             feed.write_timeline();
             let mut process = feed.identity;
             let damage =
-                feed.journal.damage.map(|error| format!("samples and gauges end early: {error}"));
+                feed.samples.damage.map(|error| format!("samples and gauges end early: {error}"));
             process.warnings.extend(damage);
             let is_python = |name: &String| name.starts_with("python") || name.starts_with("pt_");
             if feed.has_nameless_launcher
@@ -148,18 +151,18 @@ impl<'a> Processes<'a> {
     }
 }
 
-impl Feed<'_> {
+impl ProcessImport<'_> {
     pub fn has_api(&self) -> bool {
         self.identity.has_api
     }
 
-    fn reach(&mut self, at: Time) -> Nanos {
+    fn reach(&mut self, at: ReportTime) -> Nanos {
         let at = self.session.wall(at);
         self.identity.end = self.identity.end.max(at);
         at
     }
 
-    fn thread(&mut self, at: Nanos, id: i64) -> &mut Thread {
+    fn thread(&mut self, at: Nanos, id: i64) -> &mut ImportedThread {
         self.threads.entry(id).or_insert_with(|| {
             let os_id = thread_of(id);
             let name = match self.session.thread_names.get(&id) {
@@ -169,13 +172,13 @@ impl Feed<'_> {
             self.has_helper |= name.starts_with(HELPER_PREFIX);
             let action = Action::Began { os_id, name: name.as_bytes() };
             self.collector.handle(Event::Host { at, thread: ThreadId(os_id), action });
-            Thread::default()
+            ImportedThread::default()
         })
     }
 
-    pub fn act(&mut self, at: Time, thread: i64, action: Action) {
+    pub fn act(&mut self, at: ReportTime, thread: i64, action: Action) {
         let at = self.reach(at);
-        self.journal.play_until(at, &mut self.collector);
+        self.samples.play_until(at, &mut self.collector);
         self.thread(at, thread);
         self.collector.handle(Event::Host { at, thread: ThreadId(thread_of(thread)), action });
     }
@@ -183,8 +186,8 @@ impl Feed<'_> {
     /// Returns the id of the call that encloses this one, if one does.
     pub fn enter_call(
         &mut self,
-        at: Time,
-        end: Time,
+        at: ReportTime,
+        end: ReportTime,
         thread: i64,
         id: Correlation,
     ) -> Option<Correlation> {
@@ -232,11 +235,17 @@ impl Feed<'_> {
     }
 
     /// `name` is a kernel's.
-    pub fn operation(&mut self, start: Time, record: Record, name: &str, is_last: bool) {
+    pub fn operation(
+        &mut self,
+        start: ReportTime,
+        record: OperationRow,
+        name: &str,
+        is_last: bool,
+    ) {
         self.identity.tracing = Tracing::On;
         self.reach(record.end);
         // No host event is still to come from before an operation's start.
-        self.journal.play_until(self.session.wall(start), &mut self.collector);
+        self.samples.play_until(self.session.wall(start), &mut self.collector);
         let correlation = record.correlation;
         self.hand_over(start, &record, name);
         if is_last {
@@ -244,21 +253,25 @@ impl Feed<'_> {
         }
     }
 
-    fn hand_over(&mut self, start: Time, record: &Record, name: &str) {
+    fn hand_over(&mut self, start: ReportTime, record: &OperationRow, name: &str) {
         let [start, end] = [start, record.end].map(|time| self.session.wall(time).0);
         let time = Interval { start, end };
         let work = match &record.what {
-            What::Kernel { config, .. } => Work::Kernel {
+            OperationKind::Kernel { config, .. } => Work::Kernel {
                 name,
                 config: config.as_deref().copied().unwrap_or_default(),
                 details: Default::default(),
             },
-            What::Transfer { .. } | What::Migration(_) if !self.identity.has_memory => return,
-            &What::Transfer { kind, bytes } => Work::Transfer { kind, bytes },
-            What::Migration(migration) => {
+            OperationKind::Transfer { .. } | OperationKind::Migration(_)
+                if !self.identity.has_memory =>
+            {
+                return;
+            }
+            &OperationKind::Transfer { kind, bytes } => Work::Transfer { kind, bytes },
+            OperationKind::Migration(migration) => {
                 return self.collector.handle(Event::Migration(Migration { time, ..**migration }));
             }
-            What::Graph(_) => Work::Graph,
+            OperationKind::Graph(_) => Work::Graph,
         };
         self.collector.handle(Event::Operation(Operation {
             correlation: record.correlation,

@@ -2,7 +2,7 @@
 
 use super::export::{self, Export, NVTX, ProcessId, integer, thread_of};
 use super::process::Processes;
-use super::table::{Pass, Table, Time};
+use super::table::{ExportTable, Pass, ReportTime};
 use super::unended::Unended;
 use anyhow::Result;
 use kerntally_collector::base::limits::NAME_BYTES;
@@ -13,6 +13,7 @@ use rusqlite::Row;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+/// What an NVTX row is.
 #[derive(Clone, Copy)]
 enum Kind {
     PushPop,
@@ -22,14 +23,16 @@ enum Kind {
     DomainName,
 }
 
+/// An NVTX row's name, as the export stores it.
 enum Name {
     Text(Box<[u8]>),
     Registered(i64),
 }
 
-struct Record {
+/// One row of the table of NVTX events.
+struct RangeRow {
     kind: Kind,
-    end: Option<Time>,
+    end: Option<ReportTime>,
     thread: i64,
     domain: i64,
     name: Name,
@@ -37,7 +40,7 @@ struct Record {
     recursion: u16,
 }
 
-impl Record {
+impl RangeRow {
     const COLUMNS: &str = "end eventType globalTid domainId text textId uint64Value int64Value \
         doubleValue uint32Value int32Value floatValue category";
 
@@ -62,19 +65,21 @@ impl Record {
     }
 }
 
-/// Of ranges that end together, the one that opened last comes first.
+/// The end of a range that is still to be reported. Of ranges that end together, the one that
+/// opened last comes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Closing {
-    at: Reverse<Time>,
+    at: Reverse<ReportTime>,
     serial: u64,
     thread: i64,
     /// The domain to pop, or `None` for a start/end range.
     stack: Option<u16>,
 }
 
+/// The export's NVTX events, in time order.
 pub struct Ranges {
     /// Each is in order of time.
-    tables: Vec<Table<Record>>,
+    tables: Vec<ExportTable<RangeRow>>,
     closings: BinaryHeap<Closing>,
     opened: u64,
 }
@@ -82,30 +87,33 @@ pub struct Ranges {
 impl Ranges {
     pub fn open(pass: &Pass) -> Result<Self> {
         let tables = match Unended::find(pass.export)? {
-            None => vec![pass.table(NVTX, Record::COLUMNS, Record::read)?],
+            None => vec![pass.table(NVTX, RangeRow::COLUMNS, RangeRow::read)?],
             Some(unended) => {
                 let end = Some(unended.end);
-                let with_end = move |row: &Row| Some(Record { end, ..Record::read(row)? });
+                let with_end = move |row: &Row| Some(RangeRow { end, ..RangeRow::read(row)? });
                 vec![
-                    pass.part_of_table(NVTX, &unended.rows, Record::COLUMNS, with_end)?,
-                    pass.part_of_table(NVTX, &unended.others(), Record::COLUMNS, Record::read)?,
+                    pass.part_of_table(NVTX, &unended.rows, RangeRow::COLUMNS, with_end)?,
+                    pass.part_of_table(NVTX, &unended.others(), RangeRow::COLUMNS, RangeRow::read)?,
                 ]
             }
         };
         Ok(Self { tables, closings: BinaryHeap::new(), opened: 0 })
     }
 
-    fn next_closing(&self) -> Option<Time> {
+    fn next_closing(&self) -> Option<ReportTime> {
         self.closings.peek().map(|closing| closing.at.0)
     }
 
-    pub fn next_time(&self) -> Option<Time> {
-        self.next_closing().into_iter().chain(self.tables.iter().filter_map(Table::next_time)).min()
+    pub fn next_time(&self) -> Option<ReportTime> {
+        self.next_closing()
+            .into_iter()
+            .chain(self.tables.iter().filter_map(ExportTable::next_time))
+            .min()
     }
 
-    fn next_row(&mut self) -> Result<Option<(Time, Record)>> {
+    fn next_row(&mut self) -> Result<Option<(ReportTime, RangeRow)>> {
         let unfinished = self.tables.iter_mut().filter(|table| table.next_time().is_some());
-        unfinished.min_by_key(|table| table.next_time()).map_or(Ok(None), Table::next)
+        unfinished.min_by_key(|table| table.next_time()).map_or(Ok(None), ExportTable::next)
     }
 
     pub fn step(&mut self, export: &mut Export, processes: &mut Processes) -> Result<()> {
@@ -128,8 +136,14 @@ impl Ranges {
         Ok(())
     }
 
-    fn begin(&mut self, at: Time, record: &Record, whole_name: &[u8], processes: &mut Processes) {
-        let Record { kind, thread, payload, recursion, .. } = *record;
+    fn begin(
+        &mut self,
+        at: ReportTime,
+        record: &RangeRow,
+        whole_name: &[u8],
+        processes: &mut Processes,
+    ) {
+        let RangeRow { kind, thread, payload, recursion, .. } = *record;
         let process = processes.get(ProcessId::of(thread), at);
         let name = cut_at_character(whole_name, NAME_BYTES);
         process.cut_names += u64::from(name.len() < whole_name.len());
@@ -148,8 +162,12 @@ impl Ranges {
             Kind::DomainName => return,
         };
         process.act(at, thread, action);
-        let closing =
-            |end: Time| Closing { at: Reverse(end.max(at)), serial: self.opened, thread, stack };
+        let closing = |end: ReportTime| Closing {
+            at: Reverse(end.max(at)),
+            serial: self.opened,
+            thread,
+            stack,
+        };
         self.closings.extend(record.end.map(closing));
     }
 }

@@ -1,7 +1,7 @@
 //! What an export says about its machine, processes and threads.
 
 use super::export::{CALLS, COPIES, Export, FIRST_MIGRATION, KERNELS, ProcessId, integer, text};
-use super::table::Time;
+use super::table::ReportTime;
 use anyhow::Result;
 use foldhash::HashMap;
 use kerntally_collector::base::stats::total;
@@ -11,7 +11,8 @@ use kerntally_collector::profile::{Counts, Device, NsysReport, Process, Tracing}
 use std::path::Path;
 use std::rc::Rc;
 
-/// Words of Nsight Systems' diagnostics: for a process that it did not see end, and for lost records.
+/// Words of Nsight Systems' diagnostics: for a process that it did not see end, and for lost
+/// records.
 const CUT_OFF: [&str; 2] = ["Not all NVTX events", "Not all CUDA events"];
 const DROPPED: &str = "CUPTI events dropped:";
 const LAUNCHED: &str = "Process was launched by the profiler";
@@ -20,11 +21,12 @@ pub fn is_cut_off(diagnostic: &str) -> bool {
     CUT_OFF.iter().any(|words| diagnostic.contains(words))
 }
 
+/// What an export says of the recording as a whole.
 pub struct Session {
     pub report: NsysReport,
     pub end: Nanos,
     /// When Nsight Systems started the program, on the report's axis.
-    pub launch: Option<Time>,
+    pub launch: Option<ReportTime>,
     /// What an event's time counts from: the report's zero, or the epoch after `--ts-normalize`.
     origin: Nanos,
     pub host: Option<String>,
@@ -101,12 +103,12 @@ impl Session {
         })
     }
 
-    pub fn wall(&self, time: Time) -> Nanos {
+    pub fn wall(&self, time: ReportTime) -> Nanos {
         Nanos(self.origin.0.saturating_add_signed(time))
     }
 
     /// Its id is the same each time, so a report that is imported twice counts once.
-    pub fn describe(&self, id: ProcessId, first_event: Time) -> Process {
+    pub fn describe(&self, id: ProcessId, first_event: ReportTime) -> Process {
         let (host, pid) = (self.host.clone().unwrap_or_else(|| "unknown".into()), id.pid());
         let devices = self.devices.iter().filter(|device| device.0 == pid);
         let losses = self.losses.iter().filter(|loss| loss.0 == id);

@@ -10,7 +10,8 @@ use std::vec::IntoIter;
 
 const PAGE_ROWS: usize = 4096;
 
-/// Nsight Systems writes each table in order, so sorting is left until that proves untrue.
+/// The error for a table that is not in time order. Nsight Systems writes each table in order, so
+/// sorting is left until that proves untrue.
 #[derive(Debug)]
 pub struct Unsorted;
 
@@ -23,9 +24,10 @@ impl std::fmt::Display for Unsorted {
 impl std::error::Error for Unsorted {}
 
 /// Nanoseconds on the report's time axis.
-pub type Time = i64;
+pub type ReportTime = i64;
 
-type Page<T> = Vec<(Time, T)>;
+/// Rows that were read together.
+type RowBatch<T> = Vec<(ReportTime, T)>;
 
 /// What the tables of one pass over an export have in common.
 pub struct Pass<'a> {
@@ -35,7 +37,7 @@ pub struct Pass<'a> {
 }
 
 /// Some of a table's rows, in SQL.
-pub struct Selection {
+pub struct RowFilter {
     pub condition: String,
     /// A row's time.
     pub start: String,
@@ -43,15 +45,16 @@ pub struct Selection {
     pub is_sorted: bool,
 }
 
-impl Selection {
+impl RowFilter {
     pub fn all() -> Self {
         Self { condition: "TRUE".into(), start: "start".into(), is_sorted: true }
     }
 }
 
-pub struct Table<T> {
-    pages: Option<Receiver<Result<Page<T>>>>,
-    page: IntoIter<(Time, T)>,
+/// One table's rows, read ahead in batches.
+pub struct ExportTable<T> {
+    pages: Option<Receiver<Result<RowBatch<T>>>>,
+    page: IntoIter<(ReportTime, T)>,
     bar: ProgressBar,
 }
 
@@ -62,18 +65,18 @@ impl Pass<'_> {
         name: &'static str,
         columns: &str,
         read: impl Fn(&Row) -> Option<T> + Send + 'static,
-    ) -> Result<Table<T>> {
-        self.part_of_table(name, &Selection::all(), columns, read)
+    ) -> Result<ExportTable<T>> {
+        self.part_of_table(name, &RowFilter::all(), columns, read)
     }
 
     /// Like [`Self::table`], for some of its rows.
     pub fn part_of_table<T: Send + 'static>(
         &self,
         name: &'static str,
-        Selection { condition, start, is_sorted }: &Selection,
+        RowFilter { condition, start, is_sorted }: &RowFilter,
         columns: &str,
         read: impl Fn(&Row) -> Option<T> + Send + 'static,
-    ) -> Result<Table<T>> {
+    ) -> Result<ExportTable<T>> {
         if *is_sorted {
             self.bar.inc_length(self.export.row_count(name));
         }
@@ -83,12 +86,13 @@ impl Pass<'_> {
             let (path, (sender, pages)) = (self.export.path.clone(), sync_channel(2));
             std::thread::spawn(move || {
                 // An empty page says that the table has ended, and the thread did not just die.
-                let last = send_pages(&path, &query, read, &sender).map(|()| Page::new());
+                let last = send_pages(&path, &query, read, &sender).map(|()| RowBatch::new());
                 sender.send(last.with_context(|| format!("cannot read its table {name}"))).is_ok()
             });
             pages
         });
-        let mut table = Table { pages, page: Page::new().into_iter(), bar: self.bar.clone() };
+        let mut table =
+            ExportTable { pages, page: RowBatch::new().into_iter(), bar: self.bar.clone() };
         table.turn_page()?;
         Ok(table)
     }
@@ -98,11 +102,11 @@ fn send_pages<T>(
     path: &Path,
     query: &str,
     read: impl Fn(&Row) -> Option<T>,
-    sender: &SyncSender<Result<Page<T>>>,
+    sender: &SyncSender<Result<RowBatch<T>>>,
 ) -> Result<()> {
     let connection = export::connect(path)?;
     let mut statement = connection.prepare(query)?;
-    let (mut rows, mut latest) = (statement.query([])?, Time::MIN);
+    let (mut rows, mut latest) = (statement.query([])?, ReportTime::MIN);
     loop {
         let mut page = Vec::with_capacity(PAGE_ROWS);
         while page.len() < PAGE_ROWS
@@ -121,7 +125,7 @@ fn send_pages<T>(
     }
 }
 
-impl<T> Table<T> {
+impl<T> ExportTable<T> {
     fn turn_page(&mut self) -> Result<()> {
         if let Some(pages) = &self.pages {
             let page = pages.recv().map_err(|_| anyhow!("a reading thread failed"))??;
@@ -132,11 +136,11 @@ impl<T> Table<T> {
         Ok(())
     }
 
-    pub fn next_time(&self) -> Option<Time> {
+    pub fn next_time(&self) -> Option<ReportTime> {
         self.page.as_slice().first().map(|row| row.0)
     }
 
-    pub fn next(&mut self) -> Result<Option<(Time, T)>> {
+    pub fn next(&mut self) -> Result<Option<(ReportTime, T)>> {
         let row = self.page.next();
         if self.page.len() == 0 {
             self.turn_page()?;

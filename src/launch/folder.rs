@@ -1,7 +1,7 @@
 //! Makes the output folder and checks it, before the program starts.
 
 use super::identity::{Identity, Job};
-use super::job::{Member, Taken};
+use super::job::{FolderTaken, Member};
 use anyhow::{Context, Result, anyhow, ensure};
 use kerntally_collector::base::text::{file_name_part, time_stamp};
 use kerntally_collector::output::{self, ResultFile};
@@ -10,6 +10,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+/// The output folder, which this launcher has joined.
 pub struct Folder {
     pub path: PathBuf,
     pub member: Member,
@@ -33,7 +34,7 @@ impl Folder {
         let (mut path, mut number) = (PathBuf::from(&name), 1);
         loop {
             match Self::join(path, &identity, settings) {
-                Err(error) if *may_share_name && error.is::<Taken>() => number += 1,
+                Err(error) if *may_share_name && error.is::<FolderTaken>() => number += 1,
                 outcome => return outcome,
             }
             path = format!("{name}-{number}").into();

@@ -78,7 +78,8 @@ fn name_from(launcher: Launcher) -> Option<String> {
     }
 }
 
-/// Hydra names its job in no variable. Its proxy on each host is told where the one `mpiexec` listens.
+/// Hydra names its job in no variable. Its proxy on each host is told where the one `mpiexec`
+/// listens.
 fn hydra_address() -> Option<String> {
     let proxy = processes::ancestors().find(|process| process.name == "hydra_pmi_proxy")?;
     let address =

@@ -33,11 +33,11 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The refusal of a folder that holds results which a launcher may not join.
 #[derive(Debug)]
-pub struct Taken {
+pub struct FolderTaken {
     is_same_job: bool,
 }
 
-impl fmt::Display for Taken {
+impl fmt::Display for FolderTaken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let whose = if self.is_same_job { "an earlier attempt's" } else { "another job's" };
         write!(
@@ -47,8 +47,9 @@ impl fmt::Display for Taken {
     }
 }
 
-impl std::error::Error for Taken {}
+impl std::error::Error for FolderTaken {}
 
+/// The file that lists a job's launchers.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Roster {
@@ -61,7 +62,7 @@ struct Roster {
     is_forced: bool,
     ranks: Option<u32>,
     /// Of this attempt. One that finishes moves to the end.
-    launchers: Vec<Launcher>,
+    launchers: Vec<RosterEntry>,
     has_shown_table: bool,
     /// Of all attempts.
     survivors: Vec<Survivor>,
@@ -93,14 +94,15 @@ impl Roster {
     }
 }
 
+/// One launcher in the roster.
 #[derive(Serialize, Deserialize)]
-struct Launcher {
+struct RosterEntry {
     token: String,
     rank: Option<u32>,
     is_done: bool,
 }
 
-impl Launcher {
+impl RosterEntry {
     fn is_running(&self, folder: &Path) -> bool {
         let file = File::options().write(true).open(folder.join(STATE).join(&self.token));
         !self.is_done && file.is_ok_and(|file| file.try_lock().is_err())
@@ -166,7 +168,7 @@ impl Locked {
                 );
                 ensure!(
                     settings.append,
-                    Taken { is_same_job: new.job.is_some() && new.job == roster.job }
+                    FolderTaken { is_same_job: new.job.is_some() && new.job == roster.job }
                 );
                 new.attempt = roster.attempt.max(1).saturating_add(1);
                 if !roster.run_id.is_empty() {
@@ -263,7 +265,7 @@ pub struct Member {
 }
 
 /// What the launcher that merges must know.
-pub struct Merge {
+pub struct MergeDuty {
     pub should_show: bool,
     /// False if the folder has become another run's.
     pub should_write: bool,
@@ -293,7 +295,7 @@ impl Member {
         let token = unique_suffix();
         let alive = File::create(locked.path.with_file_name(&token))?;
         let _ = alive.try_lock();
-        locked.roster.launchers.push(Launcher {
+        locked.roster.launchers.push(RosterEntry {
             token: token.clone(),
             rank: identity.rank,
             is_done: false,
@@ -328,16 +330,16 @@ impl Member {
         locked.save()
     }
 
-    /// Calls `merge`, under the lock, unless a launcher that finishes later takes that over. A run that
-    /// `has_failed` with no profile has nothing to merge, and replaces nothing.
+    /// Calls `merge`, under the lock, unless a launcher that finishes later takes that over. A run
+    /// that `has_failed` with no profile has nothing to merge, and replaces nothing.
     pub fn finish<R>(
         self,
         survivors: Vec<Survivor>,
         has_failed: bool,
-        merge: impl FnOnce(Merge) -> R,
+        merge: impl FnOnce(MergeDuty) -> R,
     ) -> Option<R> {
         // Without the roster, as on a full disk, each launcher shows what there is.
-        let mut alone = Merge {
+        let mut alone = MergeDuty {
             should_show: true,
             should_write: true,
             unfinished: 0,
@@ -381,7 +383,7 @@ impl Member {
                     !is_any_running && !std::mem::replace(&mut locked.roster.has_shown_table, true);
                 let _ = locked.save();
                 let survivors = locked.roster.survivors.clone();
-                let turn = Merge { should_show, should_write: true, unfinished, survivors };
+                let turn = MergeDuty { should_show, should_write: true, unfinished, survivors };
                 return Some(self.replacing(replaced, || merge(turn)));
             }
             drop(locked);
@@ -409,7 +411,7 @@ impl Member {
             return Ok(false);
         };
         let launcher = launchers.remove(index);
-        launchers.push(Launcher { is_done: true, ..launcher });
+        launchers.push(RosterEntry { is_done: true, ..launcher });
         locked.roster.survivors.extend(survivors);
         locked.save().map(|()| true)
     }

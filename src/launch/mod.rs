@@ -126,8 +126,8 @@ pub fn profile(command: Command, flags: &Flags, mut settings: Settings) -> Resul
 }
 
 impl Ended {
-    /// Writes the merged files. Returns `None` where there is nothing to show, or another launcher of
-    /// the job shows it.
+    /// Writes the merged files. Returns `None` where there is nothing to show, or another launcher
+    /// of the job shows it.
     pub fn merge(self) -> Option<Results> {
         let (folder, has_failed) = (&self.folder, self.status.code != Some(0));
         let Unmerged { member, run, settings, under_nsys, survivors } = self.unmerged?;

@@ -1,4 +1,5 @@
-//! The results that `--force` replaces. They are only hidden until the new run has proved to be one.
+//! The results that `--force` replaces. They are only hidden until the new run has proved to be
+//! one.
 
 use crate::results;
 use kerntally_collector::files::profile_file;
@@ -49,7 +50,8 @@ impl Replaced {
         let mut files: BTreeSet<PathBuf> =
             files.iter().filter_map(|file| Some(file.strip_prefix(folder).ok()?.into())).collect();
 
-        // Only the profiles say which of these are the run's, and only the same flags need their names.
+        // Only the profiles say which of these are the run's, and only the same flags need their
+        // names.
         let asked = settings.hardware_path.as_deref();
         let needed = profiles.iter().filter(|_| settings.nsys || asked.is_some());
         for process in needed.flat_map(|it| profile_file::read(it)).flat_map(|it| it.processes) {
@@ -91,8 +93,8 @@ impl Replaced {
         }
     }
 
-    /// Removes them around `merge`. For that, each merged file leaves its link, or an empty file with its
-    /// mode, to be written over.
+    /// Removes them around `merge`. For that, each merged file leaves its link, or an empty file
+    /// with its mode, to be written over.
     pub fn remove_for<R>(&self, folder: &Path, merge: impl FnOnce() -> R) -> R {
         let mut empty = Vec::new();
         for file in RESULT_FILES.iter().filter(|it| self.0.contains(Path::new(it.name))) {

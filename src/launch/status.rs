@@ -13,7 +13,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// Runs `work` in a child process, so that running out of memory ends only that. Returns whether it
 /// came to its end.
 pub fn apart(work: impl FnOnce()) -> bool {
-    // SAFETY: any other thread is the CUDA driver's, and the child uses neither the driver nor its locks.
+    // SAFETY: any other thread is the CUDA driver's, and the child uses neither the driver nor its
+    // locks.
     match unsafe { fork() } {
         Ok(ForkResult::Child) => {
             let _ = prctl::set_pdeathsig(Signal::SIGKILL);

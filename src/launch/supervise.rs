@@ -29,6 +29,7 @@ const FROM_TERMINAL: [c_int; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, li
 const MAX_AT_ONCE: usize = 1024;
 const DESCENDANTS_POLL_MS: u8 = 20;
 
+/// The error for a program that could not be started.
 #[derive(Debug)]
 pub struct StartError {
     program: OsString,
@@ -107,9 +108,11 @@ pub fn with_signals_blocked<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Gets a signal, and whether it went to the whole process group. Returns false to leave it to what was started.
+/// Gets a signal, and whether it went to the whole process group. Returns false to leave it to what
+/// was started.
 pub type Relay<'a> = dyn Fn(c_int, bool) -> bool + 'a;
 
+/// Waits for the program, and passes signals on to it.
 pub struct Supervisor {
     program: Pid,
     signals: SignalFd,
@@ -201,7 +204,8 @@ impl Supervisor {
         let mut passed_for_group = Vec::new();
         for info in received.iter().filter(|info| self.is_for_program(info)) {
             let signal = info.ssi_signo.cast_signed();
-            // A terminal signals the whole process group. Only its hang-up goes to the leader alone.
+            // A terminal signals the whole process group. Only its hang-up goes to the leader
+            // alone.
             let hang_up_for_leader = signal == libc::SIGHUP && getsid(None) == Ok(getpid());
             let from_terminal = info.ssi_code == libc::SI_KERNEL
                 && !hang_up_for_leader

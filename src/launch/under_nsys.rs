@@ -10,7 +10,7 @@
 use super::folder::Folder;
 use super::supervise::{send, was_sigpipe_ignored};
 use crate::errors::say;
-use crate::import::Source;
+use crate::import::OpenReport;
 use crate::nsys;
 use anyhow::{Result, bail, ensure};
 use kerntally_collector::base::unique::unique_suffix;
@@ -29,6 +29,7 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
+/// A program that runs under `nsys profile`.
 pub struct UnderNsys {
     report: PathBuf,
     /// `kerntally inject` writes the program's pid here.
@@ -141,8 +142,8 @@ impl UnderNsys {
         self.started_as().is_some()
     }
 
-    /// Sends `signal` to the program. After its end `nsys` gets only a second request to stop, since
-    /// any signal would destroy the report that it is writing.
+    /// Sends `signal` to the program. After its end `nsys` gets only a second request to stop,
+    /// since any signal would destroy the report that it is writing.
     pub fn relay(&self, signal: c_int, is_for_group: bool) -> bool {
         let Some(program) = self.started_as() else { return false };
         // It leads a session, which tells it from a later user of its pid.
@@ -183,7 +184,7 @@ impl UnderNsys {
         let reports = self.reports();
         ensure!(!reports.is_empty(), "Nsight Systems left no report");
         reports.iter().try_for_each(|report| {
-            let import = Source::open(report, folder, settings)?.read(settings)?;
+            let import = OpenReport::open(report, folder, settings)?.read(settings)?;
             import.store(folder, Some(attempt))?.iter().for_each(say);
             Ok(())
         })

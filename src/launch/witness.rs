@@ -1,8 +1,9 @@
 //! A small process beside the program, which tells a signal for the launcher from one for the job.
 //!
-//! `timeout`, a shell and Slurm signal a whole process group or job. The program then has the signal
-//! already, and a second one would cut its checkpoint short. The kernel does not say to whom else a
-//! signal went, but the witness is in that group and job too, so it has got the signal as well.
+//! `timeout`, a shell and Slurm signal a whole process group or job. The program then has the
+//! signal already, and a second one would cut its checkpoint short. The kernel does not say to whom
+//! else a signal went, but the witness is in that group and job too, so it has got the signal as
+//! well.
 
 use nix::libc::{self, c_int};
 use nix::sys::signal::{SigSet, Signal, kill};

@@ -1,15 +1,16 @@
 //! The little that is kept of a profile's rows.
 
-use super::Key;
-use crate::path_index::Paths;
+use super::LiveKey;
+use crate::path_index::PathIndex;
 use foldhash::HashMap;
 use kerntally_collector::base::kernel_names;
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::profile::{KernelSum, Profile};
 
-/// All but `self_ns` include the children. A kernel's calls are its launches.
+/// The totals of one path or kernel. All but `self_ns` include the children. A kernel's calls are
+/// its launches.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Figures {
+pub struct LiveFigures {
     pub calls: u64,
     pub kernels: u64,
     pub gpu_ns: u64,
@@ -20,7 +21,7 @@ pub struct Figures {
     pub is_timed: bool,
 }
 
-impl Figures {
+impl LiveFigures {
     fn of(calls: u64, sum: &KernelSum) -> Self {
         Self {
             calls,
@@ -37,7 +38,7 @@ impl Figures {
     }
 }
 
-impl Merge for Figures {
+impl Merge for LiveFigures {
     fn merge(&mut self, other: &Self) {
         self.calls.merge(&other.calls);
         self.kernels.merge(&other.kernels);
@@ -49,7 +50,7 @@ impl Merge for Figures {
     }
 }
 
-/// For each second. An estimate that was revised can make them negative.
+/// How fast the figures grow each second. An estimate that was revised can make that negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rates {
     pub calls: f64,
@@ -57,7 +58,7 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn add(&mut self, figures: &Figures, per_second: f64) {
+    pub fn add(&mut self, figures: &LiveFigures, per_second: f64) {
         self.calls += figures.calls as f64 * per_second;
         self.gpu_ns += figures.gpu_ns as f64 * per_second;
     }
@@ -65,14 +66,14 @@ impl Rates {
 
 /// Numbers kernels, and demangles each once.
 #[derive(Default)]
-pub struct KernelNames {
+pub struct KernelNumbers {
     numbers: HashMap<String, u32>,
     by_full_name: HashMap<String, u32>,
     full: Vec<String>,
     short: Vec<String>,
 }
 
-impl KernelNames {
+impl KernelNumbers {
     fn number(&mut self, mangled: &str) -> u32 {
         self.numbers.get(mangled).copied().unwrap_or_else(|| {
             let entry = self.by_full_name.entry(kernel_names::demangle(mangled));
@@ -96,19 +97,23 @@ impl KernelNames {
 
 pub fn of(
     profile: &Profile,
-    paths: &mut Paths,
-    names: Option<&mut KernelNames>,
-) -> Vec<(Key, Figures)> {
+    paths: &mut PathIndex,
+    names: Option<&mut KernelNumbers>,
+) -> Vec<(LiveKey, LiveFigures)> {
     let kernels =
         names.map(|names| Vec::from_iter(profile.names.iter().map(|it| names.number(it))));
     let mut rows = Vec::new();
     for ((row, sum), path) in profile.rows.iter().zip(profile.inclusive()).zip(paths.add(profile)) {
         let calls = &row.totals.calls;
         let (self_ns, host_ns) = (row.totals.own().gpu_ns, calls.host.sum());
-        rows.push(((path, None), Figures { self_ns, host_ns, ..Figures::of(calls.count, &sum) }));
+        rows.push((
+            (path, None),
+            LiveFigures { self_ns, host_ns, ..LiveFigures::of(calls.count, &sum) },
+        ));
         if let Some(kernels) = &kernels {
             row.totals.each_kernel(|key, _, sum| {
-                let figures = Figures { self_ns: sum.gpu_ns, ..Figures::of(sum.kernels, &sum) };
+                let figures =
+                    LiveFigures { self_ns: sum.gpu_ns, ..LiveFigures::of(sum.kernels, &sum) };
                 rows.push(((path, Some(kernels[key.name.index()])), figures));
             });
         }

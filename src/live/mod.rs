@@ -5,13 +5,13 @@ mod gpus;
 mod process;
 mod retired;
 
-pub use figures::{Figures, Rates};
-pub use gpus::Gpu;
+pub use figures::{LiveFigures, Rates};
+pub use gpus::LiveGpu;
 pub use process::State;
 
-use crate::path_index::Paths;
+use crate::path_index::PathIndex;
 use crate::results;
-use figures::KernelNames;
+use figures::KernelNumbers;
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::profile::{Counts, Process};
@@ -31,34 +31,36 @@ const MAX_GONE_ROWS: usize = 200_000;
 const MAX_PATHS: usize = 1_000_000;
 
 /// A path, and a kernel if the figures are only that one's.
-pub type Key = (usize, Option<u32>);
+pub type LiveKey = (usize, Option<u32>);
 
 /// Everything that has been seen, at one moment.
 #[derive(Clone, Default)]
 pub struct Now {
-    pub paths: Paths,
+    pub paths: PathIndex,
     pub kernel_names: Vec<String>,
-    pub rows: BTreeMap<Key, (Figures, Rates)>,
+    pub rows: BTreeMap<LiveKey, (LiveFigures, Rates)>,
     /// Those that still have a file.
     pub processes: Vec<(Process, State)>,
     pub counts: Counts,
-    pub gpus: Vec<Gpu>,
+    pub gpus: Vec<LiveGpu>,
     /// A line for each file or folder that cannot be read.
     pub unreadable: Vec<String>,
 }
 
-/// A save replaces the file, so at least one of these changes.
-type Version = (u64, u64, SystemTime);
+/// What tells one save of a file from the next. A save replaces the file, so at least one of these
+/// changes.
+type FileVersion = (u64, u64, SystemTime);
 
+/// Reads the profiles in some folders again whenever they change.
 pub struct Watcher {
     folders: Vec<PathBuf>,
     /// Rates are over at least this time.
     window: Duration,
-    paths: Paths,
+    paths: PathIndex,
     /// Without them, kernels get no rows.
-    names: Option<KernelNames>,
+    names: Option<KernelNumbers>,
     /// With the id of the file's process, or why it has none.
-    files: HashMap<PathBuf, (Version, Result<String, String>)>,
+    files: HashMap<PathBuf, (FileVersion, Result<String, String>)>,
     processes: BTreeMap<String, Followed>,
     retired: Retired,
     most_gone_rows: usize,
@@ -69,8 +71,8 @@ impl Watcher {
         Self {
             folders,
             window,
-            paths: Paths::default(),
-            names: wants_kernels.then(KernelNames::default),
+            paths: PathIndex::default(),
+            names: wants_kernels.then(KernelNumbers::default),
             files: HashMap::new(),
             processes: BTreeMap::new(),
             retired: Retired::default(),
@@ -102,7 +104,7 @@ impl Watcher {
     fn visit(
         &mut self,
         path: PathBuf,
-        earlier: &mut HashMap<PathBuf, (Version, Result<String, String>)>,
+        earlier: &mut HashMap<PathBuf, (FileVersion, Result<String, String>)>,
         now: SystemTime,
     ) {
         let Ok(version) = path.metadata().and_then(|it| Ok((it.ino(), it.len(), it.modified()?)))
@@ -166,17 +168,18 @@ impl Watcher {
 
     fn sum(&mut self, now: SystemTime) -> Now {
         let folds = self.paths.folds();
-        let kernel_names = self.names.as_mut().map(KernelNames::short).unwrap_or_default();
+        let kernel_names = self.names.as_mut().map(KernelNumbers::short).unwrap_or_default();
         let superseded = self.superseded();
-        let mut rows: HashMap<Key, (Figures, Rates), foldhash::fast::RandomState> =
+        let mut rows: HashMap<LiveKey, (LiveFigures, Rates), foldhash::fast::RandomState> =
             HashMap::default();
-        let mut add = |&(path, kernel): &Key, figures: &Figures, counts: bool, per_second: f64| {
-            let row = rows.entry((folds[path], kernel)).or_default();
-            if counts {
-                row.0.merge(figures);
-            }
-            row.1.add(figures, per_second);
-        };
+        let mut add =
+            |&(path, kernel): &LiveKey, figures: &LiveFigures, counts: bool, per_second: f64| {
+                let row = rows.entry((folds[path], kernel)).or_default();
+                if counts {
+                    row.0.merge(figures);
+                }
+                row.1.add(figures, per_second);
+            };
         self.retired.rows.iter().for_each(|(key, figures)| add(key, figures, true, 0.0));
         let (mut counts, mut processes) = (self.retired.counts.clone(), Vec::new());
         for followed in self.processes.values() {

@@ -1,6 +1,6 @@
 //! One process's latest saves.
 
-use super::{Figures, Key};
+use super::{LiveFigures, LiveKey};
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::Process;
 use kerntally_collector::profile::hardware::{Sensor, Usage, WholeRun};
@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 const IDLE_SAVES: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(15);
 
+/// Whether a process is still saving.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Running,
@@ -34,12 +35,14 @@ impl State {
     }
 }
 
+/// One process's totals at one moment.
 pub struct Save {
     /// By the process's clock.
     at: Nanos,
-    pub rows: Vec<(Key, Figures)>,
+    pub rows: Vec<(LiveKey, LiveFigures)>,
 }
 
+/// A process that a watcher has seen, with its recent saves.
 pub struct Followed {
     pub process: Process,
     pub whole_run: WholeRun,
@@ -67,7 +70,7 @@ impl Followed {
     pub fn add(
         &mut self,
         process: Process,
-        rows: Vec<(Key, Figures)>,
+        rows: Vec<(LiveKey, LiveFigures)>,
         whole_run: WholeRun,
         saved: SystemTime,
         window: Duration,

@@ -1,16 +1,17 @@
 //! What is kept of processes whose files are gone, once they are too many to keep apart.
 
 use super::process::Followed;
-use super::{Figures, Key};
+use super::{LiveFigures, LiveKey};
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::hardware::WholeRun;
 use kerntally_collector::profile::{Counts, Process};
 use std::collections::{BTreeMap, HashMap};
 
+/// The sum of the processes that are no longer kept apart.
 #[derive(Default)]
 pub struct Retired {
-    pub rows: BTreeMap<Key, Figures>,
+    pub rows: BTreeMap<LiveKey, LiveFigures>,
     pub counts: Counts,
     pub whole_run: WholeRun,
     /// By UUID, a process that describes the GPU.

@@ -2,9 +2,9 @@
 
 use super::*;
 use kerntally_collector::base::time::Nanos;
-use kerntally_collector::event::hardware::{Metric, Uuid};
+use kerntally_collector::event::hardware::{HardwareMetric, Uuid};
 use kerntally_collector::files::profile_file;
-use kerntally_collector::profile::hardware::{Basis, Collection, Mean, Sensor, Usage};
+use kerntally_collector::profile::hardware::{Basis, Collection, Sensor, TimeMean, Usage};
 use kerntally_collector::profile::*;
 use std::fs::{self, File};
 use tempfile::TempDir;
@@ -49,8 +49,12 @@ impl Job {
             ..Default::default()
         };
         let ns = second * 1_000_000_000;
-        let mean = |value: u64| Mean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
-        let means = [(Metric::Power, 300_000 + 5000 * second), (Metric::MemoryUsed, 40 << 30)];
+        let mean =
+            |value: u64| TimeMean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
+        let means = [
+            (HardwareMetric::Power, 300_000 + 5000 * second),
+            (HardwareMetric::MemoryUsed, 40 << 30),
+        ];
         let usage = Usage {
             ns,
             means: means.map(|(it, value)| (it, mean(value))).into(),
@@ -100,7 +104,7 @@ fn rates_cover_the_window_and_end_when_the_saves_do() {
     assert_eq!(step(&job.save(0, 2, 200)), (200, 100.0));
     let last = (3..=9).map(|second| job.save(0, second, 180 + 10 * second)).last().unwrap();
     assert_eq!(step(&last), (270, 10.0));
-    assert_eq!(last.gpus[0].recent[&Metric::Power], 385.0);
+    assert_eq!(last.gpus[0].recent[&HardwareMetric::Power], 385.0);
 
     let (idle, silent) = (job.watcher.look(at(20)), job.watcher.look(at(60)));
     assert_eq!((step(&idle), idle.processes[0].1), ((270, 0.0), State::Running));
@@ -147,10 +151,10 @@ fn a_restart_supersedes_only_what_is_stale() {
 
 #[test]
 fn kernels_are_told_apart_as_they_appear() {
-    let mut names = KernelNames::default();
+    let mut names = KernelNumbers::default();
     let mut add = |name: &str| {
         let profile = Profile { names: vec![name.into()], ..Profile::default() };
-        figures::of(&profile, &mut Paths::default(), Some(&mut names));
+        figures::of(&profile, &mut PathIndex::default(), Some(&mut names));
         names.short()
     };
     assert_eq!(add("_Z4gemmILi64EEvv"), ["gemm"]);

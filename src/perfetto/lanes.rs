@@ -2,14 +2,16 @@
 //! tracks as it needs. They share a name, and the viewer stacks them as one.
 
 use super::schema::{EventType, TrackDescriptor};
-use super::writer::{Label, Track, Writer};
+use super::writer::{PacketWriter, SliceLabel, Track};
 use kerntally_collector::base::time::Interval;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-/// Older slices of a lane count as one long one. A slice that comes later than that takes a new lane.
+/// Older slices of a lane count as one long one. A slice that comes later than that takes a new
+/// lane.
 const REMEMBERED: usize = 8192;
 
+/// One track, and the time that its slices take.
 struct Lane {
     track: Track,
     /// From each slice's start to its end.
@@ -34,6 +36,7 @@ impl Lane {
     }
 }
 
+/// As many tracks of one name as overlapping slices need.
 pub struct Lanes {
     parent: Track,
     name: String,
@@ -48,9 +51,9 @@ impl Lanes {
 
     pub fn slice(
         &mut self,
-        writer: &mut Writer<impl Write>,
+        writer: &mut PacketWriter<impl Write>,
         time: Interval,
-        label: &Label,
+        label: &SliceLabel,
     ) -> io::Result<()> {
         let index =
             self.lanes.iter().position(|lane| lane.has_room(time)).unwrap_or(self.lanes.len());

@@ -5,13 +5,15 @@ mod schema;
 mod tracks;
 mod writer;
 
-pub use writer::Writer;
+pub use writer::PacketWriter;
 
 use foldhash::HashMap;
 use kerntally_collector::base::kernel_names::{KernelName, readable};
 use kerntally_collector::base::time::{Interval, Nanos};
-use kerntally_collector::event::hardware::{Metric, Signal};
-use kerntally_collector::files::timeline::{Entry, Launch, OnDevice, TextId, Work};
+use kerntally_collector::event::hardware::{HardwareMetric, SamplerEvent};
+use kerntally_collector::files::timeline::{
+    OnDevice, StoredLaunch, StoredWork, TextId, TimelineEntry,
+};
 use kerntally_collector::profile::Process;
 use schema::EventType;
 use std::collections::BTreeMap;
@@ -19,18 +21,21 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::rc::Rc;
 use tracks::{Shelf, Tracks};
-use writer::{Label, Track, Value};
+use writer::{SliceLabel, Track, Value};
 
-/// By mangled name. It starts with those of the profile, so that slices are named as its rows are.
+/// Short names, by mangled name. It starts with those of the profile, so that slices are named as
+/// its rows are.
 pub type KernelNames = HashMap<String, KernelName>;
 
-enum Open {
+/// A range whose end has not been read yet.
+enum OpenSlice {
     /// Its slice has begun.
     OnStack(Track),
     /// Its slice waits for its end, which decides its lane.
     StartEnd { thread: u32, start: u64, name: Rc<str> },
 }
 
+/// Turns one process's timeline into packets.
 pub struct Converter<'a, W> {
     tracks: Tracks<'a, W>,
     process: &'a Process,
@@ -41,9 +46,9 @@ pub struct Converter<'a, W> {
     /// if the clock is set back.
     now: u64,
     /// By serial.
-    open: BTreeMap<u64, Open>,
+    open: BTreeMap<u64, OpenSlice>,
     /// When each was last read.
-    readings: HashMap<(Option<u32>, Metric), u64>,
+    readings: HashMap<(Option<u32>, HardwareMetric), u64>,
 }
 
 /// Whether a file that begins so is a trace of ours. Each starts with the track of a process, which
@@ -63,7 +68,7 @@ fn interval(on: OnDevice) -> Interval {
 
 impl<'a, W: Write> Converter<'a, W> {
     pub fn new(
-        writer: &'a mut Writer<W>,
+        writer: &'a mut PacketWriter<W>,
         process: &'a Process,
         kernels: &'a mut KernelNames,
     ) -> io::Result<Self> {
@@ -93,16 +98,18 @@ impl<'a, W: Write> Converter<'a, W> {
         self.now
     }
 
-    pub fn add(&mut self, entry: Entry) -> io::Result<()> {
+    pub fn add(&mut self, entry: TimelineEntry) -> io::Result<()> {
         match entry {
-            Entry::Text(text) => self.texts.push(text.into()),
-            Entry::ForgetTexts => self.texts.clear(),
-            Entry::WallOffset(offset) => self.wall_offset = offset,
-            Entry::Thread { thread, name } => self.tracks.name_thread(thread, &self.text(name))?,
-            Entry::Begin { serial, thread, at, name, stack } => {
+            TimelineEntry::Text(text) => self.texts.push(text.into()),
+            TimelineEntry::ForgetTexts => self.texts.clear(),
+            TimelineEntry::WallOffset(offset) => self.wall_offset = offset,
+            TimelineEntry::Thread { thread, name } => {
+                self.tracks.name_thread(thread, &self.text(name))?
+            }
+            TimelineEntry::Begin { serial, thread, at, name, stack } => {
                 let (start, name) = (self.advance(Some(at)), self.text(name));
                 let open = match stack {
-                    None => Open::StartEnd { thread, start, name },
+                    None => OpenSlice::StartEnd { thread, start, name },
                     Some(domain) => {
                         let track = self.tracks.stack(thread, &self.text(domain))?;
                         self.tracks.writer.event(
@@ -111,38 +118,38 @@ impl<'a, W: Write> Converter<'a, W> {
                             start,
                             &label("range", &name),
                         )?;
-                        Open::OnStack(track)
+                        OpenSlice::OnStack(track)
                     }
                 };
                 self.open.insert(serial, open);
             }
-            Entry::End { serial, at } => {
+            TimelineEntry::End { serial, at } => {
                 self.advance(at);
                 self.open.remove(&serial).map(|open| self.close(open)).transpose()?;
             }
-            Entry::Mark { thread, at, name } => {
+            TimelineEntry::Mark { thread, at, name } => {
                 self.instant(thread, at, &label("mark", &self.text(name)))?
             }
-            Entry::Operation { work, path, stream, on, launch } => {
+            TimelineEntry::Operation { work, path, stream, on, launch } => {
                 self.operation(work, &self.text(path), stream, on, launch)?
             }
-            Entry::Projection { name, depth, on } => {
+            TimelineEntry::Projection { name, depth, on } => {
                 let name = self.text(name);
                 let (lanes, writer) =
                     self.tracks.lanes(Shelf::Ranges { device: on.device, depth })?;
                 lanes.slice(writer, interval(on), &label("projection", &name))?;
             }
-            Entry::Hardware(Signal::Reading { device, metric, at, value }) => {
+            TimelineEntry::Hardware(SamplerEvent::Reading { device, metric, at, value }) => {
                 // A reading is of the time before it, and a counter holds for the time after.
                 let at = self.wall(at);
                 let last = self.readings.insert((device, metric), at).unwrap_or(at);
                 let track = self.tracks.counter(device, metric.column().0.into())?;
-                let from = if metric == Metric::Energy { at } else { last.min(at) };
+                let from = if metric == HardwareMetric::Energy { at } else { last.min(at) };
                 self.tracks.writer.value(track, from, metric.scaled(value as f64))?
             }
-            Entry::Hardware(Signal::Stopped) => self.readings.clear(),
-            Entry::Hardware(_) => {}
-            Entry::Gauge { at, name, value, .. } => {
+            TimelineEntry::Hardware(SamplerEvent::Stopped) => self.readings.clear(),
+            TimelineEntry::Hardware(_) => {}
+            TimelineEntry::Gauge { at, name, value, .. } => {
                 let track = self.tracks.counter(None, format!("gauge {}", self.text(name)))?;
                 self.tracks.writer.value(track, self.wall(at), value)?
             }
@@ -150,28 +157,28 @@ impl<'a, W: Write> Converter<'a, W> {
         Ok(())
     }
 
-    fn close(&mut self, open: Open) -> io::Result<()> {
+    fn close(&mut self, open: OpenSlice) -> io::Result<()> {
         match open {
-            Open::OnStack(track) => self.tracks.writer.end(track, self.now),
-            Open::StartEnd { thread, start, name } => {
+            OpenSlice::OnStack(track) => self.tracks.writer.end(track, self.now),
+            OpenSlice::StartEnd { thread, start, name } => {
                 let (lanes, writer) = self.tracks.lanes(Shelf::StartEnd { thread })?;
                 lanes.slice(writer, Interval { start, end: self.now }, &label("range", &name))
             }
         }
     }
 
-    fn instant(&mut self, thread: u32, at: Nanos, label: &Label) -> io::Result<()> {
+    fn instant(&mut self, thread: u32, at: Nanos, label: &SliceLabel) -> io::Result<()> {
         let (track, at) = (self.tracks.thread(thread)?, self.wall(at));
         self.tracks.writer.event(EventType::Instant, track, at, label)
     }
 
     fn operation(
         &mut self,
-        work: Work,
+        work: StoredWork,
         path: &str,
         stream: u32,
         on: OnDevice,
-        launch: Option<Launch>,
+        launch: Option<StoredLaunch>,
     ) -> io::Result<()> {
         let flow = launch.map(|launch| {
             foldhash::quality::FixedState::default().hash_one((
@@ -180,16 +187,16 @@ impl<'a, W: Write> Converter<'a, W> {
                 launch.at.0,
             ))
         });
-        if let Some(Launch { thread, at, is_first: true }) = launch {
+        if let Some(StoredLaunch { thread, at, is_first: true }) = launch {
             // An arrow follows time, and the GPU's is only mapped onto the host's.
             let at = at.min(Nanos(
                 on.start.saturating_sub(1).saturating_add_signed(self.wall_offset.saturating_neg()),
             ));
-            self.instant(thread, at, &Label { flow, ..label("launch", "launch") })?;
+            self.instant(thread, at, &SliceLabel { flow, ..label("launch", "launch") })?;
         }
         let transfer;
         let (category, name, detail) = match work {
-            Work::Kernel(id) => {
+            StoredWork::Kernel(id) => {
                 let mangled = self.text(id);
                 // A killed process's timeline can be ahead of its profile.
                 if !self.kernels.contains_key(&*mangled) {
@@ -199,14 +206,14 @@ impl<'a, W: Write> Converter<'a, W> {
                 let name = &self.kernels[&*mangled];
                 ("kernel", &name.short, ("full name", Value::Text(&name.full)))
             }
-            Work::Transfer(kind, bytes) => {
+            StoredWork::Transfer(kind, bytes) => {
                 transfer = kind.to_string();
                 ("memory", &transfer, ("bytes", Value::Number(bytes)))
             }
         };
         let details = &[("range", Value::Text(path)), detail];
         let (lanes, writer) = self.tracks.lanes(Shelf::Stream { device: on.device, stream })?;
-        lanes.slice(writer, interval(on), &Label { category, name, details, flow })
+        lanes.slice(writer, interval(on), &SliceLabel { category, name, details, flow })
     }
 
     /// Ends the ranges that are still open. Only a process that ended by `exec` is known to have
@@ -218,6 +225,6 @@ impl<'a, W: Write> Converter<'a, W> {
     }
 }
 
-fn label<'a>(category: &'static str, name: &'a str) -> Label<'a> {
-    Label { category, name, ..Label::default() }
+fn label<'a>(category: &'static str, name: &'a str) -> SliceLabel<'a> {
+    SliceLabel { category, name, ..SliceLabel::default() }
 }

@@ -6,6 +6,7 @@ pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 pub const EXPLICIT_ORDER: i32 = 3;
 
+/// Perfetto's `TrackEvent.Type`.
 #[derive(Clone, Copy)]
 pub enum EventType {
     Begin = 1,
@@ -14,13 +15,15 @@ pub enum EventType {
     Counter = 4,
 }
 
-/// Two of these in a row are one with both packets, so a file can be written a packet at a time.
+/// Perfetto's `Trace`. Two of these in a row are one with both packets, so a file can be written a
+/// packet at a time.
 #[derive(Message)]
 pub struct Trace {
     #[prost(message, optional, tag = "1")]
     pub packet: Option<Packet>,
 }
 
+/// Perfetto's `TracePacket`.
 #[derive(Message)]
 pub struct Packet {
     #[prost(uint64, optional, tag = "8")]
@@ -37,6 +40,7 @@ pub struct Packet {
     pub track: Option<Box<TrackDescriptor>>,
 }
 
+/// A slice's beginning or end, an instant, or a counter's value.
 #[derive(Message)]
 pub struct TrackEvent {
     #[prost(uint64, repeated, packed = "false", tag = "3")]
@@ -55,6 +59,7 @@ pub struct TrackEvent {
     pub flows: Vec<u64>,
 }
 
+/// Perfetto's `DebugAnnotation`.
 #[derive(Message)]
 pub struct Annotation {
     #[prost(uint64, tag = "1")]
@@ -65,6 +70,7 @@ pub struct Annotation {
     pub text: Option<u64>,
 }
 
+/// Texts that later packets refer to by number.
 #[derive(Message)]
 pub struct InternedData {
     #[prost(message, repeated, tag = "1")]
@@ -77,6 +83,7 @@ pub struct InternedData {
     pub annotation_texts: Vec<Interned>,
 }
 
+/// One such text.
 #[derive(Message)]
 pub struct Interned {
     #[prost(uint64, tag = "1")]
@@ -85,6 +92,7 @@ pub struct Interned {
     pub text: String,
 }
 
+/// A track's name and its place among the others.
 #[derive(Message)]
 pub struct TrackDescriptor {
     #[prost(uint64, tag = "1")]
@@ -109,6 +117,7 @@ pub struct TrackDescriptor {
 #[derive(Message)]
 pub struct CounterDescriptor {}
 
+/// What makes a track a process's.
 #[derive(Message)]
 pub struct ProcessDescriptor {
     #[prost(uint32, tag = "1")]
@@ -117,6 +126,7 @@ pub struct ProcessDescriptor {
     pub name: String,
 }
 
+/// What makes a track a thread's.
 #[derive(Message)]
 pub struct ThreadDescriptor {
     #[prost(uint32, tag = "1")]

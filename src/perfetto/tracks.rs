@@ -13,11 +13,12 @@ use super::lanes::Lanes;
 use super::schema::{
     CounterDescriptor, EXPLICIT_ORDER, ProcessDescriptor, ThreadDescriptor, TrackDescriptor,
 };
-use super::writer::{Track, Writer};
+use super::writer::{PacketWriter, Track};
 use foldhash::HashMap;
 use kerntally_collector::profile::Process;
 use std::io::{self, Write};
 
+/// Which group of tracks a slice goes in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Shelf {
     StartEnd { thread: u32 },
@@ -25,8 +26,9 @@ pub enum Shelf {
     Stream { device: u32, stream: u32 },
 }
 
+/// One process's tracks, each made at its first use.
 pub struct Tracks<'a, W> {
-    pub writer: &'a mut Writer<W>,
+    pub writer: &'a mut PacketWriter<W>,
     process: &'a Process,
     pid: u32,
     own: Track,
@@ -39,7 +41,7 @@ pub struct Tracks<'a, W> {
 }
 
 impl<'a, W: Write> Tracks<'a, W> {
-    pub fn new(writer: &'a mut Writer<W>, process: &'a Process) -> io::Result<Self> {
+    pub fn new(writer: &'a mut PacketWriter<W>, process: &'a Process) -> io::Result<Self> {
         let pid = writer.distinct_pid(process.pid);
         let rank = process.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
         let name =
@@ -131,7 +133,7 @@ impl<'a, W: Write> Tracks<'a, W> {
     }
 
     /// For slices that may overlap.
-    pub fn lanes(&mut self, shelf: Shelf) -> io::Result<(&mut Lanes, &mut Writer<W>)> {
+    pub fn lanes(&mut self, shelf: Shelf) -> io::Result<(&mut Lanes, &mut PacketWriter<W>)> {
         /// Ranks streams after the deepest range.
         const FIRST_STREAM: u32 = 1000;
         if !self.shelves.contains_key(&shelf) {

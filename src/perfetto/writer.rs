@@ -8,9 +8,11 @@ use std::io::{self, Write};
 /// Past this many bytes, texts are forgotten and stored again as they are needed.
 const INTERNED_BYTES: usize = 32 << 20;
 
+/// A track's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Track(pub u64);
 
+/// The value of one of a slice's arguments.
 pub enum Value<'a> {
     Number(u64),
     Text(&'a str),
@@ -18,7 +20,7 @@ pub enum Value<'a> {
 
 /// What a slice or an instant says.
 #[derive(Default)]
-pub struct Label<'a> {
+pub struct SliceLabel<'a> {
     pub category: &'static str,
     pub name: &'a str,
     pub details: &'a [(&'static str, Value<'a>)],
@@ -26,6 +28,7 @@ pub struct Label<'a> {
     pub flow: Option<u64>,
 }
 
+/// The texts that have been interned so far.
 #[derive(Default)]
 struct Texts {
     /// Categories, event names, and the names and texts of details.
@@ -46,7 +49,8 @@ impl Texts {
     }
 }
 
-pub struct Writer<W> {
+/// Writes a trace a packet at a time.
+pub struct PacketWriter<W> {
     out: W,
     buffer: Vec<u8>,
     tracks: u64,
@@ -56,7 +60,7 @@ pub struct Writer<W> {
     pub slices: u64,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> PacketWriter<W> {
     pub fn new(out: W) -> Self {
         Self {
             out,
@@ -96,7 +100,7 @@ impl<W: Write> Writer<W> {
         kind: EventType,
         track: Track,
         at: u64,
-        label: &Label,
+        label: &SliceLabel,
     ) -> io::Result<()> {
         self.texts.take_if(|texts| texts.bytes > INTERNED_BYTES);
         let flags = if self.texts.is_none() { STATE_CLEARED | NEEDS_STATE } else { NEEDS_STATE };

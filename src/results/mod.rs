@@ -26,6 +26,7 @@ const MAX_THREADS: usize = 4;
 /// Larger profiles are merged on one thread, which takes the least memory.
 const SMALL_BYTES: u64 = 1 << 20;
 
+/// A merged profile, with what is known of its run.
 pub struct Results {
     pub profile: Profile,
     pub run: Run,
@@ -151,22 +152,23 @@ fn identity(process: &Process) -> String {
 /// Notices two runs in one folder, as when it was deleted and used again while the first went on.
 /// Folders that were copied together from a job's hosts share neither a host nor a rank.
 #[derive(Default)]
-struct Runs {
+struct RunIds {
     /// The run that each folder has from each host, and from each rank.
-    ids: HashMap<(PathBuf, Source), String>,
+    ids: HashMap<(PathBuf, HostOrRank), String>,
     mixed: BTreeSet<String>,
 }
 
+/// Where in a job a profile came from.
 #[derive(PartialEq, Eq, Hash)]
-enum Source {
+enum HostOrRank {
     Host(String),
     Rank(Option<u32>),
 }
 
-impl Runs {
+impl RunIds {
     fn add(&mut self, file: &Path, process: &Process) {
         let (Some(id), Some(folder)) = (&process.run_id, file.ancestors().nth(2)) else { return };
-        for source in [Source::Host(process.host.clone()), Source::Rank(process.rank)] {
+        for source in [HostOrRank::Host(process.host.clone()), HostOrRank::Rank(process.rank)] {
             let first = self.ids.entry((folder.into(), source)).or_insert_with(|| id.clone());
             if first != id && file.ends_with(Path::new(&process.id).join(profile_file::FILE_NAME)) {
                 let folder = folder.display();
@@ -183,7 +185,7 @@ pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &Profile) -> bool + Se
     // It is drawn only on a terminal.
     let bar = if are_many { ProgressBar::new(files.len() as u64) } else { ProgressBar::hidden() };
     let (next, shared) =
-        (AtomicUsize::new(0), Mutex::new((inspect, HashSet::new(), Vec::new(), Runs::default())));
+        (AtomicUsize::new(0), Mutex::new((inspect, HashSet::new(), Vec::new(), RunIds::default())));
     // Each thread merges what it has decoded, since freeing another thread's memory is slow.
     let merge_some = || {
         let mut merger = Merger::default();

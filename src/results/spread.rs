@@ -85,6 +85,7 @@ impl PerRank {
     }
 }
 
+/// Each rank's times in each row of a merged profile.
 #[derive(Default)]
 pub struct Spread(Vec<(u32, Vec<Times>)>);
 

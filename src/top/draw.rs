@@ -1,10 +1,10 @@
 //! Lays the live view out for a terminal of any size.
 
-use super::{Line, Order, Screen};
-use crate::live::{Gpu, State};
+use super::{Order, TopLine, TopView};
+use crate::live::{LiveGpu, State};
 use crate::views::{grid, units};
 use kerntally_collector::base::text::{counted, printable};
-use kerntally_collector::event::hardware::Metric;
+use kerntally_collector::event::hardware::HardwareMetric;
 use kerntally_collector::profile::{Process, Profile, Tracing};
 use ratatui::Frame;
 use ratatui::style::{Color, Style};
@@ -14,7 +14,7 @@ const BAR_WIDTH: usize = 12;
 const KEYS: [&str; 7] =
     ["q quit", "/ filter", "s sort", "←→ close, open", "p processes", "+- all", "↑↓ move"];
 
-pub fn draw(frame: &mut Frame, screen: &mut Screen) {
+pub fn draw(frame: &mut Frame, screen: &mut TopView) {
     let (width, height) = (usize::from(frame.area().width), usize::from(frame.area().height));
     let warning = Style::new().fg(if screen.has_colour { Color::Yellow } else { Color::Reset });
     let line =
@@ -51,7 +51,7 @@ pub fn draw(frame: &mut Frame, screen: &mut Screen) {
     frame.render_widget(Text::from(lines), frame.area());
 }
 
-fn heading(screen: &Screen, width: usize) -> String {
+fn heading(screen: &TopView, width: usize) -> String {
     let now = &screen.now;
     if now.processes.is_empty() && now.rows.is_empty() {
         return format!("kerntally: {}", screen.waiting);
@@ -77,15 +77,16 @@ fn heading(screen: &Screen, width: usize) -> String {
     parts.join(" · ")
 }
 
-fn gpus(gpus: &[Gpu], room: usize) -> Vec<String> {
-    let describe = |name: String, gpus: &[Gpu]| {
+fn gpus(gpus: &[LiveGpu], room: usize) -> Vec<String> {
+    let describe = |name: String, gpus: &[LiveGpu]| {
         let sum = |metric| {
             gpus.iter().filter_map(|it| it.recent.get(&metric).copied()).reduce(|a, b| a + b)
         };
         let joules = gpus.iter().filter_map(|gpu| gpu.joules).reduce(|a, b| a + b);
         let parts = [
-            sum(Metric::Power).map(|watts| format!("{watts:.0} W")),
-            sum(Metric::MemoryUsed).map(|bytes| format!("{} in use", units::bytes(bytes as u64))),
+            sum(HardwareMetric::Power).map(|watts| format!("{watts:.0} W")),
+            sum(HardwareMetric::MemoryUsed)
+                .map(|bytes| format!("{} in use", units::bytes(bytes as u64))),
             joules.map(|joules| format!("{} so far", units::energy(joules))),
         ];
         format!("{name}: {}", parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
@@ -93,8 +94,9 @@ fn gpus(gpus: &[Gpu], room: usize) -> Vec<String> {
     if gpus.len() > room {
         return vec![describe(counted(gpus.len() as u64, "GPU"), gpus)];
     }
-    let name =
-        |gpu: &Gpu| format!("GPU {} on {}", gpu.about.nvml_index.unwrap_or(gpu.about.id), gpu.host);
+    let name = |gpu: &LiveGpu| {
+        format!("GPU {} on {}", gpu.about.nvml_index.unwrap_or(gpu.about.id), gpu.host)
+    };
     gpus.chunks(1).map(|one| describe(name(&one[0]), one)).collect()
 }
 
@@ -105,7 +107,7 @@ fn name_of(process: &Process) -> String {
     }
 }
 
-fn warnings(screen: &Screen) -> Vec<String> {
+fn warnings(screen: &TopView) -> Vec<String> {
     let now = &screen.now;
     let stale = now.processes.iter().filter_map(|(process, state)| match state {
         State::Stale(silence) => Some(format!("{} ({} s)", name_of(process), silence.as_secs())),
@@ -122,7 +124,7 @@ fn warnings(screen: &Screen) -> Vec<String> {
     lists.map(|(word, list, between)| format!("{word}: {}", list.join(between))).collect()
 }
 
-fn ranges(screen: &Screen) -> grid::Grid {
+fn ranges(screen: &TopView) -> grid::Grid {
     let columns = [
         (Some(Order::Recent), "recent", "▼recent", 0),
         (None, "", "", 6),
@@ -138,7 +140,7 @@ fn ranges(screen: &Screen) -> grid::Grid {
         false => (plain, rank),
     });
     let (whole_ns, recent_ns) = screen.whole();
-    let line = |Line { key, depth, name, is_open, figures, rates }: &Line| {
+    let line = |TopLine { key, depth, name, is_open, figures, rates }: &TopLine| {
         let time = |ns: u64| {
             units::roughly(units::time(figures.known_ns().map(|_| ns)), figures.is_estimate)
         };
@@ -175,7 +177,7 @@ fn ranges(screen: &Screen) -> grid::Grid {
     grid::Grid::new(if screen.order == Order::Name { "▼range" } else { "range" }, &columns, lines)
 }
 
-fn processes(screen: &Screen) -> grid::Grid {
+fn processes(screen: &TopView) -> grid::Grid {
     let columns = [("state", 0), ("pid", 3), ("ran for", 2), ("kernels", 1), ("timed", 0)];
     let line = |(process, state): &(Process, State)| {
         let timed = process.devices.iter().map(|device| device.totals.gpu_ns);
@@ -192,7 +194,7 @@ fn processes(screen: &Screen) -> grid::Grid {
     grid::Grid::new("process", &columns, shown.map(line))
 }
 
-fn footer(screen: &Screen, width: usize) -> String {
+fn footer(screen: &TopView, width: usize) -> String {
     if screen.is_typing {
         return format!("/{}█  Enter keeps, Esc clears", screen.filter);
     }

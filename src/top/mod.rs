@@ -4,7 +4,7 @@ mod draw;
 
 pub use draw::draw;
 
-use crate::live::{Figures, Key, Now, Rates};
+use crate::live::{LiveFigures, LiveKey, Now, Rates};
 use kerntally_collector::base::stats::total;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::collections::{HashMap, HashSet};
@@ -13,6 +13,7 @@ use std::time::Duration;
 /// Until the user says otherwise, a range with this share of the GPU time is open.
 const OPEN_FROM: f64 = 0.1;
 
+/// What the rows are sorted by.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Order {
     #[default]
@@ -23,38 +24,40 @@ enum Order {
     Name,
 }
 
-struct Line {
-    key: Key,
+/// One row on the screen.
+struct TopLine {
+    key: LiveKey,
     depth: usize,
     name: String,
     /// `None` if it has nothing below it.
     is_open: Option<bool>,
-    figures: Figures,
+    figures: LiveFigures,
     rates: Rates,
 }
 
+/// The state of the live view.
 #[derive(Default)]
-pub struct Screen {
+pub struct TopView {
     pub is_done: bool,
     pub has_colour: bool,
     waiting: String,
     window: Duration,
     now: Now,
-    lines: Vec<Line>,
+    lines: Vec<TopLine>,
     order: Order,
     filter: String,
     is_typing: bool,
     shows_processes: bool,
     opened: HashMap<usize, bool>,
     /// It stays on its row as the order changes.
-    chosen: Option<Key>,
+    chosen: Option<LiveKey>,
     /// Of the list that is shown.
     cursor: usize,
     first_shown: usize,
     page: usize,
 }
 
-impl Screen {
+impl TopView {
     pub fn new(waiting: String, window: Duration) -> Self {
         Self { waiting, window, ..Self::default() }
     }
@@ -72,23 +75,23 @@ impl Screen {
         (total(top.clone().map(|(_, row)| row.0.gpu_ns)), top.map(|(_, row)| row.1.gpu_ns).sum())
     }
 
-    fn name(&self, (path, kernel): Key) -> String {
+    fn name(&self, (path, kernel): LiveKey) -> String {
         match kernel {
             Some(kernel) => self.now.kernel_names[kernel as usize].clone(),
             None => self.now.paths.label(path).qualified().into(),
         }
     }
 
-    fn parent(&self, (path, kernel): Key) -> Option<usize> {
+    fn parent(&self, (path, kernel): LiveKey) -> Option<usize> {
         if kernel.is_some() { Some(path) } else { self.now.paths.parent(path) }
     }
 
     fn arrange(&mut self) {
         let (filter, whole_ns) = (self.filter.to_lowercase(), self.whole().0);
         let matches =
-            |key: Key| !filter.is_empty() && self.name(key).to_lowercase().contains(&filter);
+            |key: LiveKey| !filter.is_empty() && self.name(key).to_lowercase().contains(&filter);
         let mut above_matches = HashSet::new();
-        let mut children: HashMap<Option<usize>, Vec<Key>> = HashMap::new();
+        let mut children: HashMap<Option<usize>, Vec<LiveKey>> = HashMap::new();
         for &key in self.now.rows.keys() {
             children.entry(self.parent(key)).or_default().push(key);
             if let Some(parent) = self.parent(key).filter(|_| matches(key)) {
@@ -114,7 +117,7 @@ impl Screen {
             let is_large = filter.is_empty() && figures.gpu_ns as f64 > OPEN_FROM * whole_ns as f64;
             let is_open = (kernel.is_none() && children.contains_key(&Some(path)))
                 .then(|| self.opened.get(&path).copied().unwrap_or(leads_on || is_large));
-            lines.push(Line { key, depth, name: self.name(key), is_open, figures, rates });
+            lines.push(TopLine { key, depth, name: self.name(key), is_open, figures, rates });
             if is_open == Some(true) {
                 stack.extend(below(Some(path), depth + 1, is_inside));
             }
@@ -125,7 +128,7 @@ impl Screen {
             place.filter(|_| !self.shows_processes).unwrap_or(self.cursor).min(self.last());
     }
 
-    fn compare(&self, a: Key, b: Key) -> std::cmp::Ordering {
+    fn compare(&self, a: LiveKey, b: LiveKey) -> std::cmp::Ordering {
         let ((first, of_first), (second, of_second)) = (&self.now.rows[&a], &self.now.rows[&b]);
         let order = match self.order {
             Order::Recent => (of_second.gpu_ns as u64).cmp(&(of_first.gpu_ns as u64)),

@@ -5,8 +5,8 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 /// Two ranks that run, and one that stopped saving a minute ago.
-fn running() -> Screen {
-    let (mut job, mut screen) = (Job::new(), Screen::new(String::new(), WINDOW));
+fn running() -> TopView {
+    let (mut job, mut screen) = (Job::new(), TopView::new(String::new(), WINDOW));
     job.save(2, 1, 20);
     for (second, rank) in (55..=61).flat_map(|second| [(second, 0), (second, 1)]) {
         screen.update(job.save(rank, second, 20 * second));
@@ -14,13 +14,13 @@ fn running() -> Screen {
     screen
 }
 
-fn shown(screen: &mut Screen, width: u16, height: u16) -> String {
+fn shown(screen: &mut TopView, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     terminal.draw(|frame| draw(frame, screen)).unwrap();
     terminal.backend().to_string()
 }
 
-fn after(screen: &mut Screen, keys: &str) -> Vec<String> {
+fn after(screen: &mut TopView, keys: &str) -> Vec<String> {
     for key in keys.chars() {
         screen.press(KeyEvent::from(match key {
             '\n' => KeyCode::Enter,

@@ -2,12 +2,13 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
-use super::{Context, units};
+use super::{ViewInput, units};
 use kerntally_collector::base::stats::{Distribution, Payload};
-use kerntally_collector::output::details::{self, Details, Entry};
+use kerntally_collector::output::details::{self, DetailRow, Details};
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Marks, Transfers};
 
+/// A view of one kind of detail, such as copies or marks.
 pub struct View<V: 'static> {
     /// As `--by` calls it.
     name: &'static str,
@@ -73,8 +74,8 @@ fn value_cells(row: &Figures, values: &Payload) -> Vec<String> {
 }
 
 impl<V> View<V> {
-    fn select<'a>(&self, context: &'a Context) -> Selection<Entry<'a, V>> {
-        let Context { profile, options, .. } = context;
+    fn select<'a>(&self, context: &'a ViewInput) -> Selection<DetailRow<'a, V>> {
+        let ViewInput { profile, options, .. } = context;
         let entries = self
             .details
             .entries(profile)
@@ -85,14 +86,14 @@ impl<V> View<V> {
         }))
     }
 
-    pub fn grid(&self, context: &Context) -> Grid {
+    pub fn grid(&self, context: &ViewInput) -> Grid {
         let Selection { rows, matched } = self.select(context);
         let lines =
             rows.iter().map(|(row, entry)| Line::new(&row.name, (self.cells)(row, entry.value)));
         Grid::new(self.name, self.columns, lines).showing(rows.len(), matched)
     }
 
-    pub fn table<'a>(&self, context: &'a Context) -> Table<'a> {
+    pub fn table<'a>(&self, context: &'a ViewInput) -> Table<'a> {
         self.details
             .table_of(context.profile, self.select(context).rows.into_iter().map(|row| row.1))
     }

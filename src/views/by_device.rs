@@ -2,7 +2,7 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
-use super::{Context, units};
+use super::{ViewInput, units};
 use kerntally_collector::base::stats::total;
 use kerntally_collector::base::time::Interval;
 use kerntally_collector::output::{Cell, Table};
@@ -13,19 +13,21 @@ const HEADER: &str = "host,device,name,uuid,processes,kernels,gpu_ns,busy_ns,spa
 const COLUMNS: [Column; 6] =
     [("GPU", 2), ("kernels", 3), ("total", 0), ("busy", 4), ("span", 5), ("busy share", 1)];
 
-pub struct Gpu<'a> {
+/// One physical GPU, and what each process ran on it.
+pub struct GpuTotals<'a> {
     pub label: String,
     host: &'a str,
     /// As each process that ran a kernel on it saw it.
     uses: Vec<&'a Device>,
 }
 
-impl Gpu<'_> {
+impl GpuTotals<'_> {
     fn sum(&self, figure: fn(&DeviceTotals) -> u64) -> u64 {
         total(self.uses.iter().map(|device| figure(&device.totals)))
     }
 
-    /// The time between some process's first and last kernel, so the pause between runs is left out.
+    /// The time between some process's first and last kernel, so the pause between runs is left
+    /// out.
     pub fn span_ns(&self) -> u64 {
         Interval::union_length(self.uses.iter().filter_map(|device| device.totals.active))
     }
@@ -36,7 +38,7 @@ impl Gpu<'_> {
     }
 }
 
-pub fn gpus(profile: &Profile) -> Vec<Gpu<'_>> {
+pub fn gpus(profile: &Profile) -> Vec<GpuTotals<'_>> {
     let mut uses: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for process in &profile.processes {
         for device in process.devices.iter().filter(|device| device.totals.kernels > 0) {
@@ -59,14 +61,14 @@ pub fn gpus(profile: &Profile) -> Vec<Gpu<'_>> {
         if hosts > 1 {
             label += &format!(" on {host}");
         }
-        Gpu { label, host, uses }
+        GpuTotals { label, host, uses }
     };
     let mut gpus: Vec<_> = uses.into_iter().map(gpu).collect();
     gpus.sort_by_key(|gpu| (gpu.host, gpu.uses[0].id));
     gpus
 }
 
-fn select<'a>(context: &'a Context) -> Selection<Gpu<'a>> {
+fn select<'a>(context: &'a ViewInput) -> Selection<GpuTotals<'a>> {
     context.options.select_by_name(gpus(context.profile).into_iter().map(|gpu| {
         let (calls, gpu_ns) = (gpu.sum(|totals| totals.kernels), gpu.sum(|totals| totals.gpu_ns));
         (
@@ -82,9 +84,9 @@ fn select<'a>(context: &'a Context) -> Selection<Gpu<'a>> {
     }))
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
-    let line = |(row, gpu): &(Figures, Gpu)| {
+    let line = |(row, gpu): &(Figures, GpuTotals)| {
         let cells = [
             context.share(row.gpu_ns),
             units::count(row.calls),
@@ -98,8 +100,8 @@ pub fn grid(context: &Context) -> Grid {
     Grid::new("device", &COLUMNS, rows.iter().map(line)).showing(rows.len(), matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
-    let cells = |(row, gpu): (Figures, Gpu<'a>)| {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
+    let cells = |(row, gpu): (Figures, GpuTotals<'a>)| {
         let device = gpu.uses[0];
         let mut cells: Vec<Cell> = vec![
             gpu.host.into(),

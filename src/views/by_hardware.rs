@@ -2,11 +2,11 @@
 
 use super::grid::{self, Column, Grid};
 use super::options::{Figures, Selection};
-use super::{Context, units};
-use kerntally_collector::event::hardware::Metric::{self, *};
+use super::{ViewInput, units};
+use kerntally_collector::event::hardware::HardwareMetric::{self, *};
 use kerntally_collector::output::Table;
 use kerntally_collector::output::hardware::{path, table as table_of};
-use kerntally_collector::output::hardware_lines::{self, Line};
+use kerntally_collector::output::hardware_lines::{self, HardwareLine};
 use std::collections::HashSet;
 
 const COLUMNS: [Column; 12] = [
@@ -24,7 +24,8 @@ const COLUMNS: [Column; 12] = [
     ("notes", 0),
 ];
 
-type Test = fn(&Line) -> bool;
+/// Whether a line gets one of the marks.
+type Test = fn(&HardwareLine) -> bool;
 
 const DEVICE_WIDE: &str = "Readings are device-wide, over the time that a range's kernels ran.";
 /// Each with its letter in the last column.
@@ -35,8 +36,8 @@ const NOTES: [(&str, Test, &str); 4] = [
     ("s", |line| line.is_shared, "energy shared with other processes"),
 ];
 
-fn select<'a>(context: &'a Context) -> Selection<Line<'a>> {
-    let Context { profile, options, .. } = context;
+fn select<'a>(context: &'a ViewInput) -> Selection<HardwareLine<'a>> {
+    let ViewInput { profile, options, .. } = context;
     let mut lines = hardware_lines::lines(profile);
     lines.retain(|line| line.range.is_none_or(|id| options.is_within_depth(profile, id)));
     let gpus = || lines.iter().filter_map(|line| line.gpu).map(|(_, gpu)| gpu);
@@ -64,13 +65,14 @@ fn select<'a>(context: &'a Context) -> Selection<Line<'a>> {
     }))
 }
 
-fn cells(line: &Line) -> Vec<String> {
+fn cells(line: &HardwareLine) -> Vec<String> {
     let show =
         |value: Option<f64>, format: fn(f64) -> String| value.map_or(units::UNKNOWN.into(), format);
     let percent = |value| format!("{value:.0}%");
     let watts = |value| format!("{value:.0} W");
     let bytes = |value| units::bytes(value as u64);
-    let (mean, peak) = (|it: Metric| line.usage.mean(it), |it: Metric| line.usage.peak(it));
+    let (mean, peak) =
+        (|it: HardwareMetric| line.usage.mean(it), |it: HardwareMetric| line.usage.peak(it));
     let notes = NOTES.iter().filter(|note| note.1(line)).map(|note| note.0);
     vec![
         units::count(line.usage.samples),
@@ -88,7 +90,7 @@ fn cells(line: &Line) -> Vec<String> {
     ]
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let lines = rows.iter().map(|(row, line)| grid::Line::new(&row.name, cells(line)));
     let mut grid = Grid::new("hardware", &COLUMNS, lines).showing(rows.len(), matched);
@@ -101,6 +103,6 @@ pub fn grid(context: &Context) -> Grid {
     grid.without_empty("notes")
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     table_of(context.profile, select(context).rows.into_iter().map(|row| row.1))
 }

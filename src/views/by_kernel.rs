@@ -1,6 +1,6 @@
 //! Kernels added up over all ranges and devices.
 
-use super::Context;
+use super::ViewInput;
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::units::{self, MARGIN};
@@ -14,6 +14,7 @@ const HEADER: &str = "kernel,full_name,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50
 const COLUMNS: [Column; 7] =
     [("GPU", 0), ("count", 1), ("total", 0), (MARGIN, 1), ("mean", 2), ("p99", 3), ("max", 4)];
 
+/// What keeps a kernel's launches apart, besides its name.
 type Config = Option<LaunchConfig>;
 
 /// The short name, with the launch configuration where rows are split by it.
@@ -31,7 +32,7 @@ pub fn figures(group: &Group<Config>) -> Figures {
     Figures { calls: group.sum.kernels, ..figures }
 }
 
-fn select<'a>(context: &'a Context) -> Selection<Group<'a, Config>> {
+fn select<'a>(context: &'a ViewInput) -> Selection<Group<'a, Config>> {
     let rows = context.profile.rows.iter().map(|row| &row.totals);
     let groups = kernels::group(rows, context.names, |kernel| kernel.config).into_iter();
     let matches = |text: &str| context.options.matches(text);
@@ -39,7 +40,7 @@ fn select<'a>(context: &'a Context) -> Selection<Group<'a, Config>> {
     context.options.select(groups.map(|group| (figures(&group), group)))
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let line = |(row, group): &(Figures, Group<Config>)| {
         let sum = &group.sum;
@@ -57,7 +58,7 @@ pub fn grid(context: &Context) -> Grid {
         .showing(rows.len(), matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let cells = |(row, group): (Figures, Group<'a, Config>)| {
         let mut cells: Vec<Cell> = vec![
             group.name.short.as_str().into(),

@@ -2,7 +2,7 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
-use super::{Context, units};
+use super::{ViewInput, units};
 use kerntally_collector::metrics::nearest;
 use kerntally_collector::output::Table;
 use kerntally_collector::output::metrics::{self, Kernel};
@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 
 const COLUMNS: [Column; 5] = [("launches", 1), ("mean", 0), ("min", 2), ("max", 2), ("unit", 0)];
 
-fn select<'a>(context: &'a Context) -> Selection<Kernel<'a>> {
-    let Context { profile, options, names, .. } = context;
+fn select<'a>(context: &'a ViewInput) -> Selection<Kernel<'a>> {
+    let ViewInput { profile, options, names, .. } = context;
     let kernels = metrics::kernels(profile, names);
     let has_devices = kernels.iter().any(|kernel| kernel.device != kernels[0].device);
     let kept = kernels.into_iter().filter(|kernel| options.is_within_depth(profile, kernel.range));
@@ -31,7 +31,7 @@ fn select<'a>(context: &'a Context) -> Selection<Kernel<'a>> {
     }))
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let (Selection { rows, matched }, mut lines) = (select(context), Vec::new());
     for (figures, kernel) in &rows {
         let mut cells = vec![String::new(); COLUMNS.len()];
@@ -48,7 +48,7 @@ pub fn grid(context: &Context) -> Grid {
     Grid::new("metric", &COLUMNS, lines).showing(rows.len(), matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     metrics::table(context.profile, select(context).rows.into_iter().map(|row| row.1).collect())
 }
 

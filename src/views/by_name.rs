@@ -2,7 +2,7 @@
 
 use super::grid::{Grid, Line};
 use super::options::Selection;
-use super::{Context, by_path};
+use super::{ViewInput, by_path};
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Calls, KernelSum, Label};
@@ -12,6 +12,7 @@ const HEADER: &str = "name,domain,calls,host_ns,kernels,gpu_ns,self_kernels,self
     gpu_stddev_ns,gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns,\
     estimated,timed_kernels,unknown_kernels,gpu_low_ns,gpu_high_ns,overlap_ns";
 
+/// The totals of all paths that end in one name.
 struct Named<'a> {
     label: &'a Label,
     calls: Calls,
@@ -19,8 +20,8 @@ struct Named<'a> {
     own: KernelSum,
 }
 
-fn select<'a>(context: &'a Context) -> Selection<Named<'a>> {
-    let Context { profile, options, .. } = context;
+fn select<'a>(context: &'a ViewInput) -> Selection<Named<'a>> {
+    let ViewInput { profile, options, .. } = context;
     let inclusive = profile.inclusive();
     let (mut rows, mut places) = (Vec::new(), HashMap::new());
     for id in profile.ids().filter(|&id| options.is_within_depth(profile, id)) {
@@ -48,7 +49,7 @@ fn select<'a>(context: &'a Context) -> Selection<Named<'a>> {
     options.select_by_name(rows.into_iter().map(with_figures))
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let lines =
         rows.iter().map(|(figures, _)| Line::new(&figures.name, by_path::cells(context, figures)));
@@ -57,7 +58,7 @@ pub fn grid(context: &Context) -> Grid {
         .showing(rows.len(), matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let cells = |(_, row): (_, Named<'a>)| {
         let mut cells: Vec<Cell> = vec![
             row.label.name.as_str().into(),

@@ -3,7 +3,7 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Sort};
 use super::units::{self, MARGIN};
-use super::{Context, by_kernel};
+use super::{ViewInput, by_kernel};
 use kerntally_collector::output::{Table, kernels, ranges};
 use kerntally_collector::profile::{Calls, KernelSum, RangeId};
 use std::collections::HashMap;
@@ -25,7 +25,7 @@ pub fn figures(name: impl Into<String>, calls: &Calls, all: KernelSum, own: Kern
 }
 
 /// The cells under [`COLUMNS`].
-pub fn cells(context: &Context, row: &Figures) -> [String; 8] {
+pub fn cells(context: &ViewInput, row: &Figures) -> [String; 8] {
     let gpu_time = |ns: Option<u64>| units::time(context.gpu(ns).flatten());
     let total = |sum| context.gpu(sum).map_or(units::UNKNOWN.into(), units::kernel_time);
     let [all, own] = &row.sums;
@@ -42,15 +42,15 @@ pub fn cells(context: &Context, row: &Figures) -> [String; 8] {
 }
 
 /// The rows to show, with the parents that they need.
-struct Tree {
+struct ShownRows {
     children: HashMap<Option<RangeId>, Vec<(Figures, RangeId)>>,
     shown: usize,
     matched: usize,
 }
 
-impl Tree {
-    fn select(context: &Context, default_order: Sort) -> Self {
-        let Context { profile, options, .. } = context;
+impl ShownRows {
+    fn select(context: &ViewInput, default_order: Sort) -> Self {
+        let ViewInput { profile, options, .. } = context;
         let inclusive = profile.inclusive();
         let figures_of = |id: RangeId| {
             let row = profile.row(id);
@@ -94,7 +94,13 @@ impl Tree {
         }
     }
 
-    fn draw(&self, context: &Context, parent: Option<RangeId>, trunk: &str, lines: &mut Vec<Line>) {
+    fn draw(
+        &self,
+        context: &ViewInput,
+        parent: Option<RangeId>,
+        trunk: &str,
+        lines: &mut Vec<Line>,
+    ) {
         let rows = self.under(parent);
         for (index, (figures, id)) in rows.iter().enumerate() {
             let (branch, below) = match parent {
@@ -114,7 +120,7 @@ impl Tree {
     }
 }
 
-fn kernel_lines(context: &Context, id: RangeId, prefix: &str) -> Vec<Line> {
+fn kernel_lines(context: &ViewInput, id: RangeId, prefix: &str) -> Vec<Line> {
     let groups =
         kernels::group([&context.profile.row(id).totals], context.names, |kernel| kernel.config);
     let line = |group: &kernels::Group<_>| {
@@ -126,14 +132,14 @@ fn kernel_lines(context: &Context, id: RangeId, prefix: &str) -> Vec<Line> {
     groups.iter().take(context.options.kernels()).map(line).collect()
 }
 
-pub fn grid(context: &Context) -> Grid {
-    let (tree, mut lines) = (Tree::select(context, Sort::Gpu), Vec::new());
+pub fn grid(context: &ViewInput) -> Grid {
+    let (tree, mut lines) = (ShownRows::select(context, Sort::Gpu), Vec::new());
     tree.draw(context, None, "", &mut lines);
     Grid::new("range", &COLUMNS, lines).without_empty(MARGIN).showing(tree.shown, tree.matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let mut ids = Vec::new();
-    Tree::select(context, Sort::Order).list(None, &mut ids);
+    ShownRows::select(context, Sort::Order).list(None, &mut ids);
     ranges::table(context.profile, ids.into_iter())
 }

@@ -2,7 +2,7 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
-use super::{Context, units};
+use super::{ViewInput, units};
 use kerntally_collector::base::stats::total;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::{Process, Tracing};
@@ -20,7 +20,7 @@ fn known(process: &Process, value: u64) -> Option<u64> {
     (process.tracing != Tracing::Unavailable).then_some(value)
 }
 
-fn select<'a>(context: &'a Context) -> Selection<&'a Process> {
+fn select<'a>(context: &'a ViewInput) -> Selection<&'a Process> {
     context.options.select_by_name(context.profile.processes.iter().map(|process| {
         let rank = process.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
         let attempt =
@@ -43,7 +43,7 @@ fn select<'a>(context: &'a Context) -> Selection<&'a Process> {
     }))
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let line = |(row, process): &(Figures, &Process)| {
         let cells = [
@@ -59,7 +59,7 @@ pub fn grid(context: &Context) -> Grid {
     Grid::new("process", &COLUMNS, rows.iter().map(line)).showing(rows.len(), matched)
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let cells = |(row, process): (Figures, &'a Process)| {
         let counts = &process.counts;
         let mut cells: Vec<Cell> = vec![

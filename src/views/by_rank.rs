@@ -3,7 +3,7 @@
 use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Selection};
 use super::summary;
-use super::{Context, units};
+use super::{ViewInput, units};
 use crate::results::Over;
 use kerntally_collector::output::{Cell, Table};
 use kerntally_collector::profile::RangeId;
@@ -20,8 +20,8 @@ const COLUMNS: [Column; 7] = [
     ("max", 4),
 ];
 
-fn select(context: &Context) -> Selection<(RangeId, [Over; 2])> {
-    let Context { profile, options, spread, .. } = context;
+fn select(context: &ViewInput) -> Selection<(RangeId, [Over; 2])> {
+    let ViewInput { profile, options, spread, .. } = context;
     options.select_by_name(
         profile.ids().filter(|&id| options.is_within_depth(profile, id)).filter_map(|id| {
             let over = |kind: usize| spread.over(|times| times[id.index()][kind]);
@@ -40,7 +40,7 @@ fn select(context: &Context) -> Selection<(RangeId, [Over; 2])> {
     )
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let line = |(row, (_, [compute, communication])): &(Figures, (_, [Over; 2]))| {
         let slowest = if compute.figures[2] > 0 {
@@ -64,7 +64,7 @@ pub fn grid(context: &Context) -> Grid {
     grid
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let cells = |(row, (id, [compute, communication])): (Figures, (RangeId, [Over; 2]))| {
         let mut cells: Vec<Cell> =
             vec![id.0.into(), row.name.into(), (context.spread.ranks() as u64).into()];

@@ -11,6 +11,7 @@ use std::io::{self, Write};
 const HOW_TO_SEE_FORMS: &str = "Most have other forms too, such as .per_second. To see them, give a \
     name without its suffix: `kerntally metrics dram__bytes`.";
 
+/// How the list is written.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -18,11 +19,11 @@ pub enum Format {
     Csv,
 }
 
-/// Name, unit and description.
-pub type Entry = [String; 3];
+/// A metric's name, unit and description.
+pub type MetricEntry = [String; 3];
 
 /// Each metric in its usual form, but in all of them where `pattern` begins with its name.
-pub fn entries(chip: &Chip, pattern: &str, regex: &Regex) -> Vec<Entry> {
+pub fn entries(chip: &Chip, pattern: &str, regex: &Regex) -> Vec<MetricEntry> {
     let mut bases = chip.bases();
     bases.sort_by_key(|base| (base.contains('.'), base.clone()));
     let forms = |base: &String| {
@@ -43,7 +44,7 @@ pub fn entries(chip: &Chip, pattern: &str, regex: &Regex) -> Vec<Entry> {
 }
 
 pub fn show(
-    entries: &[Entry],
+    entries: &[MetricEntry],
     format: Format,
     screen: Screen,
     out: &mut impl Write,

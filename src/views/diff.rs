@@ -3,8 +3,8 @@
 use super::grid::{Column, Grid, Line};
 use super::page::Page;
 use super::{Screen, json, units};
-use crate::diff::gate::{Outcome, Verdict};
-use crate::diff::{Cause, Comparison, Row, Status};
+use crate::diff::gate::{GateOutcome, Verdict};
+use crate::diff::{Cause, Comparison, DiffRow, DiffStatus};
 use crate::errors::say;
 use clap::ValueEnum;
 use kerntally_collector::base::text::counted;
@@ -19,6 +19,7 @@ const COLUMNS: [Column; 7] =
 const DEFAULT_TOP: usize = 15;
 const MAX_EXPLAINED: usize = 5;
 
+/// How a comparison is written.
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Format {
     #[default]
@@ -56,7 +57,7 @@ pub fn show(
     for lines in [failures(comparison), remarks(verdict)].iter().filter(|it| !it.is_empty()) {
         page.lines(&mut out, lines)?;
     }
-    let is_good = matches!(verdict.outcome, Outcome::Passed | Outcome::Compared);
+    let is_good = matches!(verdict.outcome, GateOutcome::Passed | GateOutcome::Compared);
     page.last_line(&mut out, &last_line(comparison, verdict), is_good)?;
     out.flush()
 }
@@ -80,20 +81,20 @@ fn time(ns: Option<f64>) -> String {
     units::time(ns.map(|ns| ns.round() as u64))
 }
 
-fn word(status: Status) -> &'static str {
+fn word(status: DiffStatus) -> &'static str {
     match status {
-        Status::Failed => "failed",
-        Status::Slower => "slower",
-        Status::Faster => "faster",
-        Status::WithinNoise => "within noise",
-        Status::TooFewSamples => "too few samples",
-        Status::New => "new",
-        Status::Vanished => "vanished",
+        DiffStatus::Failed => "failed",
+        DiffStatus::Slower => "slower",
+        DiffStatus::Faster => "faster",
+        DiffStatus::WithinNoise => "within noise",
+        DiffStatus::TooFewSamples => "too few samples",
+        DiffStatus::New => "new",
+        DiffStatus::Vanished => "vanished",
     }
 }
 
-fn grid(heading: &'static str, rows: &[Row], top: usize) -> Grid {
-    let line = |row: &Row| {
+fn grid(heading: &'static str, rows: &[DiffRow], top: usize) -> Grid {
+    let line = |row: &DiffRow| {
         let [old, new] = row.means.map(|mean| units::roughly(time(mean), row.is_estimate));
         let [before, after] = row.counts.map(units::count);
         let interval = row.change.and_then(|change| change.interval).map(|ends| ends.map(signed));
@@ -104,7 +105,7 @@ fn grid(heading: &'static str, rows: &[Row], top: usize) -> Grid {
             new,
             row.change.map_or(units::UNKNOWN.into(), |change| signed(change.share)),
             interval.map_or(units::UNKNOWN.into(), |ends| ends.join(" to ")),
-            if row.status == Status::Failed { "FAILED" } else { word(row.status) }.into(),
+            if row.status == DiffStatus::Failed { "FAILED" } else { word(row.status) }.into(),
         ];
         Line::new(&row.name, cells)
     };
@@ -129,12 +130,12 @@ fn explained(cause: &Cause) -> String {
     format!("{} adds {} ({})", cause.kernel, time(Some(cause.added_ns())), reasons.join(", "))
 }
 
-fn causes(row: &Row) -> String {
+fn causes(row: &DiffRow) -> String {
     row.causes.iter().map(explained).collect::<Vec<_>>().join("; ")
 }
 
 fn failures(comparison: &Comparison) -> Vec<String> {
-    let line = |row: &Row| {
+    let line = |row: &DiffRow| {
         let change = row.change.map(|change| signed(change.share)).unwrap_or_default();
         match row.is_range {
             true => format!("Range {} is {change} a call: {}.", row.name, causes(row)),
@@ -142,7 +143,7 @@ fn failures(comparison: &Comparison) -> Vec<String> {
         }
     };
     let first = [&comparison.ranges, &comparison.kernels].map(|it| it.iter().take(MAX_EXPLAINED));
-    first.into_iter().flatten().filter(|row| row.status == Status::Failed).map(line).collect()
+    first.into_iter().flatten().filter(|row| row.status == DiffStatus::Failed).map(line).collect()
 }
 
 fn remarks(verdict: &Verdict) -> Vec<String> {
@@ -151,7 +152,7 @@ fn remarks(verdict: &Verdict) -> Vec<String> {
 }
 
 fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
-    let count = |test: &dyn Fn(&Row) -> bool| {
+    let count = |test: &dyn Fn(&DiffRow) -> bool| {
         let [ranges, kernels] = [&comparison.ranges, &comparison.kernels]
             .map(|rows| rows.iter().filter(|row| test(row)).count() as u64);
         format!("{} and {}", counted(ranges, "range"), counted(kernels, "kernel"))
@@ -159,23 +160,26 @@ fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
     let most = units::real(100.0 * comparison.rules.threshold.unwrap_or(0.0));
     let judged = count(&|row| row.is_major && row.has_interval());
     match verdict.outcome {
-        Outcome::Compared => format!(
+        GateOutcome::Compared => format!(
             "Beyond the noise, {} got slower, and {} faster.",
-            count(&|row| row.status == Status::Slower),
-            count(&|row| row.status == Status::Faster)
+            count(&|row| row.status == DiffStatus::Slower),
+            count(&|row| row.status == DiffStatus::Faster)
         ),
-        Outcome::Passed => {
+        GateOutcome::Passed => {
             format!("PASSED: of {judged}, none is over {most}% slower beyond the noise.")
         }
-        Outcome::Failed => {
-            format!("FAILED: {} got over {most}% slower.", count(&|it| it.status == Status::Failed))
+        GateOutcome::Failed => {
+            format!(
+                "FAILED: {} got over {most}% slower.",
+                count(&|it| it.status == DiffStatus::Failed)
+            )
         }
-        Outcome::Refused => "REFUSED: these runs cannot show that nothing got slower.".into(),
+        GateOutcome::Refused => "REFUSED: these runs cannot show that nothing got slower.".into(),
     }
 }
 
 fn table<'a>(comparison: &'a Comparison, top: usize) -> Table<'a> {
-    let cells = |row: &'a Row| {
+    let cells = |row: &'a DiffRow| {
         let share = |it: Option<f64>| it.filter(|it| it.is_finite()).map(|it| Cell::Decimal(it, 6));
         let interval = row.change.and_then(|change| change.interval);
         let kind = if row.is_range { "range" } else { "kernel" };

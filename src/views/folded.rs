@@ -1,6 +1,6 @@
 //! Folded stacks, for other flame graph tools: ranges, a kernel, and its nanoseconds.
 
-use super::Context;
+use super::ViewInput;
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::base::text::printable;
 use kerntally_collector::output::kernels;
@@ -15,8 +15,8 @@ fn frame(name: &str) -> String {
     }
 }
 
-pub fn write(context: &Context, out: &mut impl Write) -> io::Result<()> {
-    let Context { profile, options, names, .. } = context;
+pub fn write(context: &ViewInput, out: &mut impl Write) -> io::Result<()> {
+    let ViewInput { profile, options, names, .. } = context;
     let mut stacks: BTreeMap<String, u64> = BTreeMap::new();
     for id in
         profile.ids().filter(|&id| !options.has_filter() || options.matches(&context.paths.of(id)))

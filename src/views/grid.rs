@@ -12,6 +12,7 @@ const MIN_LEAF_WIDTH: usize = 16;
 /// A heading, and how soon its column is dropped on a narrow screen: the highest first, 0 never.
 pub type Column = (&'static str, u8);
 
+/// A table for people, whose cells are text.
 pub struct Grid {
     pub name_heading: &'static str,
     pub columns: Vec<Column>,
@@ -22,6 +23,7 @@ pub struct Grid {
     pub note: Option<String>,
 }
 
+/// One row of a [`Grid`].
 #[derive(Default)]
 pub struct Line {
     /// The tree's branches in front of the name.
@@ -118,7 +120,8 @@ impl Grid {
             let mut edge = name_width;
             for &(index, width) in &columns {
                 let cell = cell(line, index);
-                // A last column of long text, such as full kernel names, reads better from the left.
+                // A last column of long text, such as full kernel names, reads better from the
+                // left.
                 let is_text = width > MIN_NAME_WIDTH && index + 1 == self.columns.len();
                 edge += GAP + if is_text { cell.width() } else { width };
                 text += &" ".repeat(edge.saturating_sub(text.width() + cell.width()));

@@ -45,7 +45,7 @@ const BRIEFS: [(By, usize); 5] =
     [(By::Memory, 5), (By::Api, 5), (By::Gauge, 5), (By::Hardware, 12), (By::Metric, 5)];
 
 /// What every view works from.
-struct Context<'a> {
+struct ViewInput<'a> {
     profile: &'a Profile,
     options: &'a Options,
     names: &'a [KernelName],
@@ -56,7 +56,7 @@ struct Context<'a> {
     has_estimates: bool,
 }
 
-impl Context<'_> {
+impl ViewInput<'_> {
     /// `value`, unless GPU figures are unknown.
     fn gpu<T>(&self, value: T) -> Option<T> {
         self.gpu_ns.map(|_| value)
@@ -125,7 +125,7 @@ pub fn show(
     mut out: impl Write,
 ) -> io::Result<()> {
     let profile = &results.profile;
-    let context = Context {
+    let context = ViewInput {
         profile,
         options,
         paths: &PathTexts::new(profile),
@@ -157,7 +157,7 @@ fn say_if_doubtful(results: &Results) {
 
 fn write_page(
     results: &Results,
-    context: &Context,
+    context: &ViewInput,
     page: Page,
     out: &mut impl Write,
 ) -> io::Result<()> {
@@ -174,7 +174,7 @@ fn write_page(
         for (by, rows) in
             BRIEFS.into_iter().filter(|(by, _)| *by != By::Hardware || profile.has_hardware())
         {
-            let mut grid = Context { options: &context.options.brief(rows), ..*context }.grid(by);
+            let mut grid = ViewInput { options: &context.options.brief(rows), ..*context }.grid(by);
             if !grid.lines.is_empty() {
                 grid.note = grid
                     .note

@@ -10,6 +10,7 @@ use std::cmp::Ordering;
 const DEFAULT_TOP: usize = 30;
 const DEFAULT_KERNELS: usize = 3;
 
+/// The flags that choose a view and its rows
 #[derive(clap::Args, Default)]
 pub struct Options {
     /// What a row stands for
@@ -42,6 +43,7 @@ pub struct Options {
     pub format: Format,
 }
 
+/// What a row stands for.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum By {
     /// A range with the ranges around it
@@ -68,6 +70,7 @@ pub enum By {
     Metric,
 }
 
+/// One of Nsight Systems' summaries.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "these are Nsight Systems' names")]
@@ -81,6 +84,7 @@ pub enum Report {
     CudaGpuMemSizeSum,
 }
 
+/// How a view is written.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -92,6 +96,7 @@ pub enum Format {
     Folded,
 }
 
+/// What rows are sorted by.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Sort {
     /// GPU time, children included

@@ -9,6 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 const WIDTH_OF_A_PIPE: usize = 120;
 
+/// What the terminal can show.
 #[derive(Clone, Copy)]
 pub struct Screen {
     width: usize,
@@ -48,6 +49,7 @@ impl Screen {
     }
 }
 
+/// Where paragraphs and grids are going.
 #[derive(Clone, Copy)]
 pub enum Page {
     Terminal(Screen),

@@ -1,10 +1,10 @@
 //! What a watcher has seen, in Prometheus's text format.
 
-use crate::live::{Figures, Now, State};
+use crate::live::{LiveFigures, Now, State};
 use anyhow::Result;
 use kerntally_collector::base::stats::{Merge, total};
 use kerntally_collector::base::text::printable;
-use kerntally_collector::event::hardware::Metric;
+use kerntally_collector::event::hardware::HardwareMetric;
 use kerntally_collector::profile::Tracing;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use std::cmp::Reverse;
@@ -14,8 +14,8 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// No fewer than those that are for neither a range nor a GPU.
 pub const FIXED_SERIES: u32 = 20;
 
-/// Name, help, and the value of a range.
-type PerRange = (&'static str, &'static str, fn(&Figures) -> Option<f64>);
+/// A series that each range has: its name, its help and its value.
+type PerRange = (&'static str, &'static str, fn(&LiveFigures) -> Option<f64>);
 const PER_RANGE: [PerRange; 5] = [
     ("range_gpu_seconds_total", "Kernel time, children included", |it| it.known_ns().map(seconds)),
     ("range_self_gpu_seconds_total", "Kernel time without children", |it| {
@@ -26,13 +26,13 @@ const PER_RANGE: [PerRange; 5] = [
     ("range_kernels_total", "Kernels, children included", |it| Some(it.kernels as f64)),
 ];
 /// Name, help, and what turns the unit of the metric's column into a base unit.
-const PER_GPU: [(Metric, &str, &str, f64); 6] = [
-    (Metric::Power, "gpu_power_watts", "Recent power", 1.0),
-    (Metric::MemoryUsed, "gpu_memory_used_bytes", "Recent memory in use", 1.0),
-    (Metric::Utilization, "gpu_utilization_ratio", "Recent utilisation", 0.01),
-    (Metric::Temperature, "gpu_temperature_celsius", "Recent temperature", 1.0),
-    (Metric::SmClock, "gpu_sm_clock_hertz", "Recent SM clock", 1e6),
-    (Metric::Throttled, "gpu_throttled_ratio", "Recent share of the time throttled", 0.01),
+const PER_GPU: [(HardwareMetric, &str, &str, f64); 6] = [
+    (HardwareMetric::Power, "gpu_power_watts", "Recent power", 1.0),
+    (HardwareMetric::MemoryUsed, "gpu_memory_used_bytes", "Recent memory in use", 1.0),
+    (HardwareMetric::Utilization, "gpu_utilization_ratio", "Recent utilisation", 0.01),
+    (HardwareMetric::Temperature, "gpu_temperature_celsius", "Recent temperature", 1.0),
+    (HardwareMetric::SmClock, "gpu_sm_clock_hertz", "Recent SM clock", 1e6),
+    (HardwareMetric::Throttled, "gpu_throttled_ratio", "Recent share of the time throttled", 0.01),
 ];
 
 fn seconds(ns: u64) -> f64 {
@@ -42,6 +42,7 @@ fn seconds(ns: u64) -> f64 {
 /// A counter's name and its labels' values.
 type Series = (&'static str, Vec<String>);
 
+/// Makes scrapes, and remembers enough that no counter goes down.
 pub struct Exporter {
     most_series: usize,
     /// An estimate can be revised downwards, which Prometheus would take for a restart.
@@ -55,7 +56,7 @@ impl Exporter {
     }
 
     pub fn render(&mut self, now: &Now) -> Result<String> {
-        let mut page = Page::new(&mut self.highest);
+        let mut page = Scrape::new(&mut self.highest);
         whole_job(&mut page, now)?;
         let mut room = self.most_series.saturating_sub(FIXED_SERIES as usize);
         let gpus = now.gpus.len().min(room / 2 / (PER_GPU.len() + 1));
@@ -91,20 +92,20 @@ impl Exporter {
 }
 
 /// Paths that read alike must be one series.
-fn ranges(now: &Now) -> Vec<(String, Figures)> {
-    let mut ranges: BTreeMap<String, Figures> = BTreeMap::new();
+fn ranges(now: &Now) -> Vec<(String, LiveFigures)> {
+    let mut ranges: BTreeMap<String, LiveFigures> = BTreeMap::new();
     for (&(path, _), (figures, _)) in &now.rows {
         ranges.entry(printable(&now.paths.text(path)).into()).or_default().merge(figures);
     }
     ranges.into_iter().collect()
 }
 
-fn whole_job(page: &mut Page, now: &Now) -> Result<()> {
+fn whole_job(page: &mut Scrape, now: &Now) -> Result<()> {
     let counts = &now.counts;
     let gpu_ns = total(now.rows.values().map(|row| row.0.self_ns));
     page.counter("gpu_seconds_total", "All kernel time", &[], Some(seconds(gpu_ns)))?;
     page.counter("kernels_total", "All kernels", &[], Some(counts.all_kernels() as f64))?;
-    let help = "Kernels that --budget left untimed, whose time is estimated";
+    let help = "Kernels that --budget left unsampled, whose time is estimated";
     page.counter("estimated_kernels_total", help, &[], Some(counts.unsampled as f64))?;
     for (kind, count) in [
         ("untimed", counts.untimed),
@@ -128,14 +129,14 @@ fn whole_job(page: &mut Page, now: &Now) -> Result<()> {
 }
 
 /// One scrape. A value that is not known gives no series.
-struct Page<'a> {
+struct Scrape<'a> {
     registry: Registry,
     counters: HashMap<&'static str, CounterVec>,
     gauges: HashMap<&'static str, GaugeVec>,
     highest: &'a mut HashMap<Series, f64>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Scrape<'a> {
     fn new(highest: &'a mut HashMap<Series, f64>) -> Self {
         let (counters, gauges) = Default::default();
         Self { registry: Registry::new(), counters, gauges, highest }

@@ -2,7 +2,7 @@
 
 use super::grid::{Column, Grid, Line};
 use super::options::{Options, Sort};
-use super::{Context, units};
+use super::{ViewInput, units};
 use anyhow::{Result, ensure};
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::base::time::Nanos;
@@ -40,6 +40,7 @@ pub fn check(profile: &Profile, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// One slow call, with its path and its process.
 struct Found<'a> {
     path: String,
     call: SlowCall,
@@ -58,8 +59,8 @@ impl<'a> Found<'a> {
 }
 
 /// The calls, and whether they are those with the most GPU time.
-fn select<'a>(context: &'a Context) -> (Vec<Found<'a>>, bool) {
-    let Context { profile, options, .. } = context;
+fn select<'a>(context: &'a ViewInput) -> (Vec<Found<'a>>, bool) {
+    let ViewInput { profile, options, .. } = context;
     let rows = rows_called(profile, context.paths, options.slowest.as_deref().unwrap_or_default());
     let of_row = |id: RangeId| &profile.row(id).totals.slowest;
     let mut all = Slowest::default();
@@ -81,7 +82,7 @@ fn wall_clock(at: Nanos) -> String {
     humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_nanos(at.0)).to_string()
 }
 
-pub fn grid(context: &Context) -> Grid {
+pub fn grid(context: &ViewInput) -> Grid {
     let (calls, is_by_gpu) = select(context);
     let reports: std::collections::BTreeSet<_> =
         calls.iter().filter_map(|found| Some(found.report()?.file.as_str())).collect();
@@ -114,7 +115,7 @@ pub fn grid(context: &Context) -> Grid {
     Grid { note: Some(note), ..Grid::new("range", columns, calls.iter().map(line)) }
 }
 
-pub fn table<'a>(context: &'a Context) -> Table<'a> {
+pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
     let cells = |found: Found<'a>| -> Vec<Cell> {
         let Found { call, process, .. } = found;
         vec![

@@ -82,4 +82,4 @@ def test_bodies_that_nothing_tells_apart_keep_what_their_replays_share(case):
     if results.has_cupti(13, 2):
         assert found == {f"all > {turn} > loop > body": 300 for turn in ["even", "odd"]}
     else:
-        assert "under only the ranges that several replays share" in results.process.stderr
+        assert "under only the ranges that several graph launches share" in results.process.stderr

@@ -120,7 +120,7 @@ def test_times_that_come_late_are_not_lost(rig, python):
         call, slow, delays = _library.call_with_json, pathlib.Path("slow drain"), []
 
         def call_slowly(function, *arguments):
-            if function.endswith("take_probes") and delays:
+            if function.endswith("take_work") and delays:
                 slow.touch()
                 threading.Timer(delays.pop(), slow.unlink).start()
             return call(function, *arguments)

@@ -118,7 +118,7 @@ def test_graphs_that_were_traced_whole_go_under_their_replay(rig):
         "(no range)": 1,
     }
     assert results.run["complete"]
-    assert "10 graph replays timed whole" in results.process.stdout
+    assert "10 graph launches timed whole" in results.process.stdout
 
 
 def test_what_nsight_systems_dropped_is_counted(rig):

@@ -186,7 +186,7 @@ def test_the_library_exports_only_its_entry_points(rig):
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
         *(
             f"kerntally_python_{name}"
-            for name in ["activate", "connect", "state", "take_probes", "wait"]
+            for name in ["activate", "connect", "state", "take_work", "wait"]
         ),
         *["kerntally_python_counters", "kerntally_python_help"],
         "kerntally_python_set_variable",

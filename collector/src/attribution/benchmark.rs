@@ -1,12 +1,13 @@
 //! Keeps each operation of a benchmark's annotations, for the Python package to take.
 //!
-//! An annotation is a range in [`crate::environment::python::BENCHMARK_DOMAIN`], with a number of its own as the
-//! payload. So an operation is tied to it as to any range, whatever the thread, stream or graph.
+//! An annotation is a range in [`crate::environment::python::BENCHMARK_DOMAIN`], with a number of
+//! its own as the payload. So an operation is tied to it as to any range, whatever the thread,
+//! stream or graph.
 
-use super::ranges::call::Place;
+use super::ranges::call::RangeContext;
 use crate::base::kernel_names;
 use crate::base::time::Interval;
-use crate::event::counters::Outcome;
+use crate::event::counters::CounterOutcome;
 use crate::event::{DomainId, LaunchConfig, LaunchDetails, Work};
 use crate::profile::{Process, WHOLE_GRAPH};
 use foldhash::fast::RandomState;
@@ -20,55 +21,58 @@ const MAX_NAMES: usize = 4096;
 const OURS: u64 = 0;
 
 /// The annotation's number, the index of a kernel's name, the device, the start and the end.
-type Probed = (u64, Option<usize>, u32, u64, u64);
-type Launch = (LaunchConfig, LaunchDetails);
+type AnnotatedOperation = (u64, Option<usize>, u32, u64, u64);
+/// How a kernel was launched.
+type LaunchShape = (LaunchConfig, LaunchDetails);
 
+/// What Python takes, as JSON.
 #[derive(Serialize)]
-struct Taken<'a> {
-    operations: Vec<Probed>,
+struct TakenWork<'a> {
+    operations: Vec<AnnotatedOperation>,
     launch_indices: Vec<Option<usize>>,
-    launches: Vec<Launch>,
-    counted: Vec<(u64, usize, Outcome)>,
+    launches: Vec<LaunchShape>,
+    counted: Vec<(u64, usize, CounterOutcome)>,
     names: Vec<(String, String, &'a String)>,
     left_out: u64,
     process: &'a Process,
 }
 
+/// The operations and counters of a benchmark's annotations, since Python last took them.
 #[derive(Default)]
-pub struct Probes {
+pub struct BenchmarkWork {
     pub domain: Option<DomainId>,
-    operations: Vec<Probed>,
+    operations: Vec<AnnotatedOperation>,
     /// For each of `operations` that is a kernel, an index into `launches`.
     launch_indices: Vec<Option<usize>>,
-    launches: IndexSet<Launch, RandomState>,
+    launches: IndexSet<LaunchShape, RandomState>,
     /// The annotation's number, the index of the kernel's name, and its counters.
-    counted: Vec<(u64, usize, Outcome)>,
+    counted: Vec<(u64, usize, CounterOutcome)>,
     names: IndexSet<String, RandomState>,
     left_out: u64,
 }
 
-impl Probes {
+impl BenchmarkWork {
     #[inline]
-    pub fn add(&mut self, place: &Place, work: &Work, device: u32, time: Interval) {
+    pub fn add(&mut self, ranges: &RangeContext, work: &Work, device: u32, time: Interval) {
         if self.domain.is_some() {
-            self.add_operation(place, work, device, time);
+            self.add_operation(ranges, work, device, time);
         }
     }
 
     /// Those of the annotations that get the work at `place`.
-    pub fn numbers<'a>(&self, place: &'a Place) -> impl Iterator<Item = u64> + use<'a> {
+    pub fn numbers<'a>(&self, ranges: &'a RangeContext) -> impl Iterator<Item = u64> + use<'a> {
         let domain = self.domain;
-        let calls = place.calls().filter(move |call| Some(call.home.step().domain) == domain);
+        let calls = ranges.calls().filter(move |call| Some(call.opened_in.step().domain) == domain);
         calls.filter_map(|call| Some(call.payload? as u64)).take_while(|&number| number != OURS)
     }
 
-    fn add_operation(&mut self, place: &Place, work: &Work, device: u32, time: Interval) {
+    fn add_operation(&mut self, ranges: &RangeContext, work: &Work, device: u32, time: Interval) {
         let (name, launch) = match *work {
             Work::Kernel { name, config, details } => (Some(name), Some((config, details))),
             Work::Graph => (Some(WHOLE_GRAPH), None),
             Work::Transfer { .. } => (None, None),
         };
-        for number in self.numbers(place) {
+        for number in self.numbers(ranges) {
             if self.make_room() {
                 let index = name.map(|name| self.index(name));
                 self.operations.push((number, index, device, time.start, time.end));
@@ -77,8 +81,8 @@ impl Probes {
         }
     }
 
-    pub fn add_counted(&mut self, place: &Place, kernel: &str, outcome: &Outcome) {
-        for number in self.numbers(place) {
+    pub fn add_counted(&mut self, ranges: &RangeContext, kernel: &str, outcome: &CounterOutcome) {
+        for number in self.numbers(ranges) {
             if self.make_room() {
                 let index = self.index(kernel);
                 self.counted.push((number, index, outcome.clone()));
@@ -108,7 +112,7 @@ impl Probes {
             Vec::from_iter(readable.map(|(name, mangled)| (name.short, name.full, mangled)));
         let launches = Vec::from_iter(launches);
         let taken =
-            Taken { operations, launch_indices, launches, counted, names, left_out, process };
+            TakenWork { operations, launch_indices, launches, counted, names, left_out, process };
         serde_json::to_string(&taken).unwrap_or_default()
     }
 }

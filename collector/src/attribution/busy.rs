@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 /// Tidying starts at this many intervals, and then whenever their number has doubled.
 const FIRST_TIDY: usize = 64;
 
+/// The time that a growing set of intervals covers.
 #[derive(Clone)]
 pub struct Busy {
     pub hull: Interval,

@@ -1,5 +1,6 @@
-//! Finds out by when a launch was over, for those that get no record to say so: a replay of only
-//! conditional nodes, or a prefetch. The next operation on its stream tells, and so does a wait.
+//! Finds out by when a launch was over, for those that get no record to say so: a graph launch of
+//! only conditional nodes, or a prefetch. The next operation on its stream tells, and so does a
+//! wait.
 
 use crate::base::time::Nanos;
 use crate::event::ThreadId;
@@ -24,6 +25,7 @@ impl Queue {
     }
 }
 
+/// What showed that a fence had been passed, and when.
 #[derive(Clone, Copy)]
 struct Passed {
     /// On the GPU's clock.
@@ -71,7 +73,8 @@ impl Follower {
     }
 }
 
-struct Open {
+/// A fence that has not been passed, with its stream.
+struct OpenFence {
     queue: Queue,
     fence: Fence,
     last_launch: Nanos,
@@ -80,10 +83,10 @@ struct Open {
 
 /// The fences that have not been passed.
 #[derive(Default)]
-pub struct Fences(VecDeque<Open>);
+pub struct Fences(VecDeque<OpenFence>);
 
 impl Fences {
-    fn unfollowed(&mut self, queue: Queue) -> Option<&mut Open> {
+    fn unfollowed(&mut self, queue: Queue) -> Option<&mut OpenFence> {
         self.0.iter_mut().rfind(|open| open.queue == queue).filter(|open| !open.has_follower)
     }
 
@@ -97,7 +100,7 @@ impl Fences {
             self.0.pop_front();
         }
         let fence = Fence::default();
-        self.0.push_back(Open {
+        self.0.push_back(OpenFence {
             queue,
             fence: fence.clone(),
             last_launch: at,
@@ -114,8 +117,8 @@ impl Fences {
         Some(Box::new(Follower { fence: open.fence.clone(), at, queue }))
     }
 
-    /// A wait for `queue`, or for all of its context, lasted from `began` until `at`, which is `time`
-    /// on the GPU's clock.
+    /// A wait for `queue`, or for all of its context, lasted from `began` until `at`, which is
+    /// `time` on the GPU's clock.
     pub fn waited(
         &mut self,
         queue: Queue,

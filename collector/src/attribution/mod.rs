@@ -1,8 +1,8 @@
 //! Ties each GPU operation to the ranges that launched it. `docs/attribution.md` has the rules.
 //!
 //! ```text
-//! host events ─► naming ─► threads ─► a Place (row + enclosing calls) ─► launches, or graphs
-//! operations ─────────────────────────────────────► launches ─► replay ─► tally
+//! host events ─► naming ─► threads ─► a RangeContext ─► launches, or graphs
+//! operations ─────────────────────────────────────────► launches ─► tally
 //! ```
 
 mod benchmark;

@@ -11,6 +11,7 @@ const COUNTERS: [&str; 2] = [", seq = ", ", op_id = "];
 /// What `--domains` calls the domain that has no name.
 const DEFAULT_DOMAIN: &str = "default";
 
+/// The settings that leave out or rename ranges and marks.
 pub struct Naming {
     strips_counters: bool,
     folds: Vec<(Regex, String)>,

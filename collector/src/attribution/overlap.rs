@@ -65,15 +65,15 @@ impl Stream {
     }
 }
 
-/// By device and stream.
+/// The recent kernels of each device and stream.
 #[derive(Default)]
 pub struct Streams(HashMap<(u32, u32), Stream>);
 
 impl Streams {
     /// The part of `time` that is charged to a kernel, which may have no length.
     ///
-    /// Two threads that share a stream have their records delivered apart, so a kernel can come after
-    /// its successor. It is then charged until that one's start, which keeps the sum right.
+    /// Two threads that share a stream have their records delivered apart, so a kernel can come
+    /// after its successor. It is then charged until that one's start, which keeps the sum right.
     #[inline]
     pub fn charge(&mut self, device: u32, stream: u32, time: Interval) -> Interval {
         self.0.entry((device, stream)).or_default().charge(time)

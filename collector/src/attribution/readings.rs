@@ -1,7 +1,7 @@
 //! Gives hardware readings to the ranges whose time they are from.
 //!
-//! A sample, and the record of a kernel that ran during it, come at different times. So ranges claim
-//! time in short slots, and a slot gets its readings once neither can be missing:
+//! A sample, and the record of a kernel that ran during it, come at different times. So ranges
+//! claim time in short slots, and a slot gets its readings once neither can be missing:
 //!
 //! ```text
 //! kernels ──────┐                       ┌── readings, each for the time since the last
@@ -12,7 +12,7 @@
 use super::tree::{Node, Path};
 use crate::base::stats::Merge;
 use crate::base::time::{Interval, Nanos};
-use crate::event::hardware::{Metric, Signal, Uuid, WHOLE};
+use crate::event::hardware::{HardwareMetric, SamplerEvent, Uuid, WHOLE};
 use crate::profile::hardware::{Basis, Sensor, Usage, WholeRun};
 use foldhash::{HashMap, HashSet};
 use std::collections::{BTreeMap, VecDeque};
@@ -34,18 +34,19 @@ const SKEW_NS: u64 = 1_000_000;
 /// Nanoseconds by path, and by the device of its kernels or `None` for its time on the host.
 type Claims = HashMap<(*const Node, Option<u32>), (Path, u64)>;
 
+/// The recent readings of one GPU or of the host.
 #[derive(Default)]
-struct Source {
+struct SensorReadings {
     /// With its board. `None` for the host.
     gpu: Option<[Uuid; 2]>,
-    steps: BTreeMap<Metric, VecDeque<(u64, u64)>>,
+    steps: BTreeMap<HardwareMetric, VecDeque<(u64, u64)>>,
 }
 
-impl Source {
+impl SensorReadings {
     /// Forgets what is older. `sample` is the one that `moment` is in.
-    fn values_at(&mut self, moment: u64, sample: Interval) -> Vec<(Metric, u64)> {
+    fn values_at(&mut self, moment: u64, sample: Interval) -> Vec<(HardwareMetric, u64)> {
         let near = moment.saturating_sub(REACH_NS)..=sample.end.saturating_add(REACH_NS);
-        let value = |(metric, steps): (&Metric, &mut VecDeque<(u64, u64)>)| {
+        let value = |(metric, steps): (&HardwareMetric, &mut VecDeque<(u64, u64)>)| {
             let older = steps.partition_point(|step| step.0 < moment);
             steps.drain(..older.min(steps.len().saturating_sub(1)));
             steps.front().filter(|step| near.contains(&step.0)).map(|step| (*metric, step.1))
@@ -74,12 +75,12 @@ pub struct Readings {
     /// Every kernel that ran before this has been seen.
     kernels_known: u64,
     samples: VecDeque<Interval>,
-    sources: BTreeMap<Option<u32>, Source>,
+    sources: BTreeMap<Option<u32>, SensorReadings>,
     /// Who has counted the first of `samples`. The whole run is null.
     counted: HashSet<(*const Node, Sensor)>,
     /// Since the last reset, and before it.
     recent: WholeRun,
-    banked: WholeRun,
+    archived: WholeRun,
 }
 
 impl Readings {
@@ -94,13 +95,13 @@ impl Readings {
     }
 
     /// At a sample, call [`Self::cut`] first.
-    pub fn signal(&mut self, signal: Signal) {
-        match signal {
-            Signal::Started { .. } => {}
-            Signal::Gpu { device, uuid, board } => {
+    pub fn event(&mut self, event: SamplerEvent) {
+        match event {
+            SamplerEvent::Started { .. } => {}
+            SamplerEvent::Gpu { device, uuid, board } => {
                 self.sources.entry(Some(device)).or_default().gpu = Some([uuid, board])
             }
-            Signal::Reading { device, metric, at, value } => {
+            SamplerEvent::Reading { device, metric, at, value } => {
                 let source = self.sources.entry(device).or_default();
                 if metric.is_attributed() && source.gpu.is_some() == device.is_some() {
                     let steps = source.steps.entry(metric).or_default();
@@ -109,15 +110,15 @@ impl Readings {
                     );
                 }
             }
-            Signal::Sampled { at } if at.0 > self.sampled.end => {
+            SamplerEvent::Sampled { at } if at.0 > self.sampled.end => {
                 self.samples.push_back(Interval { start: self.sampled.end, end: at.0 });
                 self.sampled.end = at.0;
                 let overdue = at.0.saturating_sub(self.slot_ns.saturating_mul(MAX_SLOTS / 2));
                 let ready = self.kernels_known.min(at.0.saturating_sub(LAG_NS)).max(overdue);
                 self.advance(ready - ready % self.slot_ns);
             }
-            Signal::Sampled { .. } => {}
-            Signal::Stopped => {
+            SamplerEvent::Sampled { .. } => {}
+            SamplerEvent::Stopped => {
                 self.has_stopped = true;
                 self.catch_up();
             }
@@ -259,7 +260,7 @@ impl Readings {
                 usage.add(time, ns, &values);
                 count(std::ptr::null(), sensor, usage);
                 if let Some([_, board]) = source.gpu {
-                    let busy = values.iter().find(|value| value.0 == Metric::Utilization);
+                    let busy = values.iter().find(|value| value.0 == HardwareMetric::Utilization);
                     let busy_ns =
                         busy.map_or(ns, |busy| ns.saturating_mul(busy.1.min(WHOLE)) / WHOLE);
                     self.recent.boards.entry(board).or_default().add(time, ns, claimed_ns, busy_ns);
@@ -268,14 +269,14 @@ impl Readings {
         }
     }
 
-    pub fn whole_run(&self, with_banked: bool) -> WholeRun {
-        let mut run = if with_banked { self.banked.clone() } else { WholeRun::default() };
+    pub fn whole_run(&self, with_archived: bool) -> WholeRun {
+        let mut run = if with_archived { self.archived.clone() } else { WholeRun::default() };
         run.merge(&self.recent);
         run
     }
 
-    pub fn bank(&mut self) {
-        self.banked.merge(&std::mem::take(&mut self.recent));
-        self.banked.boards.values_mut().for_each(|board| board.keep_small());
+    pub fn archive(&mut self) {
+        self.archived.merge(&std::mem::take(&mut self.recent));
+        self.archived.boards.values_mut().for_each(|board| board.keep_small());
     }
 }

@@ -1,11 +1,12 @@
-//! The part of the run that is recorded: `--skip`, `--delay`, `--duration`, `--capture-range` and pauses.
-//! Recording is on while all of them allow it.
+//! The part of the run that is recorded: `--skip`, `--delay`, `--duration`, `--capture-range` and
+//! pauses. Recording is on while all of them allow it.
 
 use super::naming::is_called;
 use crate::base::time::Nanos;
 use crate::settings::Settings;
 
-pub struct Window {
+/// The conditions that turn recording on and off.
+pub struct RecordingPeriod {
     /// The range to wait for, and how many more times it must end.
     skip: Option<(String, u64)>,
     /// The end of the delay, until it has passed.
@@ -20,7 +21,7 @@ pub struct Window {
     is_over: bool,
 }
 
-impl Window {
+impl RecordingPeriod {
     pub fn new(settings: &Settings, start: Nanos) -> Self {
         let mut window = Self {
             skip: settings.skip.clone().filter(|(_, count)| *count > 0),

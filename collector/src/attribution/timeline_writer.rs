@@ -2,9 +2,9 @@
 
 use super::tree::{Node, Path, Tree};
 use crate::base::time::{Interval, Nanos};
-use crate::event::hardware::Signal;
+use crate::event::hardware::SamplerEvent;
 use crate::event::{DomainId, Operation, Work};
-use crate::files::timeline::{self, Chunk, Entry, Launch, OnDevice, TextId};
+use crate::files::timeline::{self, Chunk, OnDevice, StoredLaunch, TextId, TimelineEntry};
 use crate::profile::WHOLE_GRAPH;
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -18,6 +18,7 @@ const TEXT_BYTES: usize = 8 << 20;
 /// What a remembered text or path costs besides its characters.
 const ENTRY_BYTES: usize = 64;
 
+/// Encoded entries, and the texts that they can refer to.
 #[derive(Default)]
 struct Log {
     chunks: Vec<Chunk>,
@@ -28,7 +29,7 @@ struct Log {
 }
 
 impl Log {
-    fn write(&mut self, entry: Entry, slices: u64) {
+    fn write(&mut self, entry: TimelineEntry, slices: u64) {
         if self.chunks.last().is_none_or(|chunk| chunk.size() >= CHUNK_BYTES) {
             self.chunks.push(Chunk::default());
         }
@@ -46,7 +47,7 @@ impl Log {
         let id = TextId(self.texts.len() as u32);
         self.texts.insert(text.into(), id);
         self.text_bytes += text.len() + ENTRY_BYTES;
-        self.write(Entry::Text(text), 0);
+        self.write(TimelineEntry::Text(text), 0);
         id
     }
 
@@ -62,17 +63,17 @@ impl Log {
     }
 }
 
-/// Every clone writes to the same log.
+/// A handle to a timeline that is being written. Every clone writes to the same log.
 #[derive(Clone, Default)]
-pub struct Trace(Rc<RefCell<Log>>);
+pub struct TimelineLog(Rc<RefCell<Log>>);
 
-impl Trace {
-    fn write(&self, slices: u64, entry: impl FnOnce(&mut Log) -> Entry<'static>) {
+impl TimelineLog {
+    fn write(&self, slices: u64, entry: impl FnOnce(&mut Log) -> TimelineEntry<'static>) {
         let log = &mut *self.0.borrow_mut();
         // Only between entries, since one may need several texts.
         if log.text_bytes > TEXT_BYTES {
             *log = Log { chunks: std::mem::take(&mut log.chunks), ..Log::default() };
-            log.write(Entry::ForgetTexts, 0);
+            log.write(TimelineEntry::ForgetTexts, 0);
         }
         let entry = entry(log);
         log.write(entry, slices);
@@ -83,41 +84,45 @@ impl Trace {
     }
 
     pub fn wall_offset(&self, offset_ns: i64) {
-        self.write(0, |_| Entry::WallOffset(offset_ns));
+        self.write(0, |_| TimelineEntry::WallOffset(offset_ns));
     }
 
     pub fn thread(&self, thread: u32, name: &[u8]) {
-        self.write(0, |log| Entry::Thread {
+        self.write(0, |log| TimelineEntry::Thread {
             thread,
             name: log.text(&String::from_utf8_lossy(name)),
         });
     }
 
     pub fn mark(&self, thread: u32, at: Nanos, domain: &str, name: &str) {
-        self.write(1, |log| Entry::Mark { thread, at, name: log.text(&qualified(domain, name)) });
+        self.write(1, |log| TimelineEntry::Mark {
+            thread,
+            at,
+            name: log.text(&qualified(domain, name)),
+        });
     }
 
-    pub fn hardware(&self, signal: Signal) {
-        self.write(0, |_| Entry::Hardware(signal));
+    pub fn hardware(&self, event: SamplerEvent) {
+        self.write(0, |_| TimelineEntry::Hardware(event));
     }
 
     pub fn gauge(&self, thread: u32, at: Nanos, name: &str, value: f64) {
-        self.write(0, |log| Entry::Gauge { thread, at, name: log.text(name), value });
+        self.write(0, |log| TimelineEntry::Gauge { thread, at, name: log.text(name), value });
     }
 
     pub fn operation(
         &self,
         tree: &Tree,
         path: &Path,
-        launch: Option<Launch>,
+        launch: Option<StoredLaunch>,
         operation: &Operation,
         time: Interval,
     ) {
-        self.write(1, |log| Entry::Operation {
+        self.write(1, |log| TimelineEntry::Operation {
             work: match operation.work {
-                Work::Kernel { name, .. } => timeline::Work::Kernel(log.text(name)),
-                Work::Graph => timeline::Work::Kernel(log.text(WHOLE_GRAPH)),
-                Work::Transfer { kind, bytes } => timeline::Work::Transfer(kind, bytes),
+                Work::Kernel { name, .. } => timeline::StoredWork::Kernel(log.text(name)),
+                Work::Graph => timeline::StoredWork::Kernel(log.text(WHOLE_GRAPH)),
+                Work::Transfer { kind, bytes } => timeline::StoredWork::Transfer(kind, bytes),
             },
             path: log.path(tree, path),
             stream: operation.stream,
@@ -127,10 +132,10 @@ impl Trace {
     }
 
     /// A range keeps the name that it was given here, even once its row has folded.
-    pub fn range(&self, tree: &Tree, domain: DomainId, name: &[u8]) -> Rc<RangeTrace> {
+    pub fn range(&self, tree: &Tree, domain: DomainId, name: &[u8]) -> Rc<TimelineRange> {
         let domain = tree.domain(domain);
         let name = qualified(domain, &String::from_utf8_lossy(name));
-        Rc::new(RangeTrace { trace: self.clone(), name, domain_bytes: domain.len() })
+        Rc::new(TimelineRange { timeline: self.clone(), name, domain_bytes: domain.len() })
     }
 }
 
@@ -142,34 +147,35 @@ fn on_device(device: u32, time: Interval) -> OnDevice {
     OnDevice { device, start: time.start, length: time.length() }
 }
 
-pub struct RangeTrace {
-    trace: Trace,
+/// A range as the timeline names it.
+pub struct TimelineRange {
+    timeline: TimelineLog,
     /// It starts with the domain.
     name: String,
     domain_bytes: usize,
 }
 
-impl RangeTrace {
+impl TimelineRange {
     pub fn begin(&self, serial: u64, thread: u32, at: Nanos, is_start_end: bool) {
-        self.trace.write(1, |log| {
+        self.timeline.write(1, |log| {
             let stack = (!is_start_end).then(|| log.text(&self.name[..self.domain_bytes]));
-            Entry::Begin { serial, thread, at, name: log.text(&self.name), stack }
+            TimelineEntry::Begin { serial, thread, at, name: log.text(&self.name), stack }
         });
     }
 
     pub fn end(&self, serial: u64, at: Option<Nanos>) {
-        self.trace.write(0, |_| Entry::End { serial, at });
+        self.timeline.write(0, |_| TimelineEntry::End { serial, at });
     }
 }
 
 /// One call's time on each device.
-pub struct Projection {
-    range: Rc<RangeTrace>,
+pub struct TimelineProjection {
+    range: Rc<TimelineRange>,
     hulls: SmallVec<[(u32, Interval); 1]>,
 }
 
-impl Projection {
-    pub fn new(range: Rc<RangeTrace>) -> Box<Self> {
+impl TimelineProjection {
+    pub fn new(range: Rc<TimelineRange>) -> Box<Self> {
         Box::new(Self { range, hulls: SmallVec::new() })
     }
 
@@ -180,11 +186,11 @@ impl Projection {
         }
     }
 
-    pub fn finish(&self, home: &Path) {
+    pub fn finish(&self, opened_in: &Path) {
         for &(device, hull) in &self.hulls {
-            self.range.trace.write(1, |log| Entry::Projection {
+            self.range.timeline.write(1, |log| TimelineEntry::Projection {
                 name: log.text(&self.range.name),
-                depth: home.depth(),
+                depth: opened_in.depth(),
                 on: on_device(device, hull),
             });
         }

@@ -16,6 +16,7 @@ const PLAIN_WORDS: &str = "void bool char short int long float double signed uns
     func_wrapper_t gpu_kernel_impl gpu_kernel_impl_nocast TensorListMetadata \
     TensorListScalarListMetadata";
 
+/// A kernel's two readable names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelName {
     /// No two different kernels of a profile share one.
@@ -46,7 +47,7 @@ pub fn demangle(name: &str) -> String {
     name.starts_with("_Z").then(demangled).flatten().unwrap_or_else(|| name.into())
 }
 
-/// Substitutions let a short symbol expand without end.
+/// Text with a limit on its length. Substitutions let a short symbol expand without end.
 struct Bounded(String);
 
 impl std::fmt::Write for Bounded {
@@ -107,6 +108,7 @@ fn tell_apart(group: &mut [Draft]) {
     }
 }
 
+/// A name that is being shortened.
 struct Draft<'a> {
     full: &'a str,
     base: &'a str,

@@ -14,7 +14,7 @@ pub const PATHS: usize = 100_000;
 pub const KERNEL_NAMES_BYTES: usize = 32 << 20;
 /// Rows of `kernels.csv` and its kin in one process. New ones then go to `(other)`.
 pub const DETAIL_ROWS: usize = 500_000;
-/// Launches, plus the records of graph replays, that wait to be settled.
+/// Launches, plus the records of graph launches, that wait to be settled.
 pub const PENDING_WORK: usize = 400_000;
 /// Separate busy intervals that one unfinished call keeps for one device.
 pub const INTERVALS: usize = 65_536;
@@ -28,5 +28,6 @@ pub const NAMES_IN_ROW: usize = 4096;
 pub const DOMAINS: usize = 1024;
 /// Distinct gauges. Reports of later ones are only counted.
 pub const GAUGES: usize = 256;
-/// About the memory of a merge, unless one profile alone needs more. Past it, names fold or go to `(other)`.
+/// About the memory of a merge, unless one profile alone needs more. Past it, names fold or go to
+/// `(other)`.
 pub const MERGED_BYTES: usize = 256 << 20;

@@ -61,7 +61,8 @@ fn is_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && !value.starts_with("--") && words_of(name).iter().any(speaks_of_one)
 }
 
-/// Each use compiles its own patterns: shared ones hold a lock, which a fork could leave held.
+/// Finds and masks secrets. Each use compiles its own patterns: shared ones hold a lock, which a
+/// fork could leave held.
 pub struct Masker {
     tokens: Regex,
     url_user: Regex,

@@ -28,13 +28,14 @@ const OPERATION_NS: u64 = 200;
 
 /// A cost that the GPU has not waited for by the end of its slice of time was hidden.
 const SLICE_NS: u64 = 100_000_000;
-/// The GPU was waiting for a kernel that starts this soon after its launch, and for a replay that
-/// is launched no longer than this before the last work ends.
+/// The GPU was waiting for a kernel that starts this soon after its launch, and for a graph launch
+/// that is launched no longer than this before the last work ends.
 const LAUNCH_LATENCY_NS: u64 = 100_000;
 const MAX_FEEDS: usize = 64;
 /// Threads whose launches come this close together are launching at once.
 const AT_ONCE_NS: u64 = 500_000;
 
+/// Running totals of what timing has cost.
 #[derive(Clone, Copy, Default)]
 pub struct Costs {
     /// All that timing would cost on the host, and how much of that is for graph nodes.
@@ -66,7 +67,7 @@ impl Costs {
 
 /// One thread's work on one device. Records of different threads come in no common order.
 #[derive(Default)]
-struct Feed {
+struct ThreadOnDevice {
     key: (u32, u32),
     slice: u64,
     end: u64,
@@ -75,6 +76,7 @@ struct Feed {
     waited_ns: u64,
 }
 
+/// Estimates those costs from the timed operations.
 #[derive(Default)]
 pub struct Meter {
     pub costs: Costs,
@@ -86,7 +88,7 @@ pub struct Meter {
     launchers: Vec<(ThreadId, Nanos)>,
     other_launchers: f64,
     window: u32,
-    feeds: Vec<Feed>,
+    feeds: Vec<ThreadOnDevice>,
 }
 
 /// A timed operation.
@@ -141,7 +143,7 @@ impl Meter {
         }
         let (key, host_ns) = ((thread, device), self.host_ns(is_first, is_node));
         let Some(feed) = self.feeds.iter_mut().find(|feed| feed.key == key) else {
-            self.feeds.push(Feed { key, end: time.end, ..Feed::default() });
+            self.feeds.push(ThreadOnDevice { key, end: time.end, ..ThreadOnDevice::default() });
             return self.add_alike(is_first, is_node);
         };
         let slice = launched.0 / SLICE_NS;

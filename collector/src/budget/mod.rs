@@ -3,4 +3,4 @@
 pub mod cost;
 mod planner;
 
-pub use planner::{Feedback, Plan, Planner};
+pub use planner::{Feedback, Planner, TimingPlan};

@@ -34,23 +34,23 @@ pub struct Feedback {
     pub host_ns: u64,
     pub exposed_ns: u64,
     pub gpu_ns: u64,
-    /// Replays that were timed, and how many of those a switch made useless.
-    pub replays: u64,
-    pub discarded_replays: u64,
+    /// Graph launches that were timed, and how many of those a switch made useless.
+    pub graph_launches: u64,
+    pub discarded_graph_launches: u64,
 }
 
 /// What to do until the next decision.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Plan {
+pub struct TimingPlan {
     pub is_timing: bool,
-    /// For a window, how many missed launches each of its own stands for.
+    /// For a window, how many unsampled launches each of its own stands for.
     pub weight: f32,
     /// The next decision is after this many launches, or this much active time if they slow down.
     pub launches: u64,
     pub most_active_ns: u64,
 }
 
-impl Plan {
+impl TimingPlan {
     /// Given the launches and the active time since it came into force.
     pub fn is_over(&self, launches: u64, active_ns: u64) -> bool {
         launches >= self.launches || (launches > 0 && active_ns > self.most_active_ns + LAG_NS)
@@ -59,12 +59,12 @@ impl Plan {
 
 /// A quotient of two running totals, in which the recent past counts most.
 #[derive(Default)]
-struct Recent {
+struct MovingRatio {
     seen: [u64; 2],
     sums: [f64; 2],
 }
 
-impl Recent {
+impl MovingRatio {
     fn follow(&mut self, totals: [u64; 2]) -> Option<f64> {
         if totals[1] > self.seen[1] {
             let added = |index: usize| totals[index].saturating_sub(self.seen[index]) as f64;
@@ -75,24 +75,29 @@ impl Recent {
     }
 }
 
+/// Chooses the lengths of windows and gaps that keep timing within the budget.
 pub struct Planner {
     budget: f64,
     random: fastrand::Rng,
     window_ns: f64,
     /// How many launches the window after this gap will have.
     window: f64,
-    period: Recent,
-    cost: Recent,
-    exposure: Recent,
-    switch_cost: Recent,
-    /// The counts of replays when the window's length was last judged.
+    period: MovingRatio,
+    cost: MovingRatio,
+    exposure: MovingRatio,
+    switch_cost: MovingRatio,
+    /// The counts of graph launches when the window's length was last judged.
     judged: Feedback,
     is_timing: bool,
 }
 
 impl Planner {
-    pub const FIRST_PLAN: Plan =
-        Plan { is_timing: true, weight: 0.0, launches: 2000, most_active_ns: REVIEW_NS as u64 };
+    pub const FIRST_PLAN: TimingPlan = TimingPlan {
+        is_timing: true,
+        weight: 0.0,
+        launches: 2000,
+        most_active_ns: REVIEW_NS as u64,
+    };
 
     pub fn new(budget: f64, seed: u64) -> Self {
         Self {
@@ -100,10 +105,10 @@ impl Planner {
             random: fastrand::Rng::with_seed(seed),
             window_ns: WINDOW_NS,
             window: MIN_IN_WINDOW,
-            period: Recent::default(),
-            cost: Recent::default(),
-            exposure: Recent::default(),
-            switch_cost: Recent::default(),
+            period: MovingRatio::default(),
+            cost: MovingRatio::default(),
+            exposure: MovingRatio::default(),
+            switch_cost: MovingRatio::default(),
             judged: Feedback::default(),
             is_timing: true,
         }
@@ -111,9 +116,9 @@ impl Planner {
 
     /// `launches` is how many the last plan lasted. `switches` is how long launchers have waited
     /// for switches, and how many those were.
-    pub fn next(&mut self, launches: u64, seen: Feedback, switches: [u64; 2]) -> Plan {
+    pub fn next(&mut self, launches: u64, seen: Feedback, switches: [u64; 2]) -> TimingPlan {
         let period = self.period.follow([seen.active_ns, seen.launches]).unwrap_or(0.0).max(1.0);
-        let plan = |is_timing, weight, launches: f64, slack: f64| Plan {
+        let plan = |is_timing, weight, launches: f64, slack: f64| TimingPlan {
             is_timing,
             weight,
             launches: launches.ceil() as u64,
@@ -145,18 +150,18 @@ impl Planner {
         self.window = window.max(MIN_IN_WINDOW).ceil();
         let gap = (self.window * cost + switching) / allowed - self.window;
         self.is_timing = false;
-        Plan {
+        TimingPlan {
             launches: (gap * (0.25 + 1.5 * self.random.f64())).ceil() as u64,
             ..plan(false, 0.0, gap, 2.0)
         }
     }
 
-    /// Each graph's last replay in a window is lost, so a window must hold several of each.
+    /// Each graph's last launch in a window is lost, so a window must hold several of each.
     /// Returns whether any has been lost since this was last called.
     fn judge_window(&mut self, seen: Feedback) -> bool {
-        let replays = seen.replays - self.judged.replays;
-        let discarded = seen.discarded_replays - self.judged.discarded_replays;
-        if let Some(each) = replays.checked_div(discarded) {
+        let graph_launches = seen.graph_launches - self.judged.graph_launches;
+        let discarded = seen.discarded_graph_launches - self.judged.discarded_graph_launches;
+        if let Some(each) = graph_launches.checked_div(discarded) {
             let factor = match each {
                 0..3 => 2.0,
                 3..12 => 1.0,

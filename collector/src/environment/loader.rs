@@ -7,6 +7,7 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags};
 use std::ffi::CStr;
 
+/// The dynamic loader that a program's file asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loader {
     /// glibc's, for this processor.

@@ -31,8 +31,8 @@ pub const ATTEMPT_VARIABLE: &str = "KERNTALLY_ATTEMPT";
 /// Set by `kerntally run` for all the processes whose results belong together. It is not a setting.
 pub const RUN_VARIABLE: &str = "KERNTALLY_RUN_ID";
 
-/// Holds a rank, such as `3` or `3/8`, for a worker that was started without its launcher's variables.
-/// It is not a setting.
+/// Holds a rank, such as `3` or `3/8`, for a worker that was started without its launcher's
+/// variables. It is not a setting.
 pub const INHERITED_VARIABLE: &str = "KERNTALLY_INHERITED_RANK";
 
 /// The rank that one launcher gave this process or an ancestor of it.

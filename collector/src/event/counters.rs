@@ -5,7 +5,7 @@ use serde::Serialize;
 
 /// Whether a launch is to get counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Answer {
+pub struct CounterDecision {
     pub is_wanted: bool,
     /// Without this, no launch is wanted until another range opens.
     pub is_call_open: bool,
@@ -19,16 +19,17 @@ pub struct Counted {
     pub correlation: Correlation,
     /// Mangled. A graph's launch has [`crate::profile::WHOLE_GRAPH`].
     pub kernel: String,
-    pub outcome: Outcome,
+    pub outcome: CounterOutcome,
     /// Timing was off for it, so no operation will come.
     pub is_replayed: bool,
     /// How long the launching thread was kept.
     pub held_ns: u64,
 }
 
+/// What came of reading a launch's counters.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum CounterOutcome {
     Read(Measurement),
     /// The values come in another call of a benchmark's function.
     Pass,
@@ -37,16 +38,18 @@ pub enum Outcome {
     NotRun,
 }
 
+/// The counters of one launch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Measurement {
     pub device: u32,
     /// The duration in its pass.
     pub ns: f64,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<CounterReading>,
 }
 
+/// One metric's value for one launch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reading {
+pub struct CounterReading {
     pub metric: String,
     pub unit: String,
     pub value: f64,

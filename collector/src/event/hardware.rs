@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 /// The value of a share that is whole.
 pub const WHOLE: u64 = 10_000;
 
-/// These are stored by position, so a new one goes last.
+/// A quantity that the sampler reads. These are stored by position, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Metric {
+pub enum HardwareMetric {
     MemoryUsed,
     MemoryFree,
     MemoryTotal,
@@ -29,7 +29,7 @@ pub enum Metric {
     Resident,
 }
 
-impl Metric {
+impl HardwareMetric {
     /// Its column among the raw samples, and how many stored units make one of that column's.
     pub fn column(self) -> (&'static str, u64) {
         const PERCENT: u64 = WHOLE / 100;
@@ -60,7 +60,7 @@ impl Metric {
 
     /// Whether ranges keep a mean and a peak of it.
     pub fn is_attributed(self) -> bool {
-        use Metric::*;
+        use HardwareMetric::*;
         !matches!(self, MemoryFree | MemoryTotal | Energy | MemoryClock | HostMemoryAvailable)
     }
 }
@@ -68,7 +68,7 @@ impl Metric {
 /// What a sampler says, in order with the host's events. Timelines store these, so a variant or a
 /// field is never changed, only added at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Signal {
+pub enum SamplerEvent {
     /// A new collection begins, and the last one's figures go.
     Started {
         at: Nanos,
@@ -83,7 +83,7 @@ pub enum Signal {
     /// It stands for the time since that metric's last one. The host has no `device`.
     Reading {
         device: Option<u32>,
-        metric: Metric,
+        metric: HardwareMetric,
         at: Nanos,
         value: u64,
     },
@@ -94,7 +94,7 @@ pub enum Signal {
     Stopped,
 }
 
-impl Signal {
+impl SamplerEvent {
     pub fn moment(&mut self) -> Option<&mut Nanos> {
         match self {
             Self::Started { at, .. } | Self::Reading { at, .. } | Self::Sampled { at } => Some(at),
@@ -103,6 +103,7 @@ impl Signal {
     }
 }
 
+/// The identity of a GPU or a MIG instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Uuid([u64; 2]);
 
@@ -122,8 +123,10 @@ pub struct Sample {
     pub gpus: Vec<GpuSample>,
 }
 
-pub type Values = BTreeMap<Metric, u64>;
+/// One value for each metric that could be read.
+pub type Values = BTreeMap<HardwareMetric, u64>;
 
+/// What was read of one GPU at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct GpuSample {
     pub device: u32,
@@ -133,7 +136,7 @@ pub struct GpuSample {
 }
 
 /// What the program was doing at a sample.
-pub struct Moment<'a> {
+pub struct ProgramState<'a> {
     pub range: Option<String>,
     pub gauges: &'a BTreeMap<String, f64>,
 }

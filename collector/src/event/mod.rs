@@ -9,7 +9,7 @@ pub mod hardware;
 
 use crate::base::time::{Interval, Nanos};
 use counters::Counted;
-use hardware::Signal;
+use hardware::SamplerEvent;
 use serde::{Deserialize, Serialize};
 
 /// How PyTorch names the threads that run backward passes.
@@ -46,7 +46,7 @@ impl NodeId {
     }
 }
 
-/// What a replay calls its instance. It can be reused once the instance is destroyed.
+/// What a graph launch calls its instance. It can be reused once the instance is destroyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct InstanceHandle(pub u64);
 
@@ -54,6 +54,7 @@ pub struct InstanceHandle(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Correlation(pub u32);
 
+/// One thing that a source tells the collector.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     /// Names a domain, before its first use.
@@ -77,10 +78,10 @@ pub enum Event<'a> {
         now: Nanos,
         gpu_floor: u64,
     },
-    /// Every operation that starts before this on the GPU's clock has come, those of conditional bodies
-    /// too. It suits a source that gives them in order, and takes the place of `Settled`.
+    /// Every operation that starts before this on the GPU's clock has come, those of conditional
+    /// bodies too. It suits a source that gives them in order, and takes the place of `Settled`.
     Reached(u64),
-    Hardware(Signal),
+    Hardware(SamplerEvent),
     /// It answers [`crate::Collector::wants_counters`].
     Counted(&'a Counted),
     /// That launch has had all its operations. It suits a source that can look ahead.
@@ -90,7 +91,8 @@ pub enum Event<'a> {
     /// The operations before this were delivered before the oldest [`Timing::Off`] that no such
     /// event has answered yet.
     Switched,
-    /// The source gave up waiting for records, so a replay that has not settled may lack some.
+    /// The source gave up waiting for records, so a graph launch that has not settled may lack
+    /// some.
     Abandoned,
     /// The program is ending. Open ranges end here, and later host events are left out; operations
     /// that were launched earlier still count.
@@ -157,9 +159,10 @@ pub enum Action<'a> {
 pub enum Timing {
     /// A new window begins. Timing is on at the start too.
     On { weight: f32 },
-    /// `corrupts_replays`: later replays may overwrite the times of each instance's last one.
-    Off { corrupts_replays: bool },
-    /// Replays are timed as one, and always.
+    /// `corrupts_graph_launches`: later graph launches may overwrite the times of each instance's
+    /// last one.
+    Off { corrupts_graph_launches: bool },
+    /// Graph launches are timed as one, and always.
     WholeGraphs,
     /// So are the graphs that are launched from the device.
     DeviceGraphs,
@@ -232,7 +235,7 @@ pub enum GraphChange {
         node: NodeId,
         graph: GraphId,
     },
-    /// The graphs that are nested in that node may run any number of times in a replay.
+    /// The graphs that are nested in that node may run any number of times in a graph launch.
     Conditional(NodeId),
     /// The node runs a kernel. `function` is as in a [`Launch`].
     KernelSet {
@@ -250,15 +253,16 @@ pub enum GraphChange {
         handle: InstanceHandle,
         source: GraphId,
     },
-    /// The source must leave that instance's replays untimed, since it has kernels that launch kernels.
+    /// The source must leave that instance's launches untimed, since it has kernels that launch
+    /// kernels.
     Untimed(InstanceHandle),
     /// An instance's own node was updated from `source`. A source says this of some nodes, or none.
     NodeUpdated {
         node: NodeId,
         source: NodeId,
     },
-    /// The instance, or its child graph in `holder`, was updated from `source`. It follows that update's
-    /// `NodeUpdated`s. Unless it `is_certain`, the source has guessed the instance.
+    /// The instance, or its child graph in `holder`, was updated from `source`. It follows that
+    /// update's `NodeUpdated`s. Unless it `is_certain`, the source has guessed the instance.
     Updated {
         handle: InstanceHandle,
         holder: Option<NodeId>,
@@ -317,7 +321,8 @@ impl DeviceCall {
     pub const ALL: [Self; 3] = [Self::LaunchKernel, Self::LaunchGraph, Self::DisableNode];
 }
 
-/// A run of a graph that was launched from the device, from its first node's start to its last one's end.
+/// A run of a graph that was launched from the device, from its first node's start to its last
+/// one's end.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceGraph {
     pub graph: GraphId,
@@ -340,6 +345,7 @@ pub struct Migration {
     pub cause: MigrationCause,
 }
 
+/// Why pages were moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MigrationCause {
     /// The program asked for it.
@@ -361,6 +367,7 @@ impl MigrationCause {
     }
 }
 
+/// A CUDA call that gives the GPU work.
 #[derive(Clone, Copy, Debug)]
 pub struct Launch {
     pub correlation: Correlation,
@@ -372,18 +379,20 @@ pub struct Launch {
     pub function: u64,
 }
 
+/// What a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaunchKind {
     /// Exactly one kernel.
     Kernel,
     /// One kernel on each of several devices.
     Kernels,
-    /// A replay, with any number of operations.
+    /// A graph launch, with any number of operations.
     Graph(InstanceHandle),
     /// Any number of copies or memsets.
     Transfer,
 }
 
+/// How deep one of a thread's stacks went while its events were dropped.
 #[derive(Clone, Copy, Debug)]
 pub struct StackAfterGap {
     pub domain: DomainId,
@@ -402,7 +411,7 @@ pub struct Operation<'a> {
     /// `None` when the source has no time that it trusts.
     pub time: Option<Interval>,
     pub work: Work<'a>,
-    /// In a replay, the node of the instance.
+    /// In a graph launch, the node of the instance.
     pub node: Option<NodeId>,
     /// The node that `node` was made from, where the source knows it.
     pub source_node: Option<NodeId>,
@@ -421,6 +430,7 @@ impl Operation<'_> {
     }
 }
 
+/// What an operation did.
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
     /// The name is mangled where the compiler mangled it.
@@ -433,10 +443,11 @@ pub enum Work<'a> {
         kind: Transfer,
         bytes: u64,
     },
-    /// A whole replay, from its first node's start to its last one's end.
+    /// A whole graph launch, from its first node's start to its last one's end.
     Graph,
 }
 
+/// The shape and the resources of a kernel's launch.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -448,7 +459,8 @@ pub struct LaunchConfig {
     pub registers: u16,
 }
 
-/// What a kernel's record has beyond its [`LaunchConfig`]. Benchmarks read it, and no file keeps it.
+/// What a kernel's record has beyond its [`LaunchConfig`]. Benchmarks read it, and no file keeps
+/// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct LaunchDetails {
     pub dynamic_shared_bytes: u32,
@@ -458,6 +470,7 @@ pub struct LaunchDetails {
     pub cluster: [u8; 3],
 }
 
+/// A kind of memset, copy or migration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Transfer {
     Memset,
@@ -466,6 +479,7 @@ pub enum Transfer {
     Migration(Memory, Memory),
 }
 
+/// Where a transfer reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Memory {
     Unknown,

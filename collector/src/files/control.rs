@@ -12,30 +12,33 @@ pub const REQUEST_NAME: &str = "control.json";
 pub const ANSWER_NAME: &str = "answer.json";
 const MAX_BYTES: u64 = 64 << 10;
 
+/// The content of a job's request file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct ControlRequest {
     /// Tells it from the last one, and names a snapshot's folder.
     pub id: String,
-    pub action: Action,
+    pub action: ControlAction,
     /// What the latest pause or resume asked for, which a process that starts later follows.
     pub paused: Option<bool>,
 }
 
+/// What a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Action {
+pub enum ControlAction {
     Pause,
     Resume,
     Snapshot { reset: bool },
 }
 
+/// What one process says once it has served a request.
 #[derive(Serialize, Deserialize)]
-pub struct Answer {
+pub struct ControlAnswer {
     pub id: String,
     pub problem: Option<String>,
 }
 
-impl Request {
+impl ControlRequest {
     /// Whatever the file says, this is inside the job's folder.
     pub fn snapshot_folder(&self, job: &Path) -> PathBuf {
         job.join("snapshots").join(file_name_part(&self.id).replace('.', "_"))

@@ -67,6 +67,7 @@ const MAX_DEPTH: usize = 512;
 const TREE_NODE_BYTES: usize = 512;
 const REPEATED: &str = "an entry is repeated";
 
+/// Why a stored file cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("{0}")]
@@ -175,7 +176,7 @@ pub fn decode(bytes: &[u8]) -> Result<Profile, ReadError> {
         newer => return Err(ReadError::Newer(newer)),
     }
 
-    let mut reader = Reader::default();
+    let mut reader = ProfileReader::default();
     let mut expanded = 0;
     loop {
         let header = Header(take(&mut rest)?);
@@ -204,13 +205,14 @@ fn check(holds: bool, otherwise: &'static str) -> Result<(), ReadError> {
     if holds { Ok(()) } else { Err(ReadError::Damaged(otherwise)) }
 }
 
+/// A profile that is being decoded, within a limit on its memory.
 #[derive(Default)]
-struct Reader {
+struct ProfileReader {
     profile: Profile,
     memory: usize,
 }
 
-impl Reader {
+impl ProfileReader {
     fn section(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), ReadError> {
         match tag {
             // Three bytes of JSON can stand for a whole device.

@@ -8,6 +8,7 @@
 
 use std::io;
 
+/// The four letters that say what a section holds.
 pub type Tag = [u8; 4];
 pub const HEADER_BYTES: usize = 16;
 
@@ -28,6 +29,7 @@ fn checksum(fields: &[u8], block: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// The fields before a section's block.
 pub struct Header(pub [u8; HEADER_BYTES]);
 
 impl Header {

@@ -2,20 +2,21 @@
 
 use crate::base::time::Nanos;
 use crate::event::Transfer;
-use crate::event::hardware::Signal;
+use crate::event::hardware::SamplerEvent;
 use serde::{Deserialize, Serialize};
 
-/// Counts the [`Entry::Text`]s since the start or the last [`Entry::ForgetTexts`].
+/// Counts the [`TimelineEntry::Text`]s since the start or the last [`TimelineEntry::ForgetTexts`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TextId(pub u32);
 
-/// These are stored with postcard, so a variant or a field is never changed, only added at the end.
-/// Threads are the system's ids.
+/// One item of a stored timeline. These are stored with postcard, so a variant or a field is never
+/// changed, only added at the end. Threads are the system's ids.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry<'a> {
+pub enum TimelineEntry<'a> {
     Text(&'a str),
     ForgetTexts,
-    /// What to add to the host times that follow to get the wall clock, which the GPU's times are on.
+    /// What to add to the host times that follow to get the wall clock, which the GPU's times are
+    /// on.
     WallOffset(i64),
     Thread {
         thread: u32,
@@ -40,11 +41,11 @@ pub enum Entry<'a> {
         name: TextId,
     },
     Operation {
-        work: Work,
+        work: StoredWork,
         path: TextId,
         stream: u32,
         on: OnDevice,
-        launch: Option<Launch>,
+        launch: Option<StoredLaunch>,
     },
     /// One call of a range, from its first operation on a device to its last. Top-level depth is 0.
     Projection {
@@ -52,7 +53,7 @@ pub enum Entry<'a> {
         depth: u32,
         on: OnDevice,
     },
-    Hardware(Signal),
+    Hardware(SamplerEvent),
     Gauge {
         thread: u32,
         at: Nanos,
@@ -61,14 +62,16 @@ pub enum Entry<'a> {
     },
 }
 
+/// What an operation did, with its name as a [`TextId`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Work {
+pub enum StoredWork {
     /// The name is mangled.
     Kernel(TextId),
     /// With its bytes.
     Transfer(Transfer, u64),
 }
 
+/// Where and when something ran.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OnDevice {
     pub device: u32,
@@ -76,11 +79,12 @@ pub struct OnDevice {
     pub length: u64,
 }
 
+/// Which thread launched an operation, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
+pub struct StoredLaunch {
     pub thread: u32,
     pub at: Nanos,
-    /// A replay has many operations, and this is true for one of them.
+    /// A graph launch has many operations, and this is true for one of them.
     pub is_first: bool,
 }
 

@@ -4,25 +4,28 @@
 //! file  "KRNTIMEL"  version:u32  section...
 //! ```
 //!
-//! A section tagged `ENTR` is a run of postcard-encoded [`Entry`]s. A reader skips other tags.
+//! A section tagged `ENTR` is a run of postcard-encoded [`TimelineEntry`]s. A reader skips other
+//! tags.
 
 use super::profile_file::ReadError;
 use super::section::{self, Header, Tag};
-use super::timeline::{Chunk, Entry};
+use super::timeline::{Chunk, TimelineEntry};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 pub const FILE_NAME: &str = "timeline.tally";
-/// In the same format, with only the samples and gauges of a process whose kernels another tool has.
-pub const JOURNAL_NAME: &str = "samples.tally";
+/// In the same format, with only the samples and gauges of a process whose kernels another tool
+/// has.
+pub const SAMPLES_NAME: &str = "samples.tally";
 const MAGIC: &[u8; 8] = b"KRNTIMEL";
 const VERSION: u32 = 1;
 const ENTRIES: Tag = *b"ENTR";
 /// Far more than a chunk ever holds.
 const MAX_SECTION_BYTES: usize = 16 << 20;
 
-/// Later entries refer to earlier ones, so the first chunk that is lost ends the timeline.
+/// Appends chunks to a timeline, up to a size. Later entries refer to earlier ones, so the first
+/// chunk that is lost ends the timeline.
 pub struct Writer {
     path: PathBuf,
     /// What a warning says of a loss.
@@ -44,7 +47,7 @@ impl Writer {
 
     pub fn of_journal(folder: &Path, limit: u64) -> Self {
         Self::at(
-            folder.join(JOURNAL_NAME),
+            folder.join(SAMPLES_NAME),
             "an import will lack the later samples and gauges",
             limit,
         )
@@ -87,6 +90,7 @@ impl Writer {
     }
 }
 
+/// Reads a timeline a section at a time.
 pub struct Reader {
     file: BufReader<File>,
     section: Vec<u8>,
@@ -122,7 +126,7 @@ impl Reader {
     }
 
     /// The next section's entries and the bytes that it took, or `None` at the end of the file.
-    pub fn next_section(&mut self) -> Result<Option<(Vec<Entry<'_>>, u64)>, ReadError> {
+    pub fn next_section(&mut self) -> Result<Option<(Vec<TimelineEntry<'_>>, u64)>, ReadError> {
         if self.file.fill_buf()?.is_empty() {
             return Ok(None);
         }

@@ -22,7 +22,8 @@ impl Catalog<'_> {
         self.bases.iter().any(|base| base == name)
     }
 
-    /// As Nsight Compute spells it, or what to say of a name that is not a whole metric of the chip.
+    /// As Nsight Compute spells it, or what to say of a name that is not a whole metric of the
+    /// chip.
     pub(super) fn unit_of(&self, name: &str) -> Result<String, String> {
         match (self.unit)(name) {
             Some(cuptis) if !self.has_base(name) => Ok(unit(&cuptis)),

@@ -5,4 +5,4 @@ pub mod roofline;
 mod selection;
 
 pub use catalog::{Catalog, NOT_COUNTERS, nearest, unit, usual_suffix};
-pub use selection::Selection;
+pub use selection::MetricSelection;

@@ -1,30 +1,32 @@
 //! From the metrics that were asked for to those that a chip must give, and back.
 
 use super::{Catalog, roofline};
-use crate::event::counters::Reading;
+use crate::event::counters::CounterReading;
 use indexmap::IndexSet;
 
 /// It is in every pass, so it costs none.
 const DURATION: &str = "gpu__time_duration.sum";
 
-/// Indices into [`Selection::sources`], each with its factor.
+/// Indices into [`MetricSelection::sources`], each with its factor.
 type Terms = Vec<(usize, f64)>;
 
+/// A metric that was asked for, as a formula over the chip's own.
 #[derive(Debug)]
-struct Metric {
+struct SelectedMetric {
     name: String,
     unit: String,
     terms: Terms,
     divisor: Option<usize>,
 }
 
+/// The metrics that were asked for, and those that one chip must give for them.
 #[derive(Debug)]
-pub struct Selection {
+pub struct MetricSelection {
     sources: IndexSet<String>,
-    metrics: Vec<Metric>,
+    metrics: Vec<SelectedMetric>,
 }
 
-impl Selection {
+impl MetricSelection {
     /// The error names what the chip lacks, and the nearest that it has.
     pub fn new(asked: &[String], catalog: &Catalog) -> Result<Self, String> {
         let mut selection = Self { sources: [DURATION.into()].into(), metrics: Vec::new() };
@@ -52,7 +54,7 @@ impl Selection {
             }
             _ => (catalog.unit_of(name)?, vec![(source(name), 1.0)], None),
         };
-        self.metrics.push(Metric { name: name.into(), unit, terms, divisor });
+        self.metrics.push(SelectedMetric { name: name.into(), unit, terms, divisor });
         Ok(())
     }
 
@@ -73,14 +75,14 @@ impl Selection {
     }
 
     /// The duration and the readings, from a value for each of the sources.
-    pub fn read(&self, values: &[f64]) -> (f64, Vec<Reading>) {
-        let reading = |metric: &Metric| {
+    pub fn read(&self, values: &[f64]) -> (f64, Vec<CounterReading>) {
+        let reading = |metric: &SelectedMetric| {
             let sum: f64 =
                 metric.terms.iter().map(|&(source, factor)| values[source] * factor).sum();
             let value = sum / metric.divisor.map_or(1.0, |source| values[source]);
             let ns = values[0].max(1.0);
             let parts = metric.divisor.map_or([value * ns, ns], |source| [sum, values[source]]);
-            Reading { metric: metric.name.clone(), unit: metric.unit.clone(), value, parts }
+            CounterReading { metric: metric.name.clone(), unit: metric.unit.clone(), value, parts }
         };
         (values[0], self.metrics.iter().map(reading).collect())
     }

@@ -62,7 +62,8 @@ pub fn bandwidth(transfers: &Transfers) -> Option<u64> {
     rate?.try_into().ok()
 }
 
-pub struct Entry<'a, V> {
+/// One name's figures in one path.
+pub struct DetailRow<'a, V> {
     pub range: RangeId,
     pub name: String,
     pub value: &'a V,
@@ -72,10 +73,10 @@ impl<V> Details<V> {
     pub fn entries<'a>(
         &self,
         profile: &'a Profile,
-    ) -> impl Iterator<Item = Entry<'a, V>> + use<'a, V> {
+    ) -> impl Iterator<Item = DetailRow<'a, V>> + use<'a, V> {
         let entries = self.entries;
         profile.ids().flat_map(move |range| {
-            entries(&profile.row(range).totals).into_iter().map(move |(name, value)| Entry {
+            entries(&profile.row(range).totals).into_iter().map(move |(name, value)| DetailRow {
                 range,
                 name,
                 value,
@@ -90,11 +91,11 @@ impl<V> Details<V> {
     pub fn table_of<'a>(
         &self,
         profile: &'a Profile,
-        entries: impl Iterator<Item = Entry<'a, V>> + 'a,
+        entries: impl Iterator<Item = DetailRow<'a, V>> + 'a,
     ) -> Table<'a> {
         let figures = self.cells;
         let paths = PathTexts::new(profile);
-        let cells = move |entry: Entry<V>| {
+        let cells = move |entry: DetailRow<V>| {
             let key = [entry.range.0.into(), paths.of(entry.range).into(), entry.name.into()];
             key.into_iter().chain(figures(entry.value)).collect()
         };

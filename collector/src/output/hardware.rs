@@ -1,11 +1,11 @@
 //! `hardware.csv`, with one row per path and GPU, and the rows of the raw samples.
 
-use super::hardware_lines::Line;
+use super::hardware_lines::HardwareLine;
 use super::{Cell, SAMPLES_STEM, Table};
 use crate::base::text::time_stamp;
 use crate::base::time::Nanos;
-use crate::event::hardware::Metric::{self, *};
-use crate::event::hardware::{GpuSample, Moment, Sample, Values};
+use crate::event::hardware::HardwareMetric::{self, *};
+use crate::event::hardware::{GpuSample, ProgramState, Sample, Values};
 use crate::files::replace::is_recognised;
 use crate::profile::{PathTexts, Process, Profile};
 use regex_lite::{Regex, escape};
@@ -21,7 +21,7 @@ const HEADER: &str = "range_id,path,host,device,uuid,basis,samples,sampled_ns,me
     device_wide,few_samples,mixed,shared,estimated";
 
 const SAMPLE_KEYS: &str = "unix_ns,elapsed_s,range,device,uuid";
-const SAMPLED: [Metric; 15] = [
+const SAMPLED: [HardwareMetric; 15] = [
     MemoryUsed,
     MemoryFree,
     MemoryTotal,
@@ -39,13 +39,16 @@ const SAMPLED: [Metric; 15] = [
     Resident,
 ];
 
-pub fn path(paths: &PathTexts, line: &Line) -> String {
+pub fn path(paths: &PathTexts, line: &HardwareLine) -> String {
     line.range.map_or(WHOLE_RUN.into(), |id| paths.of(id))
 }
 
-pub fn table<'a>(profile: &'a Profile, lines: impl Iterator<Item = Line<'a>> + 'a) -> Table<'a> {
+pub fn table<'a>(
+    profile: &'a Profile,
+    lines: impl Iterator<Item = HardwareLine<'a>> + 'a,
+) -> Table<'a> {
     let paths = PathTexts::new(profile);
-    let cells = move |line: Line<'a>| {
+    let cells = move |line: HardwareLine<'a>| {
         let (usage, gpu) = (&line.usage, line.gpu.map(|(_, gpu)| gpu));
         let whole = |value: Option<f64>| value.map(|value| value as u64).into();
         let mut cells: Vec<Cell> = vec![
@@ -131,7 +134,7 @@ pub fn has_samples(head: &[u8]) -> bool {
 }
 
 /// A row for each GPU, or one for the host alone. Times count from `began`.
-pub fn sample_rows(sample: &Sample, began: Nanos, moment: &Moment) -> Table<'static> {
+pub fn sample_rows(sample: &Sample, began: Nanos, moment: &ProgramState) -> Table<'static> {
     let gauges = serde_json::to_string(moment.gauges).ok().filter(|_| !moment.gauges.is_empty());
     let row = |gpu: Option<&GpuSample>| {
         let mut cells: Vec<Cell> = vec![

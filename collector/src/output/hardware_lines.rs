@@ -10,8 +10,9 @@ const FEW_SAMPLES: u64 = 5;
 /// A range whose energy is divided by more has only a share that is worked out, not measured.
 const NEGLIGIBLE_MULTIPLE: f64 = 1.01;
 
+/// The hardware figures of one path on one GPU.
 #[derive(Clone, Default)]
-pub struct Line<'a> {
+pub struct HardwareLine<'a> {
     /// `None` for the whole run.
     pub range: Option<RangeId>,
     /// With its host. `None` where only the host was read.
@@ -20,14 +21,15 @@ pub struct Line<'a> {
     /// The GPU's, and only if there is none the host's.
     pub usage: Usage,
     pub host: Option<&'a Usage>,
-    /// These two allow for other processes on the GPU, and for kernels that a budget left untimed.
+    /// These two allow for other processes on the GPU, and for kernels that a budget left
+    /// unsampled.
     pub ns: f64,
     pub joules: Option<f64>,
     pub is_shared: bool,
     pub is_estimate: bool,
 }
 
-impl Line<'_> {
+impl HardwareLine<'_> {
     pub fn has_few_samples(&self) -> bool {
         self.usage.samples < FEW_SAMPLES
     }
@@ -46,6 +48,7 @@ impl Line<'_> {
     }
 }
 
+/// The GPUs of a profile, and how far each was shared.
 struct Gpus<'a> {
     /// As the first process saw each, and its board.
     known: HashMap<Uuid, (&'a str, &'a Gpu, Uuid)>,
@@ -70,7 +73,13 @@ impl<'a> Gpus<'a> {
     }
 
     /// `scale` is how much longer the kernels ran than those that were timed.
-    fn line(&self, uuid: Uuid, basis: Basis, usage: &Usage, scale: f64) -> Option<Line<'a>> {
+    fn line(
+        &self,
+        uuid: Uuid,
+        basis: Basis,
+        usage: &Usage,
+        scale: f64,
+    ) -> Option<HardwareLine<'a>> {
         let &(host, gpu, board) = self.known.get(&uuid)?;
         let (sharing, instances) = self.boards.get(&board)?;
         let [sampled, claimed] = usage.when.map_or([1.0; 2], |when| sharing.multiples(when));
@@ -79,7 +88,7 @@ impl<'a> Gpus<'a> {
             // Ranks that have the same range are taken to be in it together.
             Basis::Host => (sampled.min(usage.processes.max(1) as f64 * *instances as f64), 1.0),
         };
-        Some(Line {
+        Some(HardwareLine {
             gpu: Some((host, gpu)),
             follows_kernels: basis == Basis::Kernels,
             usage: usage.clone(),
@@ -87,7 +96,7 @@ impl<'a> Gpus<'a> {
             joules: usage.joules().map(|joules| joules * scale / multiple),
             is_shared: sampled > 1.0,
             is_estimate: scale > 1.0 || (basis == Basis::Kernels && multiple > NEGLIGIBLE_MULTIPLE),
-            ..Line::default()
+            ..HardwareLine::default()
         })
     }
 
@@ -96,7 +105,7 @@ impl<'a> Gpus<'a> {
         &self,
         usages: impl IntoIterator<Item = (&'u Sensor, &'u Usage)>,
         scale: f64,
-    ) -> BTreeMap<Uuid, Line<'a>> {
+    ) -> BTreeMap<Uuid, HardwareLine<'a>> {
         let mut lines = BTreeMap::new();
         for (sensor, usage) in usages.into_iter().collect::<BTreeMap<_, _>>() {
             if let Sensor::Gpu(uuid, basis) = *sensor
@@ -110,7 +119,7 @@ impl<'a> Gpus<'a> {
 }
 
 /// The whole run, and then the ranges in the order of their rows.
-pub fn lines(profile: &Profile) -> Vec<Line<'_>> {
+pub fn lines(profile: &Profile) -> Vec<HardwareLine<'_>> {
     let gpus = Gpus::of(profile);
     let own = profile.rows.iter().map(|row| {
         let kernels = row.totals.own();
@@ -137,13 +146,17 @@ pub fn lines(profile: &Profile) -> Vec<Line<'_>> {
 
 fn completed<'a>(
     range: Option<RangeId>,
-    by_gpu: BTreeMap<Uuid, Line<'a>>,
+    by_gpu: BTreeMap<Uuid, HardwareLine<'a>>,
     host: Option<&'a Usage>,
-) -> Vec<Line<'a>> {
+) -> Vec<HardwareLine<'a>> {
     let mut lines: Vec<_> = by_gpu.into_values().collect();
     lines.sort_by_key(|line| line.gpu.map(|(host, gpu)| (host, gpu.id, gpu.nvml_index)));
     if let Some(usage) = host.filter(|_| lines.is_empty()) {
-        lines.push(Line { usage: usage.clone(), ns: usage.ns as f64, ..Line::default() });
+        lines.push(HardwareLine {
+            usage: usage.clone(),
+            ns: usage.ns as f64,
+            ..HardwareLine::default()
+        });
     }
-    lines.into_iter().map(|line| Line { range, host, ..line }).collect()
+    lines.into_iter().map(|line| HardwareLine { range, host, ..line }).collect()
 }

@@ -67,8 +67,9 @@ impl ResultFile {
 /// How the default name of a process's raw samples begins.
 pub const SAMPLES_STEM: &str = "hardware_metrics";
 
-/// Writes the CSV files and `run.json` of a merged profile into `folder`, and removes those of earlier
-/// results that this one does not have. One that fails does not keep the others from being written.
+/// Writes the CSV files and `run.json` of a merged profile into `folder`, and removes those of
+/// earlier results that this one does not have. One that fails does not keep the others from being
+/// written.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
     let names = kernel_names::readable(&profile.names);
     let has = |is_collected: fn(&Process) -> bool| profile.processes.iter().any(is_collected);
@@ -112,7 +113,7 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
 pub fn own_files(folder: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = RESULT_FILES.iter().filter_map(|file| file.find(folder)).collect();
     // No other program gives a file these names, and a damaged one must go too.
-    let stored = [timeline_file::FILE_NAME, timeline_file::JOURNAL_NAME, profile_file::FILE_NAME];
+    let stored = [timeline_file::FILE_NAME, timeline_file::SAMPLES_NAME, profile_file::FILE_NAME];
     files.extend(stored.map(|name| folder.join(name)).into_iter().filter(|path| path.is_file()));
     let answer = folder.join(control::ANSWER_NAME);
     files.extend(is_recognised(&answer, &control::is_message).then_some(answer));

@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 const SCHEMA_VERSION: u32 = 1;
 
+/// How the program ended.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct ExitStatus {
     pub code: Option<i32>,
@@ -59,11 +60,11 @@ impl Run {
             settings: &'a BTreeMap<String, String>,
             complete: bool,
             warnings: BTreeSet<&'a String>,
-            processes: Vec<Entry<'a>>,
+            processes: Vec<ProcessEntry<'a>>,
         }
 
         #[derive(Serialize)]
-        struct Entry<'a> {
+        struct ProcessEntry<'a> {
             complete: bool,
             #[serde(flatten)]
             process: &'a Process,
@@ -82,7 +83,7 @@ impl Run {
             complete: self.is_complete(profile),
             warnings: processes.clone().flat_map(|p| &p.warnings).chain(&self.missing).collect(),
             processes: processes
-                .map(|process| Entry { complete: process.is_complete(), process })
+                .map(|process| ProcessEntry { complete: process.is_complete(), process })
                 .collect(),
         };
         serde_json::to_writer_pretty(&mut out, &document)?;

@@ -1,4 +1,5 @@
-//! A snapshot's folder, which the program chooses. It replaces an earlier snapshot, and nothing else.
+//! A snapshot's folder, which the program chooses. It replaces an earlier snapshot, and nothing
+//! else.
 
 use super::{RESULT_FILES, Run, SAMPLES_STEM, write_results};
 use crate::files::{Staged, profile_file};

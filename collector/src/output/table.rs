@@ -8,6 +8,7 @@ use std::io::{self, Write};
 /// A spreadsheet would run text that starts with one of these, so CSV puts a `'` before it.
 pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
+/// One typed value of a table.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
     /// Unknown, which is not the same as 0.
@@ -74,7 +75,7 @@ impl Cell<'_> {
     /// 95% interval.
     pub fn estimate(sum: &KernelSum) -> [Self; 5] {
         let [low, high] = sum.interval().map_or([None; 2], |ends| ends.map(Some));
-        let timed = sum.kernels.saturating_sub(sum.missed);
+        let timed = sum.kernels.saturating_sub(sum.unsampled);
         [
             Self::Boolean(sum.is_estimate()),
             timed.into(),
@@ -113,6 +114,7 @@ impl Cell<'_> {
     }
 }
 
+/// Named columns, and rows that are made as they are written.
 pub struct Table<'a> {
     pub columns: Vec<&'static str>,
     pub rows: Box<dyn Iterator<Item = Vec<Cell<'a>>> + 'a>,

@@ -2,9 +2,10 @@
 
 use super::NameId;
 use crate::base::stats::{Merge, Payload};
-use crate::event::counters::Reading;
+use crate::event::counters::CounterReading;
 use serde::{Deserialize, Serialize};
 
+/// What tells one row's counters apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CounterKey {
     pub name: NameId,
@@ -17,14 +18,14 @@ pub struct CounterKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counter {
     pub values: Payload,
-    /// The sum of the launches' durations, and those of [`Reading::parts`].
+    /// The sum of the launches' durations, and those of [`CounterReading::parts`].
     pub ns: f64,
     parts: [f64; 2],
 }
 
 impl Counter {
-    pub fn of(reading: &Reading, ns: f64) -> Self {
-        let Reading { value, parts, .. } = *reading;
+    pub fn of(reading: &CounterReading, ns: f64) -> Self {
+        let CounterReading { value, parts, .. } = *reading;
         let mut values = Payload::default();
         values.add(Some(value));
         Self {

@@ -1,23 +1,25 @@
 //! Estimates the time of the launches of one kernel in one path that were not timed.
 //!
 //! A window stands for the gap before it, so its weight `w` is that gap's length over its own. With
-//! `y` its time and `n` its count, a missed launch is taken to last `Σwy / Σwn`. Kernels that run
-//! close together are alike, so the interval comes from the spread between windows, not launches.
+//! `y` its time and `n` its count, an unsampled launch is taken to last `Σwy / Σwn`. Kernels that
+//! run close together are alike, so the interval comes from the spread between windows, not
+//! launches.
 
 use crate::base::stats::{Distribution, Merge, student_95};
 use serde::{Deserialize, Serialize};
 
 /// A stretch of launches that were all timed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Window {
+pub struct TimingWindow {
     pub number: u32,
-    /// 0 if no launch was missed before it.
+    /// 0 if no launch was left unsampled before it.
     pub weight: f32,
 }
 
+/// What a budget's estimate of one kernel in one path rests on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sampled {
-    pub missed: u64,
+    pub unsampled: u64,
     /// Over windows, with `y` and `n` weighted: Σy, Σn, Σy², Σyn and Σn².
     sums: [f64; 5],
     /// The number and the weighted time and count of the window that is being added up.
@@ -25,7 +27,7 @@ pub struct Sampled {
     open: (u32, f64, f64),
 }
 
-/// What the missed launches add.
+/// What the unsampled launches add.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub ns: f64,
@@ -34,7 +36,7 @@ pub struct Estimate {
 }
 
 impl Sampled {
-    pub fn add(&mut self, window: Window, ns: u64) {
+    pub fn add(&mut self, window: TimingWindow, ns: u64) {
         if window.number != self.open.0 {
             self.close_window();
         }
@@ -55,20 +57,20 @@ impl Sampled {
 
     /// `None` if no launch was ever timed.
     pub fn estimate(&self, timed: &Distribution) -> Option<Estimate> {
-        let ([y, n, yy, yn, nn], missed) = (self.closed(), self.missed as f64);
+        let ([y, n, yy, yn, nn], unsampled) = (self.closed(), self.unsampled as f64);
         if n == 0.0 {
-            return timed.mean().map(|mean| Estimate { ns: missed * mean, margin_ns: None });
+            return timed.mean().map(|mean| Estimate { ns: unsampled * mean, margin_ns: None });
         }
         // How many windows of equal weight these are worth.
         let (mean, windows) = (y / n, n * n / nn);
         let margin_ns = (windows >= 2.0).then(|| {
             let residuals = (yy - 2.0 * mean * yn + mean * mean * nn).max(0.0);
             let variance = residuals / (n * n) * windows / (windows - 1.0);
-            // The missed launches are a sample of the program too.
-            let both = missed * (missed + timed.count() as f64);
+            // The unsampled launches are a sample of the program too.
+            let both = unsampled * (unsampled + timed.count() as f64);
             student_95(windows - 1.0) * (variance * both).sqrt()
         });
-        Some(Estimate { ns: missed * mean, margin_ns })
+        Some(Estimate { ns: unsampled * mean, margin_ns })
     }
 
     /// A file's reader must ask.
@@ -79,7 +81,7 @@ impl Sampled {
 
 impl Merge for Sampled {
     fn merge(&mut self, other: &Self) {
-        self.missed.merge(&other.missed);
+        self.unsampled.merge(&other.unsampled);
         self.sums.iter_mut().zip(other.closed()).for_each(|(sum, term)| *sum += term);
     }
 }

@@ -3,36 +3,38 @@
 use super::{Estimate, Sampled};
 use crate::base::stats::{Distribution, Merge, merge_fields};
 
+/// The number and the GPU time of some kernels, with the part that is estimated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KernelSum {
-    /// These two include the launches that a budget left untimed.
+    /// These two include the launches that a budget left unsampled.
     pub kernels: u64,
     pub gpu_ns: u64,
     /// How long they ran beside the kernel before them on their stream. It is not in `gpu_ns`.
     pub overlap_ns: u64,
     pub inferred: u64,
     /// Those launches, and the time that was estimated for them.
-    pub missed: u64,
+    pub unsampled: u64,
     pub estimated_ns: u64,
-    /// Of `missed`, those of kernels that were never timed, whose time is left out.
+    /// Of `unsampled`, those of kernels that were never timed, whose time is left out.
     pub unknown: u64,
     /// Margins are added as they are, which holds however the estimates depend on one another.
     margin_ns: u64,
     /// The part of `estimated_ns` that has no interval.
     unbounded_ns: u64,
 }
-merge_fields!(KernelSum: kernels gpu_ns overlap_ns inferred missed estimated_ns unknown margin_ns unbounded_ns);
+merge_fields!(KernelSum: kernels gpu_ns overlap_ns inferred unsampled estimated_ns unknown margin_ns unbounded_ns);
 
 impl KernelSum {
     pub fn timed(durations: &Distribution) -> Self {
         Self { kernels: durations.count(), gpu_ns: durations.sum(), ..Self::default() }
     }
 
-    /// Only the missed launches of one kernel in one path, given all those that were `timed`.
-    pub fn missed(sampled: &Sampled, timed: &Distribution) -> Self {
-        let counted = Self { kernels: sampled.missed, missed: sampled.missed, ..Self::default() };
+    /// Only the unsampled launches of one kernel in one path, given all those that were `timed`.
+    pub fn unsampled(sampled: &Sampled, timed: &Distribution) -> Self {
+        let counted =
+            Self { kernels: sampled.unsampled, unsampled: sampled.unsampled, ..Self::default() };
         let Some(Estimate { ns, margin_ns }) = sampled.estimate(timed) else {
-            return Self { unknown: sampled.missed, ..counted };
+            return Self { unknown: sampled.unsampled, ..counted };
         };
         let ns = ns.round() as u64;
         let (margin_ns, unbounded_ns) =
@@ -40,7 +42,8 @@ impl KernelSum {
         Self { gpu_ns: ns, estimated_ns: ns, margin_ns, unbounded_ns, ..counted }
     }
 
-    /// Takes out the share of missed launches that goes with `part` of the timed ones that are `left`.
+    /// Takes out the share of unsampled launches that goes with `part` of the timed ones that are
+    /// `left`.
     pub fn split_off(&mut self, part: &Distribution, left: &mut Self) -> Self {
         let share = |value: &mut u64, part: u64, whole: u64| {
             let taken =
@@ -49,7 +52,7 @@ impl KernelSum {
             *value -= taken;
             taken
         };
-        let [kernels, missed] = [&mut self.kernels, &mut self.missed]
+        let [kernels, unsampled] = [&mut self.kernels, &mut self.unsampled]
             .map(|count| share(count, part.count(), left.kernels));
         let times =
             [&mut self.gpu_ns, &mut self.estimated_ns, &mut self.margin_ns, &mut self.unbounded_ns];
@@ -57,11 +60,19 @@ impl KernelSum {
             times.map(|ns| share(ns, part.sum(), left.gpu_ns));
         left.kernels = left.kernels.saturating_sub(part.count());
         left.gpu_ns = left.gpu_ns.saturating_sub(part.sum());
-        Self { kernels, gpu_ns, missed, estimated_ns, margin_ns, unbounded_ns, ..Self::default() }
+        Self {
+            kernels,
+            gpu_ns,
+            unsampled,
+            estimated_ns,
+            margin_ns,
+            unbounded_ns,
+            ..Self::default()
+        }
     }
 
     pub fn is_estimate(&self) -> bool {
-        self.missed > 0
+        self.unsampled > 0
     }
 
     /// `None` if there were kernels and none of them was ever timed.

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 /// The name of whatever did not fit under a limit.
 pub const OTHER: &str = "(other)";
 
-/// Stands where a kernel's name would, for a replay that was timed as one.
+/// Stands where a kernel's name would, for a graph launch that was timed as one.
 pub const WHOLE_GRAPH: &str = "(whole graph)";
 
 /// An index into [`Profile::rows`].

@@ -15,12 +15,12 @@ mod slowest;
 mod totals;
 
 pub use counters::{Counter, CounterKey};
-pub use estimate::{Estimate, Sampled, Window};
+pub use estimate::{Estimate, Sampled, TimingWindow};
 pub use kernel_sum::KernelSum;
 pub use labels::{Label, NameId, OTHER, RangeId, RowKind, WHOLE_GRAPH};
 pub use merge::Merger;
 pub use overhead::Overhead;
-pub use parts::Parts;
+pub use parts::SnapshotParts;
 pub use path_texts::PathTexts;
 pub use process::{
     Counts, Cupti, Device, DeviceTotals, NsysReport, Process, Tracing, UntimedLaunch,

@@ -5,8 +5,9 @@ use super::{Device, Overhead, Process, Profile};
 use crate::base::stats::total;
 use crate::base::time::Interval;
 
+/// What a process remembers of its resets, so that each snapshot has only its own part.
 #[derive(Default)]
-pub struct Parts {
+pub struct SnapshotParts {
     ended: u32,
     /// The process at the last reset.
     before: Option<Process>,
@@ -14,8 +15,8 @@ pub struct Parts {
     unsaved: Option<Profile>,
 }
 
-impl Parts {
-    /// `part` is from [`crate::Collector::part`].
+impl SnapshotParts {
+    /// `part` is from [`crate::Collector::since_reset`].
     pub fn save<E>(
         &mut self,
         mut part: Profile,

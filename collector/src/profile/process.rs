@@ -10,6 +10,7 @@ use crate::base::time::{Interval, Nanos};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Who a process was, how it was profiled, and what was lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
@@ -70,6 +71,7 @@ pub struct NsysReport {
     pub start_unix_ns: Nanos,
 }
 
+/// Whether a process's kernels could be timed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tracing {
@@ -81,6 +83,7 @@ pub enum Tracing {
     Unavailable,
 }
 
+/// A launch that should have got a time and did not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UntimedLaunch {
     /// Known only if a record came.
@@ -89,12 +92,14 @@ pub struct UntimedLaunch {
     pub launched_unix_ns: Nanos,
 }
 
+/// The CUPTI that a process used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cupti {
     pub library: String,
     pub version: String,
 }
 
+/// A GPU as one process saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
@@ -106,6 +111,7 @@ pub struct Device {
     pub totals: DeviceTotals,
 }
 
+/// What one process ran on one GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceTotals {
@@ -148,7 +154,7 @@ counts! {
     untimed,
     /// Host events that did not fit in a ring.
     dropped,
-    /// Graph kernels that have only the path of their replay.
+    /// Graph kernels that have only the path of their graph launch.
     unlabelled_graph_kernels,
     /// Pops with nothing to pop, and ends of ranges that were not open.
     unbalanced_pops,
@@ -156,7 +162,7 @@ counts! {
     /// Copies and memsets that were timed.
     transfers,
     untimed_transfers,
-    /// Replays of a graph with kernels that gave no record, and any that may lack records at exit.
+    /// Launches of a graph with kernels that gave no record, and any that may lack records at exit.
     untimed_replays,
     /// Kernels that `--ignore-kernel` left out.
     ignored_kernels,
@@ -174,16 +180,16 @@ counts! {
     over_limit,
     /// Times that per-call figures were closed before it was certain that nothing more would come.
     finished_early,
-    /// Of `kernels`, graph replays that were timed as one.
+    /// Of `kernels`, graph launches that were timed as one.
     whole_graphs,
     /// Ranges, marks and operations that are in the totals and not in the timeline.
     unwritten_slices,
-    /// Kernels that a budget left untimed, which have estimates. A replay of a graph that was never
-    /// timed counts as one.
+    /// Kernels that a budget left unsampled, which have estimates. A launch of a graph that was
+    /// never timed counts as one.
     unsampled,
     /// Of those, the ones with no estimate, since that kernel was never timed in that path.
     never_sampled,
-    /// Copies and memsets that a budget left untimed, which are in no total.
+    /// Copies and memsets that a budget left unsampled, which are in no total.
     unsampled_transfers,
     /// Times that kernel timing was turned on or off.
     switches,
@@ -204,13 +210,13 @@ counts! {
     /// Calls that gave NVTX ranges or marks after they had happened.
     deferred_events,
     /// Operations of conditional bodies and of graphs launched from the device that have only the
-    /// ranges shared by several replays, since theirs could not be told.
+    /// ranges shared by several graph launches, since theirs could not be told.
     ambiguous_graph_work,
-    /// Runs of kernels that can launch kernels, and replays of graphs that have such kernels.
+    /// Runs of kernels that can launch kernels, and launches of graphs that have such kernels.
     unseen_kernel_launchers,
     /// Runs of kernels that can launch graphs.
     unseen_graph_launchers,
-    /// Replays with conditional nodes, on a CUPTI that may give their bodies no records.
+    /// Graph launches with conditional nodes, on a CUPTI that may give their bodies no records.
     unseen_bodies,
     /// 1 if the program used managed memory, and CUPTI could not record its migrations.
     unseen_migrations,
@@ -223,7 +229,7 @@ counts! {
 }
 
 impl Counts {
-    /// Those that were timed, and those that a budget left untimed.
+    /// Those that were timed, and those that a budget left unsampled.
     pub fn all_kernels(&self) -> u64 {
         self.kernels.saturating_add(self.unsampled)
     }
@@ -233,7 +239,7 @@ impl Counts {
         describe([
             (self.untimed, "kernel", "not timed"),
             (self.untimed_transfers, "memory transfer", "not timed"),
-            (self.untimed_replays, "graph replay", "not timed"),
+            (self.untimed_replays, "graph launch", "not timed"),
             (self.dropped, "host event", "dropped"),
             (self.dropped_records, "GPU record", "dropped"),
             (self.unplaced, "GPU operation", "not traced to a launch"),
@@ -249,7 +255,7 @@ impl Counts {
             ),
             (
                 self.unseen_bodies,
-                "graph replay",
+                "graph launch",
                 "with conditional nodes, whose kernels need CUPTI 12.8 or later",
             ),
             (
@@ -274,7 +280,7 @@ impl Counts {
             (
                 self.ambiguous_graph_work,
                 "graph operation",
-                "under only the ranges that several replays share",
+                "under only the ranges that several graph launches share",
             ),
             (self.ignored_kernels, "kernel", "ignored as asked"),
             (self.skipped_launches, "launch", "skipped as asked"),
@@ -284,8 +290,8 @@ impl Counts {
             (self.deferred_events, "submission", "of deferred NVTX events left out"),
             (self.over_limit, "event", "put under (other)"),
             (self.finished_early, "per-call figure", "closed early"),
-            (self.whole_graphs, "graph replay", "timed whole, so without kernels or inner ranges"),
-            (self.unsampled, "kernel", "left untimed by --budget, so GPU times are estimates"),
+            (self.whole_graphs, "graph launch", "timed whole, so without kernels or inner ranges"),
+            (self.unsampled, "kernel", "not sampled by --budget, so GPU times are estimates"),
             (self.never_sampled, "kernel", "of those without an estimate"),
             (self.unsampled_transfers, "memory transfer", "left out by --budget"),
             (self.unwritten_slices, "slice", "missing from the timeline"),

@@ -6,6 +6,7 @@ use crate::base::stats::{Merge, total};
 use crate::base::time::Interval;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The totals of one process, or of several that have been merged.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// Parents come before their children. After a merge the order is depth-first.
@@ -17,6 +18,7 @@ pub struct Profile {
     pub whole_run: WholeRun,
 }
 
+/// One path and its totals.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub parent: Option<RangeId>,

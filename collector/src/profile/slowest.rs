@@ -12,6 +12,7 @@ const KEPT: usize = 5;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessKey(pub(super) u64);
 
+/// One call of a range, with what is needed to find it in a timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SlowCall {
     /// When the range opened, or its graph was launched.
@@ -19,13 +20,14 @@ pub struct SlowCall {
     pub process: ProcessKey,
     /// The system's id of the thread.
     pub thread: u32,
-    /// Unknown inside a replay, and where the range's end was lost.
+    /// Unknown inside a graph launch, and where the range's end was lost.
     pub host_ns: Option<u64>,
     /// Unknown if one of its kernels was lost.
     pub gpu_ns: Option<u64>,
 }
 
-/// Each list is in order, slowest first, and has only calls that took some of that time.
+/// The slowest calls of a row. Each list is in order, slowest first, and has only calls that took
+/// some of that time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Slowest {
     pub by_gpu: Vec<SlowCall>,

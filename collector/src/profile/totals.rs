@@ -36,6 +36,7 @@ pub struct Totals {
     pub counters: HashMap<CounterKey, Counter>,
 }
 
+/// Which of NVTX's two ways opened a range.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -53,7 +54,7 @@ pub struct Calls {
     pub style: Style,
     /// Orders siblings as the program first ran them.
     pub first_seen: Option<Nanos>,
-    /// A graph replay's inner calls give no sample.
+    /// A graph launch's inner calls give no sample.
     pub host: Distribution,
     /// Kernel time per call. A call that lost a kernel gives no sample.
     pub gpu: Distribution,
@@ -97,7 +98,7 @@ impl Merge for Calls {
     }
 }
 
-/// Only the calls that ran something on a GPU, copies and memsets included.
+/// The time on the GPU of the calls that ran something there, copies and memsets included.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Projection {
     /// First start to last end per call, over all devices.
@@ -107,6 +108,7 @@ pub struct Projection {
 }
 merge_fields!(Projection: span host_ns operations);
 
+/// What tells one row's kernels apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KernelKey {
     pub name: NameId,
@@ -122,12 +124,14 @@ impl KernelKey {
     pub const NO_DEVICE: u32 = u32::MAX;
 }
 
+/// A kernel and the thread that launched it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CallKey {
     pub name: NameId,
     pub thread: u32,
 }
 
+/// The durations and sizes of one kind of transfer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transfers {
     pub durations: Distribution,
@@ -135,6 +139,7 @@ pub struct Transfers {
 }
 merge_fields!(Transfers: durations bytes);
 
+/// How often one mark was made, and its payloads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Marks {
     pub count: u64,
@@ -172,13 +177,13 @@ impl Totals {
         sum
     }
 
-    /// Gives each kernel row with its durations and its sum. The device and the launch configuration
-    /// of a missed launch are unknown, so those are shared out as the timed ones were. A kernel that
-    /// was never timed has a row with no durations.
+    /// Gives each kernel row with its durations and its sum. The device and the launch
+    /// configuration of an unsampled launch are unknown, so those are shared out as the timed ones
+    /// were. A kernel that was never timed has a row with no durations.
     pub fn each_kernel(&self, mut give: impl FnMut(&KernelKey, &Distribution, KernelSum)) {
-        let with_misses = self.sampled.iter().filter(|(_, sampled)| sampled.missed > 0);
+        let with_unsampled = self.sampled.iter().filter(|(_, sampled)| sampled.unsampled > 0);
         let mut by_name: HashMap<_, _> =
-            with_misses.map(|(&name, sampled)| (name, (sampled, Vec::new()))).collect();
+            with_unsampled.map(|(&name, sampled)| (name, (sampled, Vec::new()))).collect();
         for (key, durations) in &self.kernels {
             match by_name.get_mut(&key.name) {
                 Some((_, rows)) => rows.push((key, durations)),
@@ -188,18 +193,18 @@ impl Totals {
         for (name, (sampled, mut rows)) in by_name {
             let mut timed = Distribution::default();
             rows.iter().for_each(|(_, durations)| timed.merge(durations));
-            let (mut missed, mut left) =
-                (KernelSum::missed(sampled, &timed), KernelSum::timed(&timed));
+            let (mut unsampled, mut left) =
+                (KernelSum::unsampled(sampled, &timed), KernelSum::timed(&timed));
             if rows.is_empty() {
                 give(
                     &KernelKey { name, device: KernelKey::NO_DEVICE, thread: 0, config: None },
                     &timed,
-                    missed,
+                    unsampled,
                 );
             }
             rows.sort_by_key(|row| row.0);
             for (key, durations) in rows {
-                let mut sum = missed.split_off(durations, &mut left);
+                let mut sum = unsampled.split_off(durations, &mut left);
                 let timed = self.timed(key, durations);
                 let overlap_ns = u128::from(timed.overlap_ns) * u128::from(sum.kernels);
                 sum.overlap_ns = overlap_ns.checked_div(timed.kernels.into()).unwrap_or(0) as u64;

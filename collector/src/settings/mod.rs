@@ -19,6 +19,7 @@ pub const SWITCH: &str = "KERNTALLY";
 /// Where a library that was loaded without a launcher puts its results.
 pub const DEFAULT_OUTPUT: &str = "kerntally-out";
 
+/// The value of every setting.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub output: Option<PathBuf>,
@@ -74,6 +75,7 @@ pub enum Inherit {
     None,
 }
 
+/// How many values a setting takes.
 #[derive(Clone, Copy)]
 pub enum Form {
     /// A boolean, which the bare flag turns on.
@@ -84,6 +86,7 @@ pub enum Form {
     Many(&'static str),
 }
 
+/// One setting: its name, its help, and how its text is read.
 pub struct Setting {
     /// The flag, without its dashes.
     pub name: &'static str,
@@ -142,7 +145,8 @@ impl Setting {
         format!("{SWITCH}_{}", self.name.to_uppercase().replace('-', "_"))
     }
 
-    /// `value` as it may be stored or printed. The options for `nsys` can set the program's variables.
+    /// `value` as it may be stored or printed. The options for `nsys` can set the program's
+    /// variables.
     pub fn shown(&self, value: &OsStr) -> String {
         let text = value.to_string_lossy();
         if matches!(self.form, Form::One("WORDS")) {

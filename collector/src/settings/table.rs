@@ -145,7 +145,7 @@ pub const ALL: &[Setting] = &[
     Setting {
         name: "graphs",
         form: Form::One("HOW"),
-        help: "nodes times each kernel of a CUDA graph; whole, each replay as one [default: nodes]",
+        help: "nodes times each kernel of a CUDA graph; whole, each launch of it as one [default: nodes]",
         apply: |settings, value| set(&mut settings.whole_graphs, whole_graphs(value)),
     },
     Setting {

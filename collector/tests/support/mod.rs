@@ -160,7 +160,7 @@ impl Timeline {
     /// With a reset.
     pub fn part(&mut self) -> Profile {
         let process = self.process();
-        self.collector.part(process, true)
+        self.collector.since_reset(process, true)
     }
 
     pub fn finish(&mut self) -> Profile {

@@ -7,7 +7,8 @@ use kerntally_collector::event::*;
 use kerntally_collector::profile::Profile;
 use std::collections::BTreeMap;
 
-/// What timing adds to a launch, what a switch takes, and how often the planner hears of the totals.
+/// What timing adds to a launch, what a switch takes, and how often the planner hears of the
+/// totals.
 const TIMING_NS: u64 = 2000;
 const SWITCH_NS: u64 = 50_000;
 const ROUND_NS: u64 = 100_000_000;
@@ -91,7 +92,7 @@ pub fn simulate(
             timeline.act(Action::Timing(if plan.is_timing {
                 Timing::On { weight: plan.weight }
             } else {
-                Timing::Off { corrupts_replays: false }
+                Timing::Off { corrupts_graph_launches: false }
             }));
             if plan.is_timing != was_timing {
                 timeline.act(Action::Timing(Timing::Waited(SWITCH_NS)));

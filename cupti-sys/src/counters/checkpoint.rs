@@ -7,6 +7,7 @@ use crate::driver::CUcontext;
 /// It is left free for what a launch allocates. What does not fit is kept on the host.
 const RESERVED_MB: usize = 512;
 
+/// A saved copy of a context's device memory.
 pub struct Checkpoint {
     api: &'static Api,
     functions: &'static Checkpoints,
@@ -16,6 +17,7 @@ pub struct Checkpoint {
 // SAFETY: the handle is not tied to a thread.
 unsafe impl Send for Checkpoint {}
 
+/// A function of the checkpoint library, or why it is missing.
 type Function =
     Result<unsafe extern "C" fn(*mut CUpti_Checkpoint) -> CUptiResult, libloading::Error>;
 

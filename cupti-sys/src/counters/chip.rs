@@ -4,6 +4,7 @@ use super::{Api, Error, text};
 use crate::profiler::*;
 use std::ffi::{CString, c_char};
 
+/// What CUPTI knows of one kind of GPU's metrics.
 pub struct Chip {
     api: &'static Api,
     host: *mut CUpti_Profiler_Host_Object,
@@ -15,6 +16,7 @@ unsafe impl Send for Chip {}
 const KINDS: [CUpti_MetricType; 3] =
     [CUPTI_METRIC_TYPE_COUNTER, CUPTI_METRIC_TYPE_RATIO, CUPTI_METRIC_TYPE_THROUGHPUT];
 
+/// What CUPTI says of one metric.
 pub struct Properties {
     kind: CUpti_MetricType,
     /// In CUPTI's spelling.
@@ -132,6 +134,7 @@ impl Drop for Chip {
     }
 }
 
+/// The passes that a chip needs for some metrics.
 pub struct Schedule {
     chip: Chip,
     metrics: Vec<CString>,

@@ -35,6 +35,7 @@ use std::{fmt, mem};
 /// CUPTI asks the loader for these by name, which finds nothing inside a wheel.
 const COMPANIONS: [&str; 2] = ["libnvperf_target.so", "libnvperf_host.so"];
 
+/// Why counters cannot be read.
 #[derive(Clone, Debug)]
 pub enum Error {
     NoPermission,
@@ -82,6 +83,7 @@ impl From<crate::DriverError> for Error {
     }
 }
 
+/// CUPTI's functions for counters.
 pub struct Api {
     functions: Profiler,
     checkpoints: Result<Checkpoints, String>,

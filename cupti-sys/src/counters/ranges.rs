@@ -4,6 +4,7 @@ use super::{Api, Error, Schedule};
 use crate::driver::CUcontext;
 use crate::profiler::*;
 
+/// What is counted as one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// The next kernel alone. Its launch call returns only when it has ended. A pass that gets no
@@ -13,8 +14,8 @@ pub enum Scope {
     Range,
 }
 
-/// While it lives, no other process can use that GPU's counters. It must be dropped before its
-/// context is destroyed, or CUPTI crashes.
+/// CUPTI's reader of counters for one context. While it lives, no other process can use that GPU's
+/// counters. It must be dropped before its context is destroyed, or CUPTI crashes.
 pub struct RangeProfiler {
     api: &'static Api,
     object: *mut CUpti_RangeProfiler_Object,

@@ -66,7 +66,7 @@ pub fn save_now(context: &Context) -> Status {
 
 /// A benchmark's operations since the last time, as JSON. If the drain thread does not get to it
 /// in time, they stay where they are.
-pub fn take_benchmark_operations(context: &Context) -> Option<String> {
+pub fn take_benchmark_work(context: &Context) -> Option<String> {
     let ((offer, request), (reply, json)) = (bounded(1), bounded(1));
     offer.send(reply).ok()?;
     context.mailbox.benchmark_operations.push(request.clone());

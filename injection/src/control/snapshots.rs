@@ -6,7 +6,7 @@ use crate::process::{Context, SnapshotRequest, Stage, Status};
 use crate::profiler::Profiler;
 use crossbeam::channel::bounded;
 use kerntally_collector::output::{remove_if_there, snapshot};
-use kerntally_collector::profile::Parts;
+use kerntally_collector::profile::SnapshotParts;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -29,14 +29,14 @@ pub fn request(context: &Context, folder: Option<PathBuf>, should_reset: bool) -
 /// What the control thread keeps from one snapshot to the next.
 pub struct Snapshots {
     profiler: &'static Profiler,
-    parts: Parts,
+    parts: SnapshotParts,
     /// Where the last snapshot was begun, since one that failed can leave some of its files.
     last_folder: Option<PathBuf>,
 }
 
 impl Snapshots {
     pub fn new(profiler: &'static Profiler) -> Self {
-        Self { profiler, parts: Parts::default(), last_folder: None }
+        Self { profiler, parts: SnapshotParts::default(), last_folder: None }
     }
 
     pub fn take(&mut self, folder: Option<&Path>, should_reset: bool) -> Option<Problem> {

@@ -7,12 +7,13 @@ use super::worker::{Worker, WorkerJob};
 use crate::os::wait;
 use crossbeam::channel::bounded;
 use cupti_sys::counters::{Chip, Error};
-use kerntally_collector::event::counters::Outcome;
+use kerntally_collector::event::counters::CounterOutcome;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::SeqCst;
 
 const DIFFERS: &str = "the function did other work in a later call, and each call is a pass";
 
+/// What a benchmark in Python asks of the counters.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BenchmarkRequest {
@@ -39,6 +40,7 @@ pub enum BenchmarkRequest {
     Close,
 }
 
+/// The answer to a [`BenchmarkRequest`].
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BenchmarkResponse {
@@ -46,7 +48,7 @@ pub enum BenchmarkResponse {
         units: Vec<(String, String)>,
         passes: usize,
     },
-    Outcome(Outcome),
+    Outcome(CounterOutcome),
     Done(bool),
     /// The arguments are wrong.
     Invalid(String),
@@ -75,7 +77,7 @@ pub fn request(worker: &Worker, request: BenchmarkRequest) -> BenchmarkResponse 
 }
 
 fn serve(worker: &Worker, request: BenchmarkRequest) -> BenchmarkResponse {
-    let skipped = |error: Error| Outcome::Skipped(error.to_string());
+    let skipped = |error: Error| CounterOutcome::Skipped(error.to_string());
     let mut guard = worker.engine();
     let response = match (request, guard.as_mut()) {
         (BenchmarkRequest::Open { metrics, device, empties_cache, is_whole }, _) => {
@@ -94,7 +96,7 @@ fn serve(worker: &Worker, request: BenchmarkRequest) -> BenchmarkResponse {
             let is_needed =
                 engine.pass_schedule.as_mut().map_or(Some(false), PassSchedule::end_call);
             is_needed.map_or(
-                BenchmarkResponse::Outcome(Outcome::Skipped(DIFFERS.into())),
+                BenchmarkResponse::Outcome(CounterOutcome::Skipped(DIFFERS.into())),
                 BenchmarkResponse::Done,
             )
         }

@@ -20,8 +20,8 @@ pub struct KernelEffect(AtomicU64);
 pub struct EffectStep(u64);
 
 impl KernelEffect {
-    /// For the worker, before each step that changes memory or uses the launch's arguments, and once
-    /// the kernel has been launched again. It fails if the launch call has stopped waiting.
+    /// For the worker, before each step that changes memory or uses the launch's arguments, and
+    /// once the kernel has been launched again. It fails if the launch call has stopped waiting.
     pub fn step(&self, is_undone: bool) -> Result<(), &'static str> {
         let flag = if is_undone { UNDONE } else { 0 };
         let next = |state: u64| (state & ABANDONED == 0).then_some((state & !UNDONE) + STEP + flag);

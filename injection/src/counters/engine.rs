@@ -10,18 +10,20 @@ use super::shared::Shared;
 use cupti_sys::counters::{Error, Scope};
 use cupti_sys::driver::CUcontext;
 use kerntally_collector::event::Timing;
-use kerntally_collector::event::counters::Outcome;
+use kerntally_collector::event::counters::CounterOutcome;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 const SHARED: &str = "this process shares GPU memory, which a replay would restore under the others; \
     metrics that fit in one pass need no replay";
 
+/// Work that is being counted as one, with timing off.
 struct CountedRange {
     context: CUcontext,
     suspended: Option<TimingSuspended>,
 }
 
+/// The metrics that are wanted, and each context's means of reading them.
 pub struct Engine {
     shared: &'static Shared,
     metrics: Vec<String>,
@@ -114,10 +116,10 @@ impl Engine {
     fn conclude(
         &mut self,
         context: CUcontext,
-        outcome: Result<Outcome, Error>,
-    ) -> Result<Outcome, Error> {
+        outcome: Result<CounterOutcome, Error>,
+    ) -> Result<CounterOutcome, Error> {
         match &outcome {
-            Ok(outcome @ (Outcome::Read(_) | Outcome::Pass)) => {
+            Ok(outcome @ (CounterOutcome::Read(_) | CounterOutcome::Pass)) => {
                 if let Some(schedule) = &mut self.pass_schedule {
                     schedule.note(outcome);
                 }
@@ -160,10 +162,10 @@ impl Engine {
         launch: &Relaunch,
         effect: &KernelEffect,
         proceed: &mut dyn FnMut() -> bool,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<CounterOutcome, Error> {
         let (shared, context) = (self.shared, launch.context);
         if !self.is_turn_of(&launch.kernel) {
-            return Ok(Outcome::Pass);
+            return Ok(CounterOutcome::Pass);
         }
         let hold = &mut self.take_over(context)?;
         let passes = self.claim(context, Scope::Kernel, hold)?;
@@ -185,7 +187,7 @@ impl Engine {
         } else {
             self.start(context).and_then(|()| {
                 let (has_run, outcome) = (hold.let_launch(proceed), self.stop(context, hold));
-                if has_run? { outcome } else { Ok(Outcome::NotRun) }
+                if has_run? { outcome } else { Ok(CounterOutcome::NotRun) }
             })
         };
         self.conclude(context, outcome)
@@ -214,9 +216,9 @@ impl Engine {
         Ok(true)
     }
 
-    /// `None` if there is none. Without a hold its pass is left running, and ends when the counters are
-    /// next claimed or released.
-    pub fn end_range(&mut self) -> Option<Result<Outcome, Error>> {
+    /// `None` if there is none. Without a hold its pass is left running, and ends when the counters
+    /// are next claimed or released.
+    pub fn end_range(&mut self) -> Option<Result<CounterOutcome, Error>> {
         let (shared, CountedRange { context, suspended }) = (self.shared, self.range.take()?);
         let mut hold = shared.lock.acquire(shared.availability.timeout);
         let outcome = match &mut hold {
@@ -244,7 +246,7 @@ impl Engine {
         gpu.start()
     }
 
-    fn stop(&mut self, context: CUcontext, hold: &ExclusiveGpu) -> Result<Outcome, Error> {
+    fn stop(&mut self, context: CUcontext, hold: &ExclusiveGpu) -> Result<CounterOutcome, Error> {
         let gpu = self.gpu(context)?;
         let outcome = gpu.stop()?;
         // Without a hold, the wait could spoil another thread's capture.

@@ -19,8 +19,8 @@ pub const CAPTURING: &str = "a CUDA graph is being captured";
 const CROWDED: &str = "another thread stayed in a CUDA call for longer than --metrics-timeout";
 const LAPSED: &str = "the program's other threads could not be kept out of CUDA";
 
-/// The worker's hold of the gate. Until it lapses, the program's threads wait before any CUDA call, and
-/// nobody else switches timing.
+/// The worker's hold of the gate. Until it lapses, the program's threads wait before any CUDA call,
+/// and nobody else switches timing.
 pub struct ExclusiveGpu {
     lock: &'static GpuLock,
     lease: Lease,
@@ -30,8 +30,8 @@ pub struct ExclusiveGpu {
     pub suspended: Option<TimingSuspended>,
 }
 
-/// A reminder that timing has been turned off, unknown to the switcher. Dropping it tells the switcher,
-/// which turns timing on once that is safe. Launches count as untimed until then.
+/// A reminder that timing has been turned off, unknown to the switcher. Dropping it tells the
+/// switcher, which turns timing on once that is safe. Launches count as untimed until then.
 pub struct TimingSuspended(&'static GpuLock);
 
 /// The source of an [`ExclusiveGpu`], which also knows the calls that wait inside the gate.
@@ -70,7 +70,8 @@ impl GpuLock {
         }
     }
 
-    /// Keeps the switcher waiting until [`Self::vacate`], as a parked call would. It is for the holder.
+    /// Keeps the switcher waiting until [`Self::vacate`], as a parked call would. It is for the
+    /// holder.
     pub fn occupy(&self) {
         self.gate.occupy();
         self.parked.fetch_add(1, SeqCst);
@@ -101,7 +102,8 @@ impl GpuLock {
         result
     }
 
-    /// Like [`Availability::wait`], but what `was_in_vain` the last time is not waited for in full again.
+    /// Like [`Availability::wait`], but what `was_in_vain` the last time is not waited for in full
+    /// again.
     fn wait_once(
         &self,
         was_in_vain: &AtomicBool,
@@ -147,8 +149,8 @@ impl GpuLock {
 }
 
 impl ExclusiveGpu {
-    /// Allows time for another step. It fails if the program's threads may have made a call since the
-    /// hold began, as they do unseen once CUPTI has failed.
+    /// Allows time for another step. It fails if the program's threads may have made a call since
+    /// the hold began, as they do unseen once CUPTI has failed.
     pub fn renew(&self) -> Result<(), &'static str> {
         self.renew_for(self.lock.availability.job_timeout())
     }
@@ -191,8 +193,8 @@ impl ExclusiveGpu {
         }
     }
 
-    /// Kernel timing adds instructions of its own to a kernel, which the counters would see. The GPU
-    /// must be idle.
+    /// Kernel timing adds instructions of its own to a kernel, which the counters would see. The
+    /// GPU must be idle.
     pub fn stop_timing(&mut self) -> Result<(), Error> {
         let lock = self.lock;
         self.stop_flushes()?;

@@ -4,8 +4,8 @@ use super::l2_flush::{L2Buffer, L2Flusher};
 use super::shared::Shared;
 use cupti_sys::counters::{Chip, Error, RangeProfiler, Schedule, Scope};
 use cupti_sys::driver::*;
-use kerntally_collector::event::counters::{Measurement, Outcome};
-use kerntally_collector::metrics::{Catalog, Selection};
+use kerntally_collector::event::counters::{CounterOutcome, Measurement};
+use kerntally_collector::metrics::{Catalog, MetricSelection};
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub const DESTROYED: &str = "its context was destroyed";
 
 /// The metrics as one chip gives them.
 pub struct MetricPlan {
-    pub selection: Selection,
+    pub selection: MetricSelection,
     pub schedule: Schedule,
 }
 
@@ -26,11 +26,12 @@ impl MetricPlan {
             suffixes: &|base| chip.suffixes(base),
             unit: &|name| Some(chip.properties(name)?.unit),
         };
-        let selection = Selection::new(metrics, &catalog).map_err(Error::NoMetric)?;
+        let selection = MetricSelection::new(metrics, &catalog).map_err(Error::NoMetric)?;
         Ok(Self { schedule: chip.schedule(&selection.sources())?, selection })
     }
 }
 
+/// What reading counters needs in one CUDA context.
 pub struct GpuContext {
     shared: &'static Shared,
     pub context: CUcontext,
@@ -129,8 +130,8 @@ impl GpuContext {
         self.kept.push(memory);
     }
 
-    /// Takes the counters of the GPU, which must be idle and untimed, since CUPTI runs a kernel of its
-    /// own. Returns the number of passes.
+    /// Takes the counters of the GPU, which must be idle and untimed, since CUPTI runs a kernel of
+    /// its own. Returns the number of passes.
     pub fn claim(&mut self, metrics: &[String], scope: Scope, pass: usize) -> Result<usize, Error> {
         let api = self.shared.api()?;
         let due = self.profiler.as_ref().map_or(0, RangeProfiler::pass);
@@ -193,11 +194,11 @@ impl GpuContext {
         self.claimed()?.1.start()
     }
 
-    pub fn stop(&mut self) -> Result<Outcome, Error> {
+    pub fn stop(&mut self) -> Result<CounterOutcome, Error> {
         let device = self.device.unsigned_abs();
         let (MetricPlan { selection, schedule }, profiler) = self.claimed()?;
-        let Some(data) = profiler.stop()? else { return Ok(Outcome::Pass) };
+        let Some(data) = profiler.stop()? else { return Ok(CounterOutcome::Pass) };
         let (ns, readings) = selection.read(&schedule.evaluate(data)?);
-        Ok(Outcome::Read(Measurement { device, ns, readings }))
+        Ok(CounterOutcome::Read(Measurement { device, ns, readings }))
     }
 }

@@ -26,6 +26,7 @@ const SHARING: [&str; 11] = [
     "cuCtxEnablePeerAccess",
 ];
 
+/// How a CUDA call can make a replay unsafe.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hazard {
     /// It only must not begin during a replay.
@@ -40,6 +41,7 @@ pub enum Hazard {
     EndCapture,
 }
 
+/// What the program has done so far that makes a replay unsafe.
 pub struct Hazards {
     /// By callback id. The calls that pass the gate anyway have none.
     kinds: Vec<Option<Hazard>>,

@@ -19,7 +19,7 @@ use crossbeam::channel::bounded;
 use cupti_sys::cupti::*;
 use cupti_sys::driver::{CUDA_ERROR_UNKNOWN, CUresult};
 use kerntally_collector::base::kernel_names::is_communication;
-use kerntally_collector::event::counters::{Counted, Outcome};
+use kerntally_collector::event::counters::{Counted, CounterOutcome};
 use kerntally_collector::event::{Correlation, LaunchKind};
 use kerntally_collector::profile::WHOLE_GRAPH;
 use std::cell::Cell;
@@ -35,7 +35,7 @@ struct CountedLaunch {
     kernel: String,
     began: Instant,
     /// Its turn, or what becomes of it without one.
-    turn: Result<PassTurn, Outcome>,
+    turn: Result<PassTurn, CounterOutcome>,
 }
 
 thread_local! {
@@ -172,11 +172,11 @@ impl CounterHooks {
                 }
                 outcome
             }
-            Err(_) if has_failed || is_captured => Outcome::NotRun,
+            Err(_) if has_failed || is_captured => CounterOutcome::NotRun,
             Err(outcome) => outcome,
         };
         // A benchmark says so itself.
-        if let (Outcome::Skipped(reason), false) =
+        if let (CounterOutcome::Skipped(reason), false) =
             (&outcome, self.worker.arming.asks_always.load(SeqCst))
         {
             self.worker
@@ -189,20 +189,25 @@ impl CounterHooks {
         self.queries.outcomes.push(Counted { correlation, kernel, outcome, is_replayed, held_ns });
     }
 
-    /// For a replay that has left memory in doubt. An error is all that keeps the program from going on
-    /// to wrong results.
+    /// For a replay that has left memory in doubt. An error is all that keeps the program from
+    /// going on to wrong results.
     ///
     /// # Safety
     ///
     /// `call` must be CUPTI's, for the exit of a call of the driver's.
-    unsafe fn fail_launch(&self, call: &CUpti_CallbackData, kernel: &str, outcome: &Outcome) {
+    unsafe fn fail_launch(
+        &self,
+        call: &CUpti_CallbackData,
+        kernel: &str,
+        outcome: &CounterOutcome,
+    ) {
         // SAFETY: it is null, or the `CUresult` that the driver is about to return.
         if let Some(status) = unsafe { call.functionReturnValue.cast::<CUresult>().as_mut() } {
             *status = CUDA_ERROR_UNKNOWN;
         }
 
         let reason =
-            if let Outcome::Skipped(reason) = outcome { reason } else { "no reason given" };
+            if let CounterOutcome::Skipped(reason) = outcome { reason } else { "no reason given" };
         self.queries.spoiled_replays.fetch_add(1, SeqCst);
         self.worker.shared.context.warnings.warn_gravely(format!(
             "a replay of {kernel} failed halfway ({reason}), so the GPU's memory may be WRONG and \
@@ -211,8 +216,8 @@ impl CounterHooks {
         self.worker.shared.availability.retire("an earlier replay failed halfway".into());
     }
 
-    /// CUPTI crashes if its profiler outlives the context. So a replay stops at its next pass, and lets
-    /// go of the engine. If the worker hangs, the profiler is never used again.
+    /// CUPTI crashes if its profiler outlives the context. So a replay stops at its next pass, and
+    /// lets go of the engine. If the worker hangs, the profiler is never used again.
     pub fn context_ends(&self, context: CUcontext) {
         let Shared { hazards, availability, .. } = self.worker.shared;
         hazards.pinned.forget(context.addr());
@@ -232,8 +237,8 @@ impl CounterHooks {
     }
 }
 
-fn skip<T>(reason: &str) -> Result<T, Outcome> {
-    Err(Outcome::Skipped(reason.into()))
+fn skip<T>(reason: &str) -> Result<T, CounterOutcome> {
+    Err(CounterOutcome::Skipped(reason.into()))
 }
 
 /// # Safety

@@ -1,7 +1,7 @@
 //! Empties the L2 cache, before a pass over a kernel and before a benchmark's annotation.
 //!
-//! It reads a buffer that is several times the cache's size. Writing one would leave the cache full of
-//! changed lines, and the next kernel would pay for writing those back.
+//! It reads a buffer that is several times the cache's size. Writing one would leave the cache full
+//! of changed lines, and the next kernel would pay for writing those back.
 
 use cupti_sys::DriverError;
 use cupti_sys::driver::*;
@@ -13,7 +13,8 @@ const THREADS: u32 = 256;
 const BLOCKS_IN_MULTIPROCESSOR: u32 = 8;
 const BYTES_IN_LOAD: usize = 16;
 
-/// The kernel that reads the buffer, loaded in one context. Unless it is unloaded, it goes with that.
+/// The kernel that reads the buffer, loaded in one context. Unless it is unloaded, it goes with
+/// that.
 pub struct L2Flusher {
     driver: &'static Driver,
     module: CUmodule,

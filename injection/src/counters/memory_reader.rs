@@ -1,5 +1,5 @@
-//! Reads this process's memory where it may have been unmapped, through system calls that merely fail
-//! there.
+//! Reads this process's memory where it may have been unmapped, through system calls that merely
+//! fail there.
 
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsRawFd;
@@ -22,7 +22,8 @@ impl MemoryReader {
             let in_page = to.len().min(page_bytes - address % page_bytes);
             let count = match read_directly(address, to) {
                 Ok(count) => count,
-                // A sandbox may forbid that call, and it cannot read what a device's driver has mapped.
+                // A sandbox may forbid that call, and it cannot read what a device's driver has
+                // mapped.
                 Err(_) => match self.read_through_pipe(address, to) {
                     Ok(count) => count,
                     Err(_) if is_unmapped(address - address % page_bytes) => {

@@ -9,7 +9,8 @@
 //! ```
 //!
 //! CUPTI's own replay cannot empty the cache between passes before 13.4, and its saving of memory
-//! then doubles a small kernel's DRAM traffic. Where one pass is enough, the program's launch is it.
+//! then doubles a small kernel's DRAM traffic. Where one pass is enough, the program's launch is
+//! it.
 
 mod arming;
 mod availability;

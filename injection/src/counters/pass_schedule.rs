@@ -3,9 +3,10 @@
 //! CUPTI cannot leave one reading unfinished to work on another, so the kernels or ranges of a call
 //! take turns: the first gets a call for each of its passes, then the second, and so on.
 
-use kerntally_collector::event::counters::Outcome;
+use kerntally_collector::event::counters::CounterOutcome;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+/// Which of a benchmark's kernels gets which pass in each call of its function.
 #[derive(Default)]
 pub struct PassSchedule {
     /// Whose turn it is, and the number of its pass.
@@ -26,8 +27,8 @@ impl PassSchedule {
         self.seen - 1 == self.turn
     }
 
-    pub fn note(&mut self, outcome: &Outcome) {
-        self.needs_another_pass = *outcome == Outcome::Pass;
+    pub fn note(&mut self, outcome: &CounterOutcome) {
+        self.needs_another_pass = *outcome == CounterOutcome::Pass;
     }
 
     /// For the end of a call. Returns whether another is needed, or `None` if the calls differ.

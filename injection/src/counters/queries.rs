@@ -1,7 +1,7 @@
 //! What the hooks, the launch callbacks and the drain thread tell each other about counters.
 //!
-//! Only the collector knows which ranges a launch is in, so a launch asks the drain thread and waits.
-//! To spare most launches that, they ask only once a range with a likely name has opened.
+//! Only the collector knows which ranges a launch is in, so a launch asks the drain thread and
+//! waits. To spare most launches that, they ask only once a range with a likely name has opened.
 
 use crate::os::wait;
 use crate::process::Lifecycle;
@@ -10,7 +10,7 @@ use crate::queue::strings;
 use crossbeam::channel::{Sender, bounded};
 use crossbeam::queue::SegQueue;
 use kerntally_collector::Collector;
-use kerntally_collector::event::counters::{Answer, Counted, Outcome};
+use kerntally_collector::event::counters::{Counted, CounterDecision, CounterOutcome};
 use kerntally_collector::event::{Correlation, Event};
 use kerntally_collector::settings::Settings;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -24,10 +24,11 @@ const LISTEN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Whether the hooks must look at the names of ranges.
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
+/// A launch's question to the drain thread: does it get counters?
 pub struct CounterQuery {
     correlation: Correlation,
     kernel: String,
-    reply: Sender<Answer>,
+    reply: Sender<CounterDecision>,
 }
 
 /// The launches that wait for an answer, and the results that wait for the drain thread.
@@ -81,12 +82,12 @@ impl CounterQueries {
     }
 
     /// For a launch that is in its thread's ring already.
-    pub fn ask(&self, correlation: Correlation, kernel: &str) -> Answer {
+    pub fn ask(&self, correlation: Correlation, kernel: &str) -> CounterDecision {
         let (noticed, (reply, answer)) = (self.noticed.load(SeqCst), bounded(0));
         self.queries.push(CounterQuery { correlation, kernel: kernel.into(), reply });
         self.lifecycle.drain.wake();
         let Some(answer) = wait::receive(&answer, ANSWER_TIMEOUT) else {
-            return Answer::default();
+            return CounterDecision::default();
         };
         if !answer.is_call_open {
             self.cleared.fetch_max(noticed, SeqCst);
@@ -108,7 +109,7 @@ impl CounterQuery {
         let Self { correlation, kernel, reply } = self;
         let answer = collector.wants_counters(correlation, &kernel);
         if !wait::send(&reply, answer, LISTEN_TIMEOUT) && answer.is_wanted {
-            let outcome = Outcome::Skipped("kerntally was too busy to look at it".into());
+            let outcome = CounterOutcome::Skipped("kerntally was too busy to look at it".into());
             let counted = Counted { correlation, kernel, outcome, is_replayed: false, held_ns: 0 };
             collector.handle(Event::Counted(&counted));
         }

@@ -6,6 +6,7 @@ use cupti_sys::driver::{self, CUfunction, Driver};
 use kerntally_collector::base::text::function_name;
 use std::ffi::CStr;
 
+/// The arguments of one of the driver's launch calls.
 #[derive(Clone, Copy)]
 enum LaunchParameters {
     Plain(cuLaunchKernel_params),
@@ -13,6 +14,7 @@ enum LaunchParameters {
     Extended(cuLaunchKernelEx_params),
 }
 
+/// A launch call that can be made again.
 pub struct Relaunch {
     pub kernel: String,
     pub context: driver::CUcontext,
@@ -59,7 +61,8 @@ impl Relaunch {
         let status =
             unsafe { driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut 0, function, 1, 0) };
         match status {
-            // A kernel that demands a shape may object to this one, and was loaded to find that out.
+            // A kernel that demands a shape may object to this one, and was loaded to find that
+            // out.
             driver::CUDA_ERROR_INVALID_VALUE | driver::CUDA_ERROR_INVALID_CLUSTER_SIZE => Ok(()),
             _ => driver.check("loading the kernel", status),
         }

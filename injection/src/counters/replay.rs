@@ -1,8 +1,8 @@
 //! Runs one kernel again for each pass, from the memory that it began with.
 //!
-//! The program's own launch comes first and is in no pass. So a kernel that waits for the program is
-//! found out before CUPTI could hang on it, and a replay can be given up between any two passes. Only
-//! from the start of a restore to the next launch has the kernel not had its effect.
+//! The program's own launch comes first and is in no pass. So a kernel that waits for the program
+//! is found out before CUPTI could hang on it, and a replay can be given up between any two passes.
+//! Only from the start of a restore to the next launch has the kernel not had its effect.
 
 use super::checkpoint::MemoryCheckpoint;
 use super::effect::KernelEffect;
@@ -12,7 +12,7 @@ use super::l2_flush::L2Buffer;
 use super::relaunch::Relaunch;
 use super::shared::Shared;
 use cupti_sys::counters::Error;
-use kerntally_collector::event::counters::Outcome;
+use kerntally_collector::event::counters::CounterOutcome;
 use std::time::Instant;
 
 /// The passes over one launch.
@@ -33,7 +33,7 @@ impl Replay<'_> {
         &mut self,
         gpu: &mut GpuContext,
         proceed: &mut dyn FnMut() -> bool,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<CounterOutcome, Error> {
         let buffer = self.empties_cache.then(|| gpu.cache_buffer()).transpose()?;
         let mut saved = MemoryCheckpoint::new(self.shared, self.launch.context, !gpu.has_restored)?;
         let outcome = self.run_saved(gpu, &mut saved, buffer.as_ref(), proceed);
@@ -51,7 +51,7 @@ impl Replay<'_> {
         saved: &mut MemoryCheckpoint,
         buffer: Option<&L2Buffer>,
         proceed: &mut dyn FnMut() -> bool,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<CounterOutcome, Error> {
         // A trial: before the kernel has run, a restore changes nothing, however far it gets.
         if !gpu.has_restored {
             self.check_restore_is_harmless(saved)?;
@@ -65,10 +65,10 @@ impl Replay<'_> {
             gpu.wait_for_idle()?;
         }
         if !has_run? {
-            return Ok(Outcome::NotRun);
+            return Ok(CounterOutcome::NotRun);
         }
         std::thread::sleep(self.noisy_until.saturating_duration_since(Instant::now()));
-        let mut outcome = Outcome::Pass;
+        let mut outcome = CounterOutcome::Pass;
         for _ in 0..self.passes {
             outcome = self.pass(gpu, saved, buffer)?;
         }
@@ -86,7 +86,7 @@ impl Replay<'_> {
         gpu: &mut GpuContext,
         saved: &mut MemoryCheckpoint,
         buffer: Option<&L2Buffer>,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<CounterOutcome, Error> {
         let Self { shared, launch, effect, .. } = *self;
         self.check_restore_is_harmless(saved)?;
         effect.step(true)?;

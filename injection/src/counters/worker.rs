@@ -1,5 +1,5 @@
-//! The thread that makes every call for counters. CUPTI 13.5 loses the exit callback of a call whose
-//! entry callback loads a module, so none of this is done in a callback.
+//! The thread that makes every call for counters. CUPTI 13.5 loses the exit callback of a call
+//! whose entry callback loads a module, so none of this is done in a callback.
 
 use super::arming::Arming;
 use super::effect::KernelEffect;
@@ -11,7 +11,7 @@ use crate::os::wait::SLICE;
 use crate::os::{leak, thread};
 use crate::process::Stage;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use kerntally_collector::event::counters::Outcome;
+use kerntally_collector::event::counters::CounterOutcome;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -21,6 +21,7 @@ use std::time::Duration;
 const IDLE: Duration = Duration::from_secs(1);
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
+/// Work for the counters' thread.
 pub enum WorkerJob {
     Kernel {
         launch: Relaunch,
@@ -31,10 +32,11 @@ pub enum WorkerJob {
     Other(Box<dyn FnOnce(&'static Worker) + Send>),
 }
 
+/// What the counters' thread tells the launching thread.
 pub enum Reply {
     /// The launch is to go ahead with timing off, and to say how that went.
     Proceed,
-    Done(Outcome),
+    Done(CounterOutcome),
 }
 
 /// The worker thread's jobs, and the engine that it runs them on.
@@ -64,7 +66,8 @@ impl Worker {
             .choose(metrics, empties_cache);
     }
 
-    /// The call takes as long as the program's kernel does. Once CUPTI has failed, its end is not reported.
+    /// The call takes as long as the program's kernel does. Once CUPTI has failed, its end is not
+    /// reported.
     fn await_launch(&self, has_succeeded: &Receiver<bool>) -> bool {
         loop {
             match has_succeeded.recv_timeout(SLICE) {
@@ -88,8 +91,8 @@ impl Worker {
                         .map(|it| it.kernel(&launch, &effect, &mut proceed))
                     {
                         Some(Ok(outcome)) => outcome,
-                        Some(Err(error)) => Outcome::Skipped(error.to_string()),
-                        None => Outcome::Skipped("no metric has been chosen".into()),
+                        Some(Err(error)) => CounterOutcome::Skipped(error.to_string()),
+                        None => CounterOutcome::Skipped("no metric has been chosen".into()),
                     };
                     let _ = reply.send(Reply::Done(outcome));
                 }

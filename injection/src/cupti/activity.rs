@@ -227,7 +227,8 @@ impl Batch {
 
     /// # Safety
     ///
-    /// `record` must be one of CUPTI's. Those before 12.8 are shorter, but have the fields that are read.
+    /// `record` must be one of CUPTI's. Those before 12.8 are shorter, but have the fields that are
+    /// read.
     unsafe fn add_migration(
         &mut self,
         record: *const CUpti_ActivityUnifiedMemoryCounter3,

@@ -1,8 +1,8 @@
 //! Notices when one long kernel makes CUPTI's memory grow.
 //!
 //! CUPTI returns a thread's buffers in order, so an unfinished kernel holds back every later record
-//! of that thread, and keeps all threads' launches from settling. One forced flush ends both, at the
-//! price of the times of whatever is running or queued just then.
+//! of that thread, and keeps all threads' launches from settling. One forced flush ends both, at
+//! the price of the times of whatever is running or queued just then.
 //!
 //! Before 13.5, CUPTI also reuses no timestamp buffer until that kernel ends, flushed or not. Only
 //! a limit on their number bounds that, and only one that is set before CUDA starts.
@@ -23,6 +23,7 @@ pub const WARNING: &str = "a long kernel made CUPTI hold much memory for later o
     kernels then in flight were left untimed; before CUPTI 13.5, only about three million kernels \
     can be timed while it runs";
 
+/// Whether CUPTI is handing its buffers back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backlog {
     Moving,
@@ -31,6 +32,7 @@ pub enum Backlog {
     Growing,
 }
 
+/// Watches the buffers that are on loan, to tell the [`Backlog`].
 #[derive(Default)]
 pub struct BacklogMonitor {
     /// When the oldest loan became that, and how things stood.

@@ -29,12 +29,14 @@ const LOANS_PER_WAKE: u64 = 256;
 const QUEUED_RECORDS: usize = 256 << 10;
 const RECORDS_PER_WAKE: usize = 8 << 10;
 
+/// A buffer that CUPTI holds.
 struct Loan {
     number: u64,
     bytes: usize,
 }
 
-/// The buffers that are lent, and those kept for reuse. Its lock is held only to change this, never across a CUPTI call.
+/// The buffers that are lent, and those kept for reuse. Its lock is held only to change this, never
+/// across a CUPTI call.
 #[derive(Default)]
 struct Loans {
     /// By address.
@@ -62,7 +64,7 @@ pub struct Buffers {
     pub dropped_records: AtomicU64,
 }
 
-/// Loans are numbered from 0 as they are made.
+/// Counts of the buffers that CUPTI has been lent. Loans are numbered from 0 as they are made.
 #[derive(Clone, Copy)]
 pub struct LoanCounts {
     pub loans_made: u64,
@@ -193,7 +195,8 @@ impl Buffers {
             batch.retain(|operation| exit_filter.wants(operation));
         }
         let queued = self.queued.load(Relaxed) + batch.len();
-        // All that a long kernel held back comes at once, and takes less room here than it did there.
+        // All that a long kernel held back comes at once, and takes less room here than it did
+        // there.
         if queued > QUEUED_RECORDS + self.loans().peak_bytes / MIN_KERNEL_RECORD {
             dropped += batch.len();
             if self.lifecycle.has_reached(Stage::Ending) && !exit_filter.is_set() {

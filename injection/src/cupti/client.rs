@@ -149,8 +149,8 @@ impl ClientSlot {
             .map_or(CUPTI_ERROR_NOT_INITIALIZED, |client| client.enable_callback(domain, id, is_on))
     }
 
-    /// Why CUPTI answered `status` for the driver's call `id`. `None` if it agreed, or if the driver
-    /// has no such function for the program to call.
+    /// Why CUPTI answered `status` for the driver's call `id`. `None` if it agreed, or if the
+    /// driver has no such function for the program to call.
     pub fn refusal_of_call(&self, id: CUpti_CallbackId, status: CUptiResult) -> Option<String> {
         let cupti = &self.library.cupti;
         let reason = cupti.check(status).err()?;

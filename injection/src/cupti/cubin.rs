@@ -1,5 +1,5 @@
-//! Finds the kernels of a module that can launch or change work from the device. CUPTI gives that work
-//! no record, and only the module's call graph shows that there may be some.
+//! Finds the kernels of a module that can launch or change work from the device. CUPTI gives that
+//! work no record, and only the module's call graph shows that there may be some.
 
 use foldhash::{HashMap, HashSet};
 use kerntally_collector::event::DeviceCall;
@@ -9,8 +9,9 @@ use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 /// The bit of a symbol's `st_other` that marks a kernel.
 const IS_KERNEL: u8 = 0x10;
-/// `.nv.callgraph` has pairs of words. A pair with one of these as its second begins a list: of callers
-/// and their callees, of the functions whose address is taken, and of those that call through a pointer.
+/// `.nv.callgraph` has pairs of words. A pair with one of these as its second begins a list: of
+/// callers and their callees, of the functions whose address is taken, and of those that call
+/// through a pointer.
 const CALLS: u32 = u32::MAX;
 const ADDRESS_TAKEN: u32 = u32::MAX - 1;
 const INDIRECT_CALLERS: u32 = u32::MAX - 2;

@@ -1,5 +1,5 @@
 //! Kernels that launch kernels. Their children cannot be timed, and a graph that has one faults the
-//! GPU if it is replayed while kernel timing is on. So timing is off for each such replay.
+//! GPU if it is launched while kernel timing is on. So timing is off for each such launch.
 
 use super::api_calls::{ApiCalls, FastPathBlock, handle};
 use super::client::ClientSlot;
@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// How long such a replay waits for other threads' launch calls, and they for it.
+/// How long such a graph launch waits for other threads' launch calls, and they for it.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What is known to launch kernels.
@@ -43,7 +43,7 @@ pub struct DeviceLaunches {
     known: Mutex<Known>,
 }
 
-/// What a thread did before such a replay, and must undo after it.
+/// What a thread did before such a graph launch, and must undo after it.
 #[derive(Clone, Copy)]
 struct Suspension {
     lease: Option<Lease>,
@@ -177,7 +177,8 @@ impl DeviceLaunches {
         }
     }
 
-    /// Keeps the `earlier` hold or takes a new one, and counts a breach unless the gate is then empty.
+    /// Keeps the `earlier` hold or takes a new one, and counts a breach unless the gate is then
+    /// empty.
     fn hold_for_switch(&self, earlier: Option<Lease>) -> Option<Lease> {
         // It covers the waits for the other calls and for a flush, and the switch.
         let (gate, limit) = (&self.gate, 3 * PATIENCE);

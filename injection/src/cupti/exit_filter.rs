@@ -2,7 +2,7 @@
 //!
 //! They go on while the last kernels are waited for. Their work is not wanted, but it could fill
 //! the queues, delay the exit and be reported as lost. Graphs are never left out here, since the
-//! kernels of a conditional node can need the next replay to tell whose they are.
+//! kernels of a conditional node can need the next graph launch to tell whose they are.
 
 use crossbeam::queue::SegQueue;
 use kerntally_collector::event::{Correlation, Launch, LaunchKind, Operation, Work};
@@ -22,6 +22,7 @@ pub fn plain_id(operation: &Operation) -> Option<Correlation> {
     is_plain.then_some(operation.correlation)
 }
 
+/// Leaves out the records of launches that were made after the program began to end.
 #[derive(Default)]
 pub struct ExitFilter {
     /// Never set unless something is launched after the end.

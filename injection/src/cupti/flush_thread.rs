@@ -10,8 +10,8 @@ use crate::process::{Context, Stage};
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// With no buffer lent, only migrations and the kernels of conditional nodes can be waiting. In a stall,
-/// each flush strands one more part-filled buffer.
+/// With no buffer lent, only migrations and the kernels of conditional nodes can be waiting. In a
+/// stall, each flush strands one more part-filled buffer.
 const IDLE_PERIOD: Duration = Duration::from_secs(1);
 /// How often the driver is asked for its devices before that is given up.
 const MAX_LISTINGS: u32 = 3;

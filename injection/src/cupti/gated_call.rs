@@ -1,4 +1,5 @@
-//! Takes one of the program's CUDA calls through the launch gate, from its entry callback to its exit.
+//! Takes one of the program's CUDA calls through the launch gate, from its entry callback to its
+//! exit.
 
 use super::flush_requests::FlushRequests;
 use super::launch_gate::LaunchGate;

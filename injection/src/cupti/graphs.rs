@@ -35,7 +35,7 @@ pub struct GraphTracker {
     pub(super) calls: &'static ApiCalls,
     pub(super) client: &'static ClientSlot,
     pub(super) device_launches: &'static DeviceLaunches,
-    /// Whether a replay gets one record, and not one for each node.
+    /// Whether a graph launch gets one record, and not one for each node.
     pub(super) times_whole_graphs: bool,
 }
 
@@ -174,8 +174,8 @@ impl GraphTracker {
             write(state, GraphChange::Failed);
             return None;
         }
-        // SAFETY: the caller's promise. The variants of one call begin with the same fields, and the
-        // driver has accepted the handles and pointers in them.
+        // SAFETY: the caller's promise. The variants of one call begin with the same fields, and
+        // the driver has accepted the handles and pointers in them.
         let change = unsafe {
             match call {
                 GraphCall::Instantiate => {
@@ -304,7 +304,8 @@ impl GraphTracker {
         };
         let instance = made.instance?;
         write(state, GraphChange::Instantiated { instance, handle, source });
-        // A whole replay is timed in another way, which does no harm and includes the children.
+        // A whole graph launch is timed in another way, which does no harm and includes the
+        // children.
         if !self.times_whole_graphs && self.device_launches.add_instance(instance, handle) {
             write(state, GraphChange::Untimed(handle));
         }
@@ -363,7 +364,8 @@ impl GraphTracker {
     ///
     /// # Safety
     ///
-    /// The driver must have accepted `kernel`. The oldest variant has no `kern`, but always a `func`.
+    /// The driver must have accepted `kernel`. The oldest variant has no `kern`, but always a
+    /// `func`.
     unsafe fn function_of(
         &self,
         state: &mut ThreadState,
@@ -384,8 +386,8 @@ impl GraphTracker {
         }
     }
 
-    /// A module is loaded inside the launch call that first needs it, so only at that call's exit is it
-    /// known whether the kernel launches kernels.
+    /// A module is loaded inside the launch call that first needs it, so only at that call's exit
+    /// is it known whether the kernel launches kernels.
     ///
     /// # Safety
     ///

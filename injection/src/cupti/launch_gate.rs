@@ -5,8 +5,8 @@
 //!                    └──(a launcher has waited long enough)──► open
 //! ```
 //!
-//! A replay for counters, or a launch that needs timing off, also *holds* it. A hold lapses unless it is
-//! renewed in time, so a holder that hangs does not keep the program waiting for ever.
+//! A replay for counters, or a launch that needs timing off, also *holds* it. A hold lapses unless
+//! it is renewed in time, so a holder that hangs does not keep the program waiting for ever.
 
 use crate::os::wait::Deadline;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
@@ -30,6 +30,7 @@ const POLL: Duration = Duration::from_millis(2);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Lease(u64);
 
+/// Keeps launch calls out while timing is switched or a kernel is replayed.
 #[derive(Default)]
 pub struct LaunchGate {
     state: AtomicU64,
@@ -176,8 +177,8 @@ impl LaunchGate {
         was_held
     }
 
-    /// Whether no switch is under way, and only `parked` calls are inside. Those are read second, since
-    /// one may leave in between.
+    /// Whether no switch is under way, and only `parked` calls are inside. Those are read second,
+    /// since one may leave in between.
     pub fn has_only(&self, parked: &AtomicU64) -> bool {
         self.state.load(SeqCst) & (SHUT | CALLS) <= parked.load(SeqCst)
     }

@@ -1,5 +1,5 @@
-//! Managed memory. Its migrations are recorded only once the program uses some, since that makes each
-//! of CUPTI's flushes take 10 ms longer.
+//! Managed memory. Its migrations are recorded only once the program uses some, since that makes
+//! each of CUPTI's flushes take 10 ms longer.
 
 use super::api_calls::{ManagedCall, PrefetchForm, shared_stream};
 use super::client::ClientSlot;

@@ -9,7 +9,8 @@ use cupti_sys::cupti::*;
 use kerntally_collector::event::Timing;
 use std::ffi::c_void;
 
-/// The functions that CUPTI is to call, and which of its events they want besides the driver's calls.
+/// The functions that CUPTI is to call, and which of its events they want besides the driver's
+/// calls.
 pub struct Callbacks<'a> {
     pub on_callback: CUpti_CallbackFunc,
     pub data: *mut c_void,
@@ -101,7 +102,7 @@ fn enable_records(parts: &CuptiParts) -> Result<(), String> {
     if settings.whole_graphs && !parts.graphs.times_whole_graphs {
         warnings.warn(format!(
             "--graphs whole is not known to be safe with CUPTI {}, so each node is timed; 12.8 \
-                 loses whole replays, so use 13.0 or later",
+                 loses launches of whole graphs, so use 13.0 or later",
             cupti.release()
         ));
     } else if settings.whole_graphs {

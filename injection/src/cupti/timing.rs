@@ -77,8 +77,8 @@ impl TimingState {
 
     /// Marks the moment among both the host events and the GPU's records.
     pub(super) fn announce_off(&self) {
-        let corrupts_replays = self.library.version.corrupts_replays();
-        self.queues.emit_timing_event(Timing::Off { corrupts_replays });
+        let corrupts_graph_launches = self.library.version.corrupts_graph_launches();
+        self.queues.emit_timing_event(Timing::Off { corrupts_graph_launches });
         self.buffers.mark_switch();
     }
 

@@ -1,8 +1,8 @@
-//! Turns kernel timing on and off, for a pause or a budget. It runs on the flush thread's thread, so a
-//! switch never meets a flush.
+//! Turns kernel timing on and off, for a pause or a budget. It runs on the flush thread's thread,
+//! so a switch never meets a flush.
 
 use super::CuptiParts;
-use kerntally_collector::budget::{Plan, Planner};
+use kerntally_collector::budget::{Planner, TimingPlan};
 use kerntally_collector::event::Timing;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -21,7 +21,7 @@ const BACK_OFF: u32 = 200;
 pub struct TimingSwitcher {
     parts: &'static CuptiParts,
     planner: Option<Planner>,
-    plan: Plan,
+    plan: TimingPlan,
     /// The launches and the active time when the plan came into force, or `None` until it does.
     began: Option<(u64, u64)>,
     /// The same when a pause or a suspension began, which is no part of any plan.
@@ -128,7 +128,8 @@ impl TimingSwitcher {
     /// Returns false if some launcher's call kept the switch from happening.
     fn flip(&mut self, is_on: bool, is_pause: bool) -> bool {
         let CuptiParts { context, queues, library, flushes, gate, timing, .. } = *self.parts;
-        // Replays that have ended are then delivered before anything can overwrite their times.
+        // Graph launches that have ended are then delivered before anything can overwrite their
+        // times.
         if is_pause && flushes.is_cuda_up() {
             flushes.flush(library, false, false);
         }

@@ -1,4 +1,5 @@
-//! What differs between CUPTI's versions, and the faults of some. `docs/safety.md` lists them for users.
+//! What differs between CUPTI's versions, and the faults of some. `docs/safety.md` lists them for
+//! users.
 
 /// CUPTI's API version. See [`cupti_sys::cupti::Cupti::api_version`].
 #[derive(Clone, Copy)]
@@ -23,12 +24,13 @@ impl Version {
         (V13_0..V13_0_UPDATE_1).contains(&self.0)
     }
 
-    /// An untimed replay overwrites the times of its instance's last timed one.
-    pub fn corrupts_replays(self) -> bool {
+    /// An untimed graph launch overwrites the times of its instance's last timed one.
+    pub fn corrupts_graph_launches(self) -> bool {
         self.0 >= V13_0
     }
 
-    /// 12.8 never completes the records of a few whole replays, which then hold back their buffers.
+    /// 12.8 never completes the records of a few whole graph launches, which then hold back their
+    /// buffers.
     pub fn can_time_whole_graphs(self) -> bool {
         self.0 >= V13_0
     }
@@ -42,7 +44,8 @@ impl Version {
         self.0 >= V12_9
     }
 
-    /// Once a module has been unloaded, a later kernel's record can have the name of one of its kernels.
+    /// Once a module has been unloaded, a later kernel's record can have the name of one of its
+    /// kernels.
     pub fn has_stale_names(self) -> bool {
         self.0 < V13_4_UPDATE_1
     }

@@ -27,7 +27,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// After so long without an event, this thread and the flush thread doze. A filling ring still wakes it.
+/// After so long without an event, this thread and the flush thread doze. A filling ring still
+/// wakes it.
 const QUIET: Duration = Duration::from_secs(1);
 const DOZING_PERIOD: Duration = Duration::from_millis(500);
 const LOOK_FOR_THREADS: Duration = Duration::from_secs(1);
@@ -88,7 +89,7 @@ pub fn run(profiler: &'static Profiler, start_control: impl FnOnce(&str)) {
         has_changed: false,
     };
     if drain.identity.tracing == Tracing::Unavailable {
-        drain.collector.keep_journal();
+        drain.collector.keep_samples_apart();
     }
     start_control(&drain.identity.id);
     let mut writer = ProfileWriter::start(context, &drain.identity.id);
@@ -105,12 +106,12 @@ pub fn run(profiler: &'static Profiler, start_control: impl FnOnce(&str)) {
         }
         if let Ok(request) = context.mailbox.parts.1.try_recv() {
             let process = drain.process(drain.reached.time);
-            let _ = request.reply.send(drain.collector.part(process, request.should_reset));
+            let _ = request.reply.send(drain.collector.since_reset(process, request.should_reset));
         }
         while let Some(request) = context.mailbox.benchmark_operations.pop() {
             let process = drain.process(drain.reached.time);
             if let Ok(reply) = request.try_recv() {
-                let _ = reply.send(drain.collector.take_probes(process));
+                let _ = reply.send(drain.collector.take_benchmark_work(process));
             }
         }
         if let Some(ticket) = checkpoint {
@@ -197,7 +198,7 @@ impl Drain {
         if let Some(timeline) = &mut self.timeline {
             timeline.send(collector.take_timeline());
         }
-        let chunks = collector.take_journal();
+        let chunks = collector.take_samples();
         if !chunks.is_empty() {
             let (folder, limit) =
                 (context.output.join(&identity.id), context.settings.timeline_bytes);
@@ -248,8 +249,8 @@ impl Drain {
         self.reached = now;
     }
 
-    /// Only the last can be a switch. Operations go in the order of their starts, so that each kernel
-    /// follows the one before it on its stream, whichever thread launched that.
+    /// Only the last can be a switch. Operations go in the order of their starts, so that each
+    /// kernel follows the one before it on its stream, whichever thread launched that.
     fn handle_batches(&mut self, batches: &[Batch]) {
         self.has_changed = true;
         let mut order = Vec::with_capacity(batches.iter().map(Batch::len).sum());

@@ -3,7 +3,7 @@
 use super::Drain;
 use crate::sampler::SamplerMessage;
 use kerntally_collector::event::Event;
-use kerntally_collector::event::hardware::Signal;
+use kerntally_collector::event::hardware::SamplerEvent;
 use kerntally_collector::output::hardware::{sample_rows, samples_path};
 
 impl Drain {
@@ -17,7 +17,7 @@ impl Drain {
                 self.handle_host_events(reading);
             }
             for signal in signals {
-                if let Signal::Started { at, .. } = signal {
+                if let SamplerEvent::Started { at, .. } = signal {
                     self.sampling_began = at;
                     let asked = self.context.settings.hardware_path.as_deref();
                     sampler.file.begin(samples_path(

@@ -18,6 +18,7 @@ const MAX_SEALED: usize = 256;
 /// Allows for jitter in how CUPTI maps each device's time onto its own clock.
 const FLOOR_MARGIN_NS: u64 = 1_000_000;
 
+/// A moment on the host's clock and on the GPU's.
 #[derive(Clone, Copy)]
 struct SettlePoint {
     at: ClockReading,
@@ -25,6 +26,7 @@ struct SettlePoint {
     gpu_floor: u64,
 }
 
+/// Works out up to when every launch has had all its records.
 #[derive(Default)]
 pub struct Settler {
     proposed: Option<SettlePoint>,

@@ -28,8 +28,8 @@ pub unsafe extern "C" fn kerntally_python_connect(
     })
 }
 
-/// Activates. If that starts profiling, it begins paused, and keeps no files unless an output folder
-/// is set.
+/// Activates. If that starts profiling, it begins paused, and keeps no files unless an output
+/// folder is set.
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_python_activate() -> Status {
     panics::catch_panic(Status::Off, activation::activate_for_python)
@@ -67,8 +67,8 @@ pub extern "C" fn kerntally_python_wait(timeout_ms: c_uint) -> Status {
     panics::catch_panic(Status::Off, || activation::active().map_or(Status::Off, wait))
 }
 
-/// Serves a request of a benchmark that has counters. It and the response, which is for the caller to
-/// `free`, are JSON. CUDA must have been started.
+/// Serves a request of a benchmark that has counters. It and the response, which is for the caller
+/// to `free`, are JSON. CUDA must have been started.
 ///
 /// # Safety
 ///
@@ -93,8 +93,8 @@ pub unsafe extern "C" fn kerntally_python_counters(request: *const c_char) -> *m
     })
 }
 
-/// Serves a [`python_helpers::HelperRequest`]. It and the response, which is for the caller to `free`,
-/// are JSON. This starts nothing.
+/// Serves a [`python_helpers::HelperRequest`]. It and the response, which is for the caller to
+/// `free`, are JSON. This starts nothing.
 ///
 /// # Safety
 ///
@@ -120,9 +120,10 @@ fn copy_for_python(text: Option<String>) -> *mut c_char {
     unsafe { libc::strdup(text.as_ptr()) }
 }
 
-/// The operations of a benchmark's annotations since the last call, as JSON for the caller to `free`.
-/// It is null if profiling is off, or if they could not be had in time. The next call then has them.
+/// The operations of a benchmark's annotations since the last call, as JSON for the caller to
+/// `free`. It is null if profiling is off, or if they could not be had in time. The next call then
+/// has them.
 #[unsafe(no_mangle)]
-pub extern "C" fn kerntally_python_take_probes() -> *mut c_char {
-    for_python(|| requests::take_benchmark_operations(activation::active()?.context))
+pub extern "C" fn kerntally_python_take_work() -> *mut c_char {
+    for_python(|| requests::take_benchmark_work(activation::active()?.context))
 }

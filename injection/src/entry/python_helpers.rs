@@ -1,4 +1,5 @@
-//! Logic that the Python package would otherwise have to repeat. None of it needs profiling to be on.
+//! Logic that the Python package would otherwise have to repeat. None of it needs profiling to be
+//! on.
 
 use crate::counters::l2_flush::{L2Buffer, L2Flusher};
 use crate::os::thread::STACK_BYTES;
@@ -37,7 +38,8 @@ pub enum HelperRequest {
     RankInName(Option<u32>, Option<u32>),
     /// One of the lists that both sides go by.
     List(SharedList),
-    /// Empties the L2 cache. That context must be current and idle. The answer is an error, or null.
+    /// Empties the L2 cache. That context must be current and idle. The answer is an error, or
+    /// null.
     EmptyCache(usize),
     /// Frees what that took in this context, which must be current.
     FreeCacheBuffer(usize),

@@ -6,6 +6,7 @@
 use kerntally_collector::base::time::Nanos;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+/// The process's clock: cheap ticks for the hooks, and the way from those to nanoseconds.
 #[derive(Clone, Copy)]
 pub struct Clock {
     has_counter: bool,
@@ -13,6 +14,7 @@ pub struct Clock {
     origin_unix_ns: u64,
 }
 
+/// One moment in ticks and in nanoseconds.
 #[derive(Clone, Copy)]
 pub struct ClockReading {
     pub ticks: u64,

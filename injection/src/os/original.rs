@@ -5,13 +5,18 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A C string.
 pub type CText = *const c_char;
 /// An array that ends in null, such as `argv` or `envp`.
 pub type CTexts = *const CText;
 
+/// The signature of `_exit`.
 pub type Exit = unsafe extern "C" fn(c_int) -> !;
+/// The signature of `execve`.
 pub type Exec = unsafe extern "C" fn(CText, CTexts, CTexts) -> c_int;
+/// The signature of `signal`.
 pub type SetSignal = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+/// The signature of `posix_spawn`.
 pub type Spawn =
     unsafe extern "C" fn(*mut pid_t, CText, *const c_void, *const c_void, CTexts, CTexts) -> c_int;
 

@@ -17,8 +17,8 @@ pub fn catch_panic<R>(fallback: R, body: impl FnOnce() -> R) -> R {
     catch_panic_always(body).unwrap_or(fallback)
 }
 
-/// Like [`catch_panic`], for what the program or another tool still needs once profiling is off: it runs
-/// after an earlier panic too.
+/// Like [`catch_panic`], for what the program or another tool still needs once profiling is off: it
+/// runs after an earlier panic too.
 #[inline(always)]
 pub fn catch_panic_always<R>(body: impl FnOnce() -> R) -> Option<R> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|_| HAS_PANICKED.store(true, Relaxed)).ok()

@@ -1,7 +1,8 @@
 //! Sets environment variables beside threads that are reading them.
 //!
-//! `setenv` may free the array that another thread's `getenv` is going through. Here each change is one
-//! store of a pointer, and nothing is ever freed. Only a few variables are set, so little is leaked.
+//! `setenv` may free the array that another thread's `getenv` is going through. Here each change is
+//! one store of a pointer, and nothing is ever freed. Only a few variables are set, so little is
+//! leaked.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -26,7 +27,8 @@ pub fn set(name: &str, value: impl AsRef<OsStr>) {
     let entry = entry.into_raw();
     loop {
         let (old, mut entries) = (environ.load(Acquire), Vec::new());
-        // SAFETY: the array is read as `getenv` reads it, up to its null, and its entries are C strings.
+        // SAFETY: the array is read as `getenv` reads it, up to its null, and its entries are C
+        // strings.
         while let Some(slot) = unsafe { old.wrapping_add(entries.len()).as_ref() } {
             let text = slot.load(Acquire);
             if text.is_null() {

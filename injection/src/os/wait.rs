@@ -1,7 +1,7 @@
 //! Bounded waits that a stop of the whole process does not use up.
 //!
-//! The clock runs on while a process is stopped by Ctrl-Z, a debugger or a scheduler, but the thread
-//! that is being waited for does not.
+//! The clock runs on while a process is stopped by Ctrl-Z, a debugger or a scheduler, but the
+//! thread that is being waited for does not.
 
 use super::panics;
 use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender};

@@ -46,8 +46,8 @@ pub fn is_left_to_parent() -> bool {
     !WAS_ACTIVATED.load(SeqCst) && variable(ACTIVATED_VARIABLE).is_some()
 }
 
-/// Whether results leave the process only as snapshots. The output folder is then this process's own,
-/// is made only for raw samples or a timeline, and is removed at the end.
+/// Whether results leave the process only as snapshots. The output folder is then this process's
+/// own, is made only for raw samples or a timeline, and is removed at the end.
 pub fn is_unsaved() -> bool {
     IS_UNSAVED.load(SeqCst)
 }

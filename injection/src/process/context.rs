@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// It is never freed, since a signal handler may run at any moment. A forked child starts from null.
+/// It is never freed, since a signal handler may run at any moment. A forked child starts from
+/// null.
 static CURRENT: AtomicPtr<Context> = AtomicPtr::new(std::ptr::null_mut());
 /// In a forked child, its parent's, which nothing changes any more.
 static PARENT: AtomicPtr<Context> = AtomicPtr::new(std::ptr::null_mut());

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// One change of a [`RequestedFlag`]. Each has a number one higher than the last, and the odd ones are to turn it on.
+/// One change of a [`RequestedFlag`]. Each has a number one higher than the last, and the odd ones
+/// are to turn it on.
 #[derive(Clone, Copy)]
 pub struct FlagRequest {
     number: u64,

@@ -49,7 +49,8 @@ impl Mailbox {
             saves: FallibleRequests::default(),
             flushes: RequestCounter::default(),
             flush_thread: Waker::default(),
-            // A snapshot is handed over or not asked for, so that none is taken long after its timeout.
+            // A snapshot is handed over or not asked for, so that none is taken long after its
+            // timeout.
             snapshots: bounded(0),
             parts: bounded(1),
             benchmark_operations: SegQueue::new(),

@@ -22,6 +22,8 @@ pub enum Choice {
     Other,
 }
 
+/// Notices when registered strings differ only in their numbers, so that those need not all be
+/// stored.
 #[derive(Default)]
 pub struct Floods {
     /// How many names have had each pattern, by its hash.

@@ -32,6 +32,7 @@ impl RecordSource {
     }
 }
 
+/// Merges the records of all threads in time order.
 #[derive(Default)]
 pub struct RingMerger {
     sources: Vec<RecordSource>,

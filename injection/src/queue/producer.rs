@@ -15,7 +15,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 const FIRST_RING_BYTES: usize = 16 << 10;
 const GROWTH: usize = 4;
-/// Records in the overflow queue. Starts may take half, which leaves room for the ends that they imply.
+/// Records in the overflow queue. Starts may take half, which leaves room for the ends that they
+/// imply.
 const OVERFLOW_RECORDS: usize = 256 << 10;
 
 /// What happens to a record that does not fit.
@@ -55,7 +56,8 @@ impl EventProducer {
         &self.status
     }
 
-    /// Ticks rise strictly within a thread, which orders its records across rings and overflow queue.
+    /// Ticks rise strictly within a thread, which orders its records across rings and overflow
+    /// queue.
     #[inline(always)]
     pub fn stamp(&mut self) -> u64 {
         self.last_ticks = self.clock.ticks().max(self.last_ticks + 1);

@@ -52,6 +52,7 @@ macro_rules! kinds {
 
 kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge Prefetch Wait DeviceCall);
 
+/// The fixed part of a record in a ring.
 #[derive(Clone, Copy)]
 pub struct RecordHeader {
     pub ticks: u64,

@@ -21,6 +21,7 @@ const SYNC_TIMEOUT: Duration = Duration::from_millis(500);
 const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_NAMESAKES: u32 = 10_000;
 
+/// Work for the thread that writes raw samples.
 type AppenderJob = Box<dyn FnOnce(&mut Appender) + Send>;
 
 /// The sending end of that thread.
@@ -112,6 +113,7 @@ impl SampleFile {
     }
 }
 
+/// That thread's file and state.
 struct Appender {
     context: &'static Context,
     output: &'static SamplerOutput,

@@ -3,8 +3,8 @@
 use crate::os::clock::wall_ns;
 use cupti_sys::DeviceInfo;
 use kerntally_collector::base::time::Nanos;
-use kerntally_collector::event::hardware::Metric::*;
-use kerntally_collector::event::hardware::{GpuSample, Metric, WHOLE};
+use kerntally_collector::event::hardware::HardwareMetric::*;
+use kerntally_collector::event::hardware::{GpuSample, HardwareMetric, WHOLE};
 use kerntally_collector::profile::hardware::Gpu;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, Sampling, TemperatureSensor};
@@ -41,11 +41,11 @@ const OTHER_REASONS: [(ThrottleReasons, &str); 3] = [
 ];
 
 /// A metric's value for the time up to that moment.
-pub type MetricStep = (Metric, Nanos, u64);
+pub type MetricStep = (HardwareMetric, Nanos, u64);
 
 /// The driver's own readings, every 20 ms for power, which place a change better than ours can.
 struct History {
-    metric: Metric,
+    metric: HardwareMetric,
     kind: Sampling,
     scale: u64,
     /// The newest, by NVML's clock and by ours.
@@ -53,6 +53,7 @@ struct History {
     newest: Option<Nanos>,
 }
 
+/// Reads one GPU through NVML.
 pub struct GpuReader {
     pub described: Gpu,
     /// These differ for a MIG instance, which has only its memory to itself.
@@ -62,7 +63,7 @@ pub struct GpuReader {
     /// The energy counter's first value, and its latest.
     energy: Option<(u64, Nanos, u64)>,
     gpm: Option<(Nanos, GpmSample<'static>)>,
-    activity: Vec<(Metric, u64)>,
+    activity: Vec<(HardwareMetric, u64)>,
 }
 
 fn number(value: &SampleValue) -> u64 {
@@ -232,7 +233,7 @@ impl GpuReader {
 
     /// Returns whether `activity` is new.
     fn read_activity(&mut self, at: Nanos) -> bool {
-        const METRICS: [Metric; 2] = [SmActivity, TensorActivity];
+        const METRICS: [HardwareMetric; 2] = [SmActivity, TensorActivity];
         if self.gpm.as_ref().is_some_and(|(then, _)| at.since(*then) < GPM_NS) {
             return false;
         }

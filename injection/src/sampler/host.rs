@@ -1,10 +1,11 @@
 //! The host's figures, from `/proc`.
 
 use crate::os::procfs::labelled_bytes;
-use kerntally_collector::event::hardware::{Metric, Values, WHOLE};
+use kerntally_collector::event::hardware::{HardwareMetric, Values, WHOLE};
 use procfs::{FromBufReadSI, KernelStats};
 use std::collections::BTreeMap;
 
+/// Reads the host's processor and memory.
 #[derive(Default)]
 pub struct Host {
     /// The busy and the total ticks of all processors, when their share was last worked out.
@@ -15,7 +16,7 @@ pub struct Host {
 
 impl Host {
     pub fn read(&mut self) -> Values {
-        let ticks = self.parse("/proc/stat", &[Metric::HostCpu], cpu_ticks);
+        let ticks = self.parse("/proc/stat", &[HardwareMetric::HostCpu], cpu_ticks);
         if let Some(now) = ticks {
             let then = *self.ticks.get_or_insert(now);
             let [busy, total] = [0, 1].map(|index| now[index].saturating_sub(then[index]));
@@ -23,22 +24,28 @@ impl Host {
                 (self.cpu, self.ticks) = (Some(share), ticks);
             }
         }
-        let of_host = [Metric::HostMemoryUsed, Metric::HostMemoryAvailable];
+        let of_host = [HardwareMetric::HostMemoryUsed, HardwareMetric::HostMemoryAvailable];
         let memory = self.parse("/proc/meminfo", &of_host, |text| {
             let available = labelled_bytes(text, "MemAvailable:")?;
             Some([labelled_bytes(text, "MemTotal:")?.saturating_sub(available), available])
         });
-        let resident = self
-            .parse("/proc/self/status", &[Metric::Resident], |text| labelled_bytes(text, "VmRSS:"));
+        let resident = self.parse("/proc/self/status", &[HardwareMetric::Resident], |text| {
+            labelled_bytes(text, "VmRSS:")
+        });
 
         let mut values: Values = of_host.into_iter().zip(memory.into_iter().flatten()).collect();
-        values.extend(ticks.and(self.cpu).map(|cpu| (Metric::HostCpu, cpu)));
-        values.extend(resident.map(|resident| (Metric::Resident, resident)));
+        values.extend(ticks.and(self.cpu).map(|cpu| (HardwareMetric::HostCpu, cpu)));
+        values.extend(resident.map(|resident| (HardwareMetric::Resident, resident)));
         values
     }
 
     /// Keeps the reason for a failure under each of those metrics.
-    fn parse<T>(&mut self, path: &str, of: &[Metric], parse: fn(&str) -> Option<T>) -> Option<T> {
+    fn parse<T>(
+        &mut self,
+        path: &str,
+        of: &[HardwareMetric],
+        parse: fn(&str) -> Option<T>,
+    ) -> Option<T> {
         let reason = match std::fs::read(path).map(|text| parse(&String::from_utf8_lossy(&text))) {
             Ok(Some(value)) => return Some(value),
             Ok(None) => format!("{path} does not have it"),

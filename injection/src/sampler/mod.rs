@@ -38,8 +38,8 @@ const MAX_WAITING: usize = 4096;
 
 /// The switches of the sampler thread, and what it produces.
 ///
-/// The methods that return a `bool` wait for the thread to follow them and take a sample. They return
-/// false if NVML took too long.
+/// The methods that return a `bool` wait for the thread to follow them and take a sample. They
+/// return false if NVML took too long.
 pub struct Sampler {
     context: &'static Context,
     cupti: &'static CuptiSlot,

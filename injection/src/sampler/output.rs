@@ -2,14 +2,14 @@
 
 use crate::os::clock::ClockReading;
 use crossbeam::queue::SegQueue;
-use kerntally_collector::event::hardware::{Sample, Signal};
+use kerntally_collector::event::hardware::{Sample, SamplerEvent};
 use kerntally_collector::profile::hardware::Collection;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// One sample or change, for the drain thread to handle after the host events before `reading`.
 pub struct SamplerMessage {
     pub reading: ClockReading,
-    pub signals: Vec<Signal>,
+    pub signals: Vec<SamplerEvent>,
     pub sample: Option<Sample>,
 }
 

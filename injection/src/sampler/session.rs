@@ -11,7 +11,7 @@ use crate::shutdown::exit;
 use cupti_sys::DeviceInfo;
 use cupti_sys::driver::Driver;
 use kerntally_collector::environment::other_tools::nsys_has_cuda;
-use kerntally_collector::event::hardware::{Sample, Signal};
+use kerntally_collector::event::hardware::{Sample, SamplerEvent};
 use kerntally_collector::profile::hardware::Collection;
 use nvml_wrapper::Nvml;
 use std::collections::BTreeMap;
@@ -79,13 +79,13 @@ impl SamplingSession {
         let interval_ns = context.settings.hardware_interval.as_nanos() as u64;
         *output.collection() = Some(Collection { interval_ns, ..Collection::default() });
         let reading = context.clock.read();
-        let signals = vec![Signal::Started { at: reading.time, interval_ns }];
+        let signals = vec![SamplerEvent::Started { at: reading.time, interval_ns }];
         output.messages.push(SamplerMessage { reading, signals, sample: None });
         Self { context, output, host: Host::default(), readers: BTreeMap::new() }
     }
 
     pub fn stop(self) {
-        let (reading, signals) = (self.context.clock.read(), vec![Signal::Stopped]);
+        let (reading, signals) = (self.context.clock.read(), vec![SamplerEvent::Stopped]);
         self.output.messages.push(SamplerMessage { reading, signals, sample: None });
         forks::between(|| drop(self));
     }
@@ -95,7 +95,7 @@ impl SamplingSession {
         forks::between(look).is_some_and(|found| !found.is_empty())
     }
 
-    fn add_gpus(&mut self, gpus: &mut GpuLibraries) -> Vec<Signal> {
+    fn add_gpus(&mut self, gpus: &mut GpuLibraries) -> Vec<SamplerEvent> {
         let (context, mut signals) = (self.context, Vec::new());
         for cuda in gpus.newly_used(|id| self.readers.contains_key(&id)) {
             let interval = context.settings.hardware_interval;
@@ -107,7 +107,7 @@ impl SamplingSession {
             match &reader {
                 Ok(GpuReader { described: gpu, .. }) => match gpu.uuids() {
                     Some((uuid, board)) => {
-                        signals.push(Signal::Gpu { device: gpu.id, uuid, board })
+                        signals.push(SamplerEvent::Gpu { device: gpu.id, uuid, board })
                     }
                     None => context.warnings.warn(format!(
                         "no range gets the readings of {:?}, which is no UUID",
@@ -131,11 +131,8 @@ impl SamplingSession {
             for reader in self.readers.values_mut().flatten() {
                 let (gpu, steps) = reader.read(|| context.clock.now());
                 let device = Some(gpu.device);
-                signals.extend(steps.into_iter().map(|(metric, at, value)| Signal::Reading {
-                    device,
-                    metric,
-                    at,
-                    value,
+                signals.extend(steps.into_iter().map(|(metric, at, value)| {
+                    SamplerEvent::Reading { device, metric, at, value }
                 }));
                 sample.gpus.push(gpu);
             }
@@ -154,13 +151,13 @@ impl SamplingSession {
 
         let reading = context.clock.read();
         let at = reading.time;
-        signals.extend(sample.host.iter().map(|(&metric, &value)| Signal::Reading {
+        signals.extend(sample.host.iter().map(|(&metric, &value)| SamplerEvent::Reading {
             device: None,
             metric,
             at,
             value,
         }));
-        signals.push(Signal::Sampled { at });
+        signals.push(SamplerEvent::Sampled { at });
         output.messages.push(SamplerMessage {
             reading,
             signals,

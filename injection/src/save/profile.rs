@@ -26,6 +26,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 const EXEC_TIME: Duration = Duration::from_millis(500);
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The folder that this process saves in, and how its last save went.
 struct ProcessFolder {
     context: &'static Context,
     path: PathBuf,
@@ -38,6 +39,7 @@ struct ProcessFolder {
     encode_ns: AtomicU64,
 }
 
+/// Sends profiles to the thread that saves them.
 pub struct ProfileWriter {
     folder: Arc<ProcessFolder>,
     /// With the number of the last request for a save that it answers.
@@ -118,7 +120,8 @@ impl ProfileWriter {
         let _ = self.snapshots.try_send((profile, self.request));
     }
 
-    /// Saves a profile that says it is final, with its CSV files, and waits a bounded time for that.
+    /// Saves a profile that says it is final, with its CSV files, and waits a bounded time for
+    /// that.
     pub fn checkpoint(&mut self, profile: Profile) {
         let folder = self.folder.clone();
         let is_idle = || !folder.is_saving.load(SeqCst);

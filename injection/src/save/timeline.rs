@@ -1,4 +1,5 @@
-//! Carries the timeline, or the samples for an import, to its file on a thread of its own, so that a slow disk costs no event.
+//! Carries the timeline, or the samples for an import, to its file on a thread of its own, so that
+//! a slow disk costs no event.
 
 use crate::os::thread;
 use crate::os::wait::wait_until;
@@ -15,12 +16,14 @@ use std::time::Duration;
 const QUEUED_CHUNKS: usize = 512;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How much of the timeline has reached its file.
 #[derive(Default)]
 struct Written {
     chunks: AtomicU64,
     written_slices: AtomicU64,
 }
 
+/// Sends chunks to the thread that appends them to a file.
 pub struct TimelineWriter {
     context: &'static Context,
     consequence: &'static str,

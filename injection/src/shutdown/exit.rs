@@ -1,5 +1,5 @@
-//! Waits, on a thread of the program's, for the drain thread to write the results. The waits neither
-//! lock nor allocate, so they may run in a signal handler or after `vfork`.
+//! Waits, on a thread of the program's, for the drain thread to write the results. The waits
+//! neither lock nor allocate, so they may run in a signal handler or after `vfork`.
 
 use super::fatal_signal;
 use crate::os::panics;

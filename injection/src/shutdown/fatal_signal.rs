@@ -49,8 +49,8 @@ pub fn action_of(handler: libc::sighandler_t) -> libc::sigaction {
     }
 }
 
-/// Sets the action, if one is given, and returns the true one from before, which the `sigaction` that
-/// this library exports would hide.
+/// Sets the action, if one is given, and returns the true one from before, which the `sigaction`
+/// that this library exports would hide.
 pub fn exchange(signal: c_int, new: Option<&libc::sigaction>) -> libc::sigaction {
     let mut old = action_of(libc::SIG_DFL);
     if let Some(sigaction) = SIGACTION.get() {

@@ -74,7 +74,8 @@ fn disposition(signal: c_int) -> libc::sighandler_t {
 }
 
 extern "C" fn on_signal(signal: c_int) {
-    // SAFETY: the location is this thread's `errno`, which the interrupted code may be about to read.
+    // SAFETY: the location is this thread's `errno`, which the interrupted code may be about to
+    // read.
     let (place, errno) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
     if panics::catch_panic_always(|| delay(signal)).is_none() {
         die_of(signal);

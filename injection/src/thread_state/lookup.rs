@@ -21,7 +21,8 @@ struct Guarded {
     /// A hook that is reached from a signal handler or an allocator must not enter the state twice.
     is_in_use: Cell<bool>,
     state: UnsafeCell<ThreadState>,
-    /// That of the state's producer, for those who interrupt a borrow of the state. It is null at first.
+    /// That of the state's producer, for those who interrupt a borrow of the state. It is null at
+    /// first.
     status: AtomicPtr<ThreadStatus>,
 }
 

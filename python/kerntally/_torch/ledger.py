@@ -15,7 +15,7 @@ import torch
 
 from .places import TOP, Place
 
-_MOST_ENTRIES = 1 << 17
+_MAX_ENTRIES = 1 << 17
 _TAG = "kerntally"
 # How deep in a model's result its tensors are looked for.
 _DEPTH = 3
@@ -51,8 +51,8 @@ class Ledger:
         if numbers and numbers[-1] == number:
             self.places[-1] = place
             return
-        if len(numbers) >= _MOST_ENTRIES:
-            del numbers[: _MOST_ENTRIES // 2], self.places[: _MOST_ENTRIES // 2]
+        if len(numbers) >= _MAX_ENTRIES:
+            del numbers[: _MAX_ENTRIES // 2], self.places[: _MAX_ENTRIES // 2]
         # No interrupt comes between these two, as one could after a call.
         self.numbers += (number,)
         self.places += (place,)

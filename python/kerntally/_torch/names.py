@@ -8,7 +8,7 @@ from torch.nn import Module
 
 # The names under which `torch.compile`, FSDP and checkpointing put a module inside a wrapper.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-_MOST_NAMESAKES = 64
+_MAX_NAMESAKES = 64
 
 _instances: dict[str, list[weakref.ref[Module]]] = {}
 
@@ -33,7 +33,7 @@ def of_model(module: Module) -> str:
     namesakes = _instances.setdefault(name, [])
     living = [id(namesake()) for namesake in namesakes]
     places = [living.index(it) for it in (id(model), id(None)) if it in living]
-    index = [*places, min(len(living), _MOST_NAMESAKES)][0]
+    index = [*places, min(len(living), _MAX_NAMESAKES)][0]
     namesakes[index : index + 1] = [weakref.ref(model)]
     return f"{name} ({index + 1})" if index else name
 

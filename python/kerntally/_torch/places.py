@@ -13,7 +13,7 @@ from . import names, ranges
 Path = tuple[ranges.Name, ...]
 
 # Beyond this many, a place forgets its children. Some models make modules in each call.
-_MOST_CHILDREN = 4096
+_MAX_CHILDREN = 4096
 
 
 class Place:
@@ -40,7 +40,7 @@ class Place:
                 name = type(module).__name__
             if name is None:
                 return None
-            if len(self._children) >= _MOST_CHILDREN:
+            if len(self._children) >= _MAX_CHILDREN:
                 self._children.clear()
             place = self._children[id(module)] = Place(self, module, name)
         return place
@@ -97,7 +97,7 @@ class Top(Place):
                 name = names.inside(model).get(id(module)) if model is not None else None
                 if name is not None:
                     return name or names.of_model(module)
-            if len(self._strangers) >= _MOST_CHILDREN:
+            if len(self._strangers) >= _MAX_CHILDREN:
                 self._strangers.clear()
             self._strangers[id(module)] = weakref.ref(module)
         return None

@@ -1,7 +1,7 @@
 // The charts under the table. Those of ranges follow the selected one.
 
 const charts = (() => {
-  const MOST_RANGES = 10, MOST_RANKS = 16;
+  const MAX_RANGES = 10, MAX_RANKS = 16;
   const COLOURS = ["var(--accent)", "var(--warm)", "#1f9e78", "#c45bb0", "#8b78e6", "#a89400", "#d9534f", "#7d8896"];
   const usage = new Map(run.hardware.map((it) => [ranges[it.row], it]));
 
@@ -34,7 +34,7 @@ const charts = (() => {
   function largest(size) {
     const wraps = (range) => range !== state.selected && range.parent !== root && size(range) > 0.9 * size(range.parent);
     const candidates = subtree(state.selected).filter((range) => range !== root && size(range) && !wraps(range));
-    return candidates.sort((a, b) => size(b) - size(a)).slice(0, MOST_RANGES);
+    return candidates.sort((a, b) => size(b) - size(a)).slice(0, MAX_RANGES);
   }
 
   const scope = () => (state.selected === root ? "" : ` in ${state.selected.name}`);
@@ -63,8 +63,8 @@ const charts = (() => {
 
   function ranks() {
     const sorted = run.ranks.toSorted((a, b) => b[1][0] - a[1][0]);
-    const isCut = sorted.length > MOST_RANKS;
-    const shown = isCut ? [...sorted.slice(0, MOST_RANKS - 4), ...sorted.slice(-4)] : run.ranks;
+    const isCut = sorted.length > MAX_RANKS;
+    const shown = isCut ? [...sorted.slice(0, MAX_RANKS - 4), ...sorted.slice(-4)] : run.ranks;
     const rows = shown.map(([rank, times]) => {
       return [make("span", {}, `rank ${rank}`), times, times.map((ns) => rough(duration(ns), run.hasEstimates)).join(" / ")];
     });

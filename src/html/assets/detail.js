@@ -1,7 +1,7 @@
 // The selected range: its figures, how its calls vary, and its kernels.
 
 const detail = (() => {
-  const FEWEST_BARS = 3, MOST_KERNELS = 50;
+  const MIN_BARS = 3, MAX_KERNELS = 50;
 
   function figures(pairs) {
     const known = pairs.filter(([, value]) => value);
@@ -14,7 +14,7 @@ const detail = (() => {
     const counts = bars.split(",").map(Number);
     const [width, most] = [counts.length, Math.max(...counts)];
     const heading = make("h3", {}, title, make("span.quiet", {}, ` of ${counted(count, "call")}`, isWide ? ", log scale" : ""));
-    if (width < FEWEST_BARS) return [heading, make("p", {}, [...new Set([min, max].map(duration))].join(" to "))];
+    if (width < MIN_BARS) return [heading, make("p", {}, [...new Set([min, max].map(duration))].join(" to "))];
     const edge = (index) => duration(isWide ? min * (max / min) ** (index / width) : min + ((max - min) * index) / width);
     const columns = counts.map((count, index) => {
       const style = { height: count ? `max(2px, ${(100 * count) / most}%)` : 0 };
@@ -59,8 +59,8 @@ const detail = (() => {
       make("h3", {}, "Kernels", range.children.length > 0 && make("span.quiet", {}, " with those of inner ranges")),
       make("table.kernels", {},
         make("tr", {}, ["Name", "Share", "Total", "Count"].map((text) => make("th", {}, text))),
-        sorted.slice(0, MOST_KERNELS).map(row)),
-      sorted.length > MOST_KERNELS && make("p.quiet", {}, `and ${grouped(sorted.length - MOST_KERNELS)} shorter ones`),
+        sorted.slice(0, MAX_KERNELS).map(row)),
+      sorted.length > MAX_KERNELS && make("p.quiet", {}, `and ${grouped(sorted.length - MAX_KERNELS)} shorter ones`),
     ];
   }
 

@@ -1,7 +1,7 @@
 // The flame graph: ranges from the top down, with each one's kernels below it.
 
 const flame = (() => {
-  const ROW_HEIGHT = 22, LEAST_WIDTH = 3, WIDTH_FOR_TEXT = 28;
+  const ROW_HEIGHT = 22, MIN_WIDTH = 3, WIDTH_FOR_TEXT = 28;
   const box = byId("flame");
   // Each row of frames, from left to right.
   let rows = [];
@@ -46,7 +46,7 @@ const flame = (() => {
       const narrow = [];
       for (const node of below(parent)) {
         const width = node.time.ns / whole;
-        if (width * pixels < LEAST_WIDTH) {
+        if (width * pixels < MIN_WIDTH) {
           narrow.push(node);
           continue;
         }
@@ -56,7 +56,7 @@ const flame = (() => {
         levels = Math.max(levels, level + 1);
       }
       const width = narrow.reduce((sum, node) => sum + node.time.ns, 0) / whole;
-      if (width * pixels >= LEAST_WIDTH) {
+      if (width * pixels >= MIN_WIDTH) {
         const text = `${grouped(narrow.length)} too narrow to show`;
         frames.push(place("div.frame.small", level, left, width, width * pixels > 150 && text));
         frames.at(-1).title = text;

@@ -16,13 +16,15 @@ use kerntally_collector::output::{Cell, Table};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-type Row = Vec<Cell<'static>>;
+/// The cells of one row.
+type SummaryRow = Vec<Cell<'static>>;
 
+/// One summary's heading and rows.
 struct Summary {
     header: &'static str,
     /// The column that names a row.
     name: usize,
-    rows: Vec<Row>,
+    rows: Vec<SummaryRow>,
 }
 
 impl Summary {
@@ -31,7 +33,7 @@ impl Summary {
     fn of_times<K>(
         header: &'static str,
         groups: BTreeMap<K, Distribution>,
-        key_cells: impl Fn(K) -> Row,
+        key_cells: impl Fn(K) -> SummaryRow,
     ) -> Self {
         let all = total(groups.values().map(Distribution::sum)).max(1);
         let row = |(key, times): (K, Distribution)| {
@@ -73,7 +75,7 @@ fn median(values: &Distribution) -> Option<f64> {
 }
 
 /// Mean, median, minimum, maximum, and a standard deviation that is 0 for one value.
-fn statistics(values: &Distribution) -> Row {
+fn statistics(values: &Distribution) -> SummaryRow {
     let stddev = values.stddev().unwrap_or(0.0);
     vec![
         values.mean().into(),
@@ -103,7 +105,8 @@ pub fn show(
         Report::CudaGpuMemSizeSum => cuda::transfer_sizes(profile),
     };
     // With equal figures, the selection keeps the summary's own order.
-    let named = |row: Row| (Figures { name: row[name].plain().into(), ..Figures::default() }, row);
+    let named =
+        |row: SummaryRow| (Figures { name: row[name].plain().into(), ..Figures::default() }, row);
     let selection = options.select_by_name(rows.into_iter().map(named));
     let (shown, matched) = (selection.rows.len(), selection.matched);
     let table = Table::new(header, selection.rows.into_iter().map(|row| row.1));

@@ -1,6 +1,6 @@
 //! The summaries of ranges, which go by name and not by path.
 
-use super::{Row, Summary, group, largest_first, statistics};
+use super::{Summary, SummaryRow, group, largest_first, statistics};
 use kerntally_collector::base::kernel_names::demangle;
 use kerntally_collector::base::stats::{Distribution, Merge};
 use kerntally_collector::output::Cell;
@@ -16,7 +16,7 @@ fn range(row: &profile::Row) -> Range {
 }
 
 /// The name, then the style.
-fn range_cells(range: &Range) -> Row {
+fn range_cells(range: &Range) -> SummaryRow {
     match range {
         Some((name, style)) => vec![name.clone().into(), format!("{style:?}").into()],
         None => vec![Cell::Empty; 2],
@@ -72,23 +72,25 @@ pub fn projections(profile: &Profile) -> Summary {
 }
 
 /// The calls that ran a kernel, and its durations.
-type Runs = (u64, Distribution);
+type KernelInCalls = (u64, Distribution);
 
-/// Kernels by range name, process and thread. A merge drops threads, so each profile is added first.
+/// Kernels by range name, process and thread. A merge drops threads, so each profile is added
+/// first.
 #[derive(Default)]
 pub struct PerThread {
     /// By range, pid and thread, then by kernel.
-    groups: BTreeMap<(Range, u32, u32), BTreeMap<String, Runs>>,
+    groups: BTreeMap<(Range, u32, u32), BTreeMap<String, KernelInCalls>>,
 }
 
 impl PerThread {
     pub fn add(&mut self, profile: &Profile) {
         let names: Vec<_> = profile.names.iter().map(|name| demangle(name)).collect();
         let pid = profile.processes.first().map_or(0, |process| process.pid);
-        let mut update = |range: &Range, thread, name: &String, change: &dyn Fn(&mut Runs)| {
-            let kernels = self.groups.entry((range.clone(), pid, thread)).or_default();
-            change(kernels.entry(name.clone()).or_default());
-        };
+        let mut update =
+            |range: &Range, thread, name: &String, change: &dyn Fn(&mut KernelInCalls)| {
+                let kernels = self.groups.entry((range.clone(), pid, thread)).or_default();
+                change(kernels.entry(name.clone()).or_default());
+            };
         for id in profile.ids() {
             let row = profile.row(id);
             for (key, calls) in &row.totals.calls_with_kernel {

@@ -1,5 +1,5 @@
-//! Follows the switching of kernel timing: which window a launch is in, which replays a switch may
-//! have corrupted, and what all of it costs.
+//! Follows the switching of kernel timing: which window a launch is in, which graph launches a
+//! switch may have corrupted, and what all of it costs.
 
 use crate::attribution::launches::origin::Origin;
 use crate::base::time::Nanos;
@@ -8,7 +8,7 @@ use crate::budget::cost::{self, Meter, Timed};
 use crate::event::{
     Correlation, DomainId, InstanceHandle, Launch, LaunchKind, Operation, ThreadId, Timing,
 };
-use crate::profile::{Overhead, Window};
+use crate::profile::{Overhead, TimingWindow};
 use crate::settings::Settings;
 use foldhash::HashMap;
 use std::collections::VecDeque;
@@ -16,21 +16,23 @@ use std::collections::VecDeque;
 /// A longer time between launches counts as only this long, so that a server's idle time does not
 /// pay for slowing its requests.
 const MAX_PAUSE_NS: u64 = 25_000_000;
-/// Past this many, handles are forgotten whose replays are long over.
+/// Past this many, handles are forgotten whose graph launches are long over.
 const MAX_INSTANCES: usize = 1 << 16;
 
+/// The state of kernel timing, and what it has cost so far.
 #[derive(Default)]
-pub struct Sampling {
+pub struct Switching {
     budget: Option<f64>,
     has_whole_graphs: bool,
     /// `None` while timing is off.
-    window: Option<Window>,
+    window: Option<TimingWindow>,
     windows: u32,
-    /// Each instance's last replay since timing came on, and the one before in case it is cancelled.
-    last_replays: HashMap<InstanceHandle, [Option<Correlation>; 2]>,
+    /// Each instance's last launch since timing came on, and the one before in case it is
+    /// cancelled.
+    last_launches: HashMap<InstanceHandle, [Option<Correlation>; 2]>,
     /// Those, for each switch that the operations have not reached yet.
     suspects: VecDeque<Vec<Correlation>>,
-    /// From then on, a replay whose launch is unknown could be one.
+    /// From then on, an operation of an unknown graph launch could be one.
     pub has_had_suspects: bool,
     pub meter: Meter,
     seen: Feedback,
@@ -46,9 +48,9 @@ pub struct Sampling {
     annotations: u64,
 }
 
-impl Sampling {
+impl Switching {
     pub fn new(settings: &Settings) -> Self {
-        Self { budget: settings.budget, window: Some(Window::default()), ..Self::default() }
+        Self { budget: settings.budget, window: Some(TimingWindow::default()), ..Self::default() }
     }
 
     pub fn has_budget(&self) -> bool {
@@ -73,12 +75,12 @@ impl Sampling {
             Timing::On { weight } => {
                 self.windows += 1;
                 self.has_come_back_on |= self.window.is_none();
-                self.window = Some(Window { number: self.windows, weight });
+                self.window = Some(TimingWindow { number: self.windows, weight });
             }
-            Timing::Off { corrupts_replays } => {
+            Timing::Off { corrupts_graph_launches } => {
                 self.window = None;
-                let last = self.last_replays.drain().filter_map(|(_, [last, _])| last);
-                self.suspects.push_back(last.filter(|_| corrupts_replays).collect());
+                let last = self.last_launches.drain().filter_map(|(_, [last, _])| last);
+                self.suspects.push_back(last.filter(|_| corrupts_graph_launches).collect());
             }
             Timing::WholeGraphs => self.has_whole_graphs = true,
             Timing::Waited(ns) => self.switching_ns += ns,
@@ -86,10 +88,10 @@ impl Sampling {
         }
     }
 
-    /// The replays whose operations can no longer be trusted.
+    /// The graph launches whose operations can no longer be trusted.
     pub fn reach_switch(&mut self) -> Vec<Correlation> {
         let suspects = self.suspects.pop_front().unwrap_or_default();
-        self.seen.discarded_replays += suspects.len() as u64;
+        self.seen.discarded_graph_launches += suspects.len() as u64;
         self.has_had_suspects |= !suspects.is_empty();
         suspects
     }
@@ -102,7 +104,7 @@ impl Sampling {
         launch: &Launch,
         nodes: usize,
         is_pending: impl Fn(Correlation) -> bool,
-    ) -> Option<Window> {
+    ) -> Option<TimingWindow> {
         self.seen.launches += 1;
         let pause_ns = at.since(std::mem::replace(&mut self.last_launch, at));
         self.seen.active_ns += pause_ns.min(MAX_PAUSE_NS);
@@ -116,20 +118,21 @@ impl Sampling {
                 self.residue_ns += self.meter.at_pace(cost::RESIDUE_NS);
             }
         } else if let LaunchKind::Graph(handle) = launch.kind {
-            if self.last_replays.len() >= MAX_INSTANCES && self.last_replays.len().is_power_of_two()
+            if self.last_launches.len() >= MAX_INSTANCES
+                && self.last_launches.len().is_power_of_two()
             {
-                self.last_replays.retain(|_, [last, _]| last.is_some_and(&is_pending));
+                self.last_launches.retain(|_, [last, _]| last.is_some_and(&is_pending));
             }
-            let last = self.last_replays.entry(handle).or_default();
+            let last = self.last_launches.entry(handle).or_default();
             *last = [Some(launch.correlation), last[0]];
-            self.seen.replays += 1;
+            self.seen.graph_launches += 1;
         }
-        self.window.or(is_whole.then_some(Window { number: self.windows, weight: 0.0 }))
+        self.window.or(is_whole.then_some(TimingWindow { number: self.windows, weight: 0.0 }))
     }
 
     pub fn cancel(&mut self, kind: LaunchKind, correlation: Correlation) {
         if let LaunchKind::Graph(handle) = kind
-            && let Some([last, before]) = self.last_replays.get_mut(&handle)
+            && let Some([last, before]) = self.last_launches.get_mut(&handle)
             && *last == Some(correlation)
         {
             *last = before.take();
@@ -140,7 +143,7 @@ impl Sampling {
         let Origin { launched, is_first, thread, .. } = *origin;
         let (is_node, device) = (operation.node.is_some(), operation.device);
         match origin.window.zip(operation.time) {
-            Some((Window { number: window, .. }, time)) => {
+            Some((TimingWindow { number: window, .. }, time)) => {
                 self.meter.add(Timed { window, launched, is_first, is_node, thread, device, time })
             }
             None if is_node => self.meter.add_alike(is_first, is_node),

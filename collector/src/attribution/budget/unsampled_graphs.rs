@@ -1,6 +1,7 @@
-//! Counts the kernels of replays that were not timed, by what a timed replay of that instance ran.
+//! Counts the kernels of graph launches that were not timed, by what a timed launch of that
+//! instance ran.
 
-use crate::attribution::graphs::{Captured, Contents, KnownContents, Label};
+use crate::attribution::graphs::{Captured, Contents, KnownContents, NodeLabel};
 use crate::attribution::tally::Tally;
 use crate::attribution::tree::{Node, Path, Tree};
 use crate::base::time::Nanos;
@@ -8,7 +9,8 @@ use foldhash::HashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-struct Replays {
+/// Unsampled launches of one instance from one path.
+struct WaitingLaunches {
     path: Path,
     is_inferred: bool,
     contents: KnownContents,
@@ -16,17 +18,18 @@ struct Replays {
     count: u64,
 }
 
-/// Replays wait here, added up by path and instance, until their contents are known.
+/// Unsampled graph launches, added up by path and instance, that wait until their contents are
+/// known.
 #[derive(Default)]
-pub struct MissedReplays(HashMap<(*const Node, *const RefCell<Contents>), Replays>);
+pub struct UnsampledGraphs(HashMap<(*const Node, *const RefCell<Contents>), WaitingLaunches>);
 
-impl MissedReplays {
+impl UnsampledGraphs {
     pub fn add(&mut self, path: &Path, is_inferred: bool, contents: KnownContents, at: Nanos) {
         let path = path.live().clone();
         let key = (Rc::as_ptr(&path), Rc::as_ptr(&contents));
         self.0
             .entry(key)
-            .or_insert(Replays { path, is_inferred, contents, first: at, count: 0 })
+            .or_insert(WaitingLaunches { path, is_inferred, contents, first: at, count: 0 })
             .count += 1;
     }
 
@@ -36,23 +39,24 @@ impl MissedReplays {
 
     /// Those whose contents are still unknown wait on, unless this `is_last`.
     pub fn count(&mut self, tree: &mut Tree, tally: &mut Tally, is_last: bool) {
-        for (_, replays) in
-            self.0.extract_if(|_, replays| is_last || !replays.contents.borrow().is_empty())
+        for (_, graph_launches) in self
+            .0
+            .extract_if(|_, graph_launches| is_last || !graph_launches.contents.borrow().is_empty())
         {
-            replays.count(tree, tally);
+            graph_launches.count(tree, tally);
         }
     }
 }
 
-impl Replays {
+impl WaitingLaunches {
     fn count(&self, tree: &mut Tree, tally: &mut Tally) {
         let (mut contents, mut paths) = (self.contents.borrow_mut(), HashMap::default());
         if contents.is_empty() {
-            tally.miss_unknown_replays(&self.path, self.count);
+            tally.add_unknown_graph_launches(&self.path, self.count);
         }
         for (label, name, runs) in contents.take_runs(self.count) {
             let path = self.path_of(tree, label, &mut paths);
-            tally.miss(&path, name, runs, self.is_inferred);
+            tally.add_unsampled(&path, name, runs, self.is_inferred);
         }
     }
 
@@ -60,7 +64,7 @@ impl Replays {
     fn path_of(
         &self,
         tree: &mut Tree,
-        label: &Label,
+        label: &NodeLabel,
         paths: &mut HashMap<*const Captured, Path>,
     ) -> Path {
         let Some(range) = label else { return self.path.clone() };
@@ -68,8 +72,8 @@ impl Replays {
             return path.clone();
         }
         let outer = self.path_of(tree, &range.outer, paths);
-        let path = tree.child(&outer, range.home.step());
-        path.add_replayed_calls(range.style, Nanos(self.first.0 + range.order), self.count);
+        let path = tree.child(&outer, range.opened_in.step());
+        path.add_graph_calls(range.style, Nanos(self.first.0 + range.order), self.count);
         paths.entry(Rc::as_ptr(range)).or_insert(path).clone()
     }
 }

@@ -3,11 +3,11 @@
 use super::Collector;
 use crate::attribution::fences::Queue;
 use crate::attribution::graphs::BodyOrder;
-use crate::attribution::launches::graph_launch::Replay;
+use crate::attribution::launches::graph_launch::GraphLaunch;
 use crate::attribution::launches::late_work::Candidate;
 use crate::attribution::launches::origin::Origin;
-use crate::attribution::launches::pending::{Missed, Pending};
-use crate::attribution::ranges::call::Place;
+use crate::attribution::launches::pending::{PendingLaunch, Unsampled};
+use crate::attribution::ranges::call::RangeContext;
 use crate::attribution::tree::Step;
 use crate::base::time::Nanos;
 use crate::event::{
@@ -16,7 +16,7 @@ use crate::event::{
 use crate::profile::RowKind;
 
 /// Each keeps its calls alive until it is counted, and this many stay in the caches.
-const MISSED_AT_ONCE: usize = 256;
+const UNSAMPLED_AT_ONCE: usize = 256;
 /// The timeline's stream for graphs that were launched from the device, which have none.
 const DEVICE_GRAPH_STREAM: u32 = u32::MAX;
 
@@ -27,12 +27,13 @@ pub struct Visibility {
     pub has_device_graphs: bool,
     /// Some kernel can launch a graph.
     pub may_launch_graphs: bool,
-    /// Some kernel can disable a graph's nodes, so a replay with no record is no loss.
+    /// Some kernel can disable a graph's nodes, so a graph launch with no record is no loss.
     pub may_disable_nodes: bool,
 }
 
 impl Collector {
-    /// A launch outside the recorded time is placed too: it may be captured, and replayed inside.
+    /// A launch outside the recorded time is placed too: it may be captured, and its graph launched
+    /// inside.
     pub(super) fn launch(&mut self, at: Nanos, thread: ThreadId, launch: Launch) {
         let instance = match launch.kind {
             LaunchKind::Graph(handle) => self.graphs.instance(handle),
@@ -43,13 +44,13 @@ impl Collector {
         let origin = Origin {
             launched: at,
             thread: self.threads.os_id(thread),
-            is_recorded: self.window.is_open() && !self.counting.is_in_stretch,
-            window: self.sampling.launch(at, thread, &launch, nodes, is_pending),
+            is_recorded: self.period.is_open() && !self.counter_selection.is_in_counted_range,
+            window: self.switching.launch(at, thread, &launch, nodes, is_pending),
             kernel: self.tally.function(launch.function),
-            ..Origin::unknown(self.threads.place(&mut self.tree, thread, &launch))
+            ..Origin::unknown(self.threads.context(&mut self.tree, thread, &launch))
         };
         let (visibility, counts) = (&self.visibility, &mut self.launches.counts);
-        let owes_a_kernel = match launch.kind {
+        let expects_record = match launch.kind {
             LaunchKind::Graph(_) => instance.is_some_and(|instance| {
                 instance.runs_a_kernel() && !instance.is_untimed && !visibility.may_disable_nodes
             }),
@@ -60,16 +61,23 @@ impl Collector {
             counts.unseen_bodies += u64::from(lacks_bodies);
             counts.unseen_kernel_launchers += u64::from(instance.is_untimed);
             if lacks_bodies || instance.is_untimed {
-                origin.place.mark_partial();
+                origin.ranges.mark_partial();
             }
         }
 
         let queue = Queue::new(launch.context, launch.stream, thread);
-        let (mut replay, mut missed, mut has_late_work) = (None, None, false);
+        let (mut graph_launch, mut unsampled, mut has_late_work) = (None, None, false);
         match (launch.kind, origin.window) {
             (LaunchKind::Graph(_), Some(_)) => {
-                let (trace, teaches) = (self.trace.clone(), self.sampling.has_budget());
-                let new = Replay::new(launch.correlation, origin.clone(), instance, trace, teaches);
+                let (timeline, records_contents) =
+                    (self.timeline.clone(), self.switching.has_budget());
+                let new = GraphLaunch::new(
+                    launch.correlation,
+                    origin.clone(),
+                    instance,
+                    timeline,
+                    records_contents,
+                );
                 // A graph that is launched from the device starts after its launcher has.
                 let order = if visibility.has_device_graphs && visibility.may_launch_graphs {
                     Some(BodyOrder { follows_a_kernel: true, precedes_a_kernel: false })
@@ -78,44 +86,48 @@ impl Collector {
                 };
                 if let Some((instance, order)) = instance.zip(order) {
                     let fence = self.fences.after(queue, at);
-                    self.late_work
-                        .add(instance.id, Candidate { replay: new.clone(), order, queue, fence });
+                    self.late_work.add(
+                        instance.id,
+                        Candidate { graph_launch: new.clone(), order, queue, fence },
+                    );
                     has_late_work = true;
                 }
-                replay = Some(new);
+                graph_launch = Some(new);
             }
             (_, Some(_)) => {}
             (_, None) if !origin.is_recorded => {}
             (LaunchKind::Graph(_), None) => {
-                missed =
-                    Some(Missed::Replay(instance.map(|it| it.contents.clone()).unwrap_or_default()))
+                unsampled = Some(Unsampled::GraphLaunch(
+                    instance.map(|it| it.contents.clone()).unwrap_or_default(),
+                ))
             }
-            (LaunchKind::Transfer, None) => missed = Some(Missed::Transfer),
+            (LaunchKind::Transfer, None) => unsampled = Some(Unsampled::Transfer),
             (_, None) => {
-                missed = Some(Missed::Kernel(origin.kernel.unwrap_or_else(|| self.tally.other())))
+                unsampled =
+                    Some(Unsampled::Kernel(origin.kernel.unwrap_or_else(|| self.tally.other())))
             }
         }
         let is_fence = origin.window.is_some() && !has_late_work;
         let follower = if is_fence { self.fences.follow(queue, at) } else { None };
-        let pending = Pending {
+        let pending = PendingLaunch {
             kind: launch.kind,
-            owes_a_kernel,
+            expects_record,
             origin,
-            replay,
-            answers: 0,
-            missed,
+            graph_launch,
+            records_seen: 0,
+            unsampled,
             follower,
         };
         self.launches.add(thread, launch.correlation, pending);
-        if self.launches.missed.len() >= MISSED_AT_ONCE {
-            self.count_missed_launches();
+        if self.launches.unsampled.len() >= UNSAMPLED_AT_ONCE {
+            self.count_unsampled_launches();
         }
     }
 
     /// Takes back a launch that failed or was captured.
-    pub(super) fn cancel(&mut self, correlation: Correlation) -> Option<Pending> {
+    pub(super) fn cancel(&mut self, correlation: Correlation) -> Option<PendingLaunch> {
         let pending = self.launches.cancel(correlation)?;
-        self.sampling.cancel(pending.kind, correlation);
+        self.switching.cancel(pending.kind, correlation);
         if let LaunchKind::Graph(handle) = pending.kind
             && let Some(instance) = self.graphs.instance(handle)
         {
@@ -124,25 +136,25 @@ impl Collector {
         Some(pending)
     }
 
-    pub(super) fn count_missed(&mut self, is_last: bool) {
-        self.count_missed_launches();
-        self.missed_replays.count(&mut self.tree, &mut self.tally, is_last);
+    pub(super) fn count_unsampled(&mut self, is_last: bool) {
+        self.count_unsampled_launches();
+        self.unsampled_graphs.count(&mut self.tree, &mut self.tally, is_last);
     }
 
-    fn count_missed_launches(&mut self) {
-        for (Origin { place, launched, .. }, missed) in self.launches.missed.drain(..) {
+    fn count_unsampled_launches(&mut self) {
+        for (Origin { ranges, launched, .. }, unsampled) in self.launches.unsampled.drain(..) {
             self.tally.make_room(&mut self.tree);
-            match missed {
-                Missed::Transfer => self.tally.miss(&place.path, None, 1, false),
-                Missed::Kernel(name) => self.tally.miss_kernel(&place, name),
-                Missed::Replay(contents) => {
-                    self.missed_replays.add(&place.path, place.is_inferred, contents, launched);
-                    place.mark_unsampled();
+            match unsampled {
+                Unsampled::Transfer => self.tally.add_unsampled(&ranges.path, None, 1, false),
+                Unsampled::Kernel(name) => self.tally.add_unsampled_kernel(&ranges, name),
+                Unsampled::GraphLaunch(contents) => {
+                    self.unsampled_graphs.add(&ranges.path, ranges.is_inferred, contents, launched);
+                    ranges.mark_unsampled();
                 }
             }
         }
-        if self.missed_replays.is_full() {
-            self.missed_replays.count(&mut self.tree, &mut self.tally, true);
+        if self.unsampled_graphs.is_full() {
+            self.unsampled_graphs.count(&mut self.tree, &mut self.tally, true);
         }
     }
 
@@ -151,15 +163,15 @@ impl Collector {
             GraphChange::NodeAdded { captured, node } => {
                 let launch = captured.and_then(|correlation| self.cancel(correlation));
                 let kernel =
-                    launch.as_ref().filter(|it| it.owes_a_kernel).map(|it| it.origin.kernel);
-                let place = match launch {
-                    Some(launch) => launch.origin.place,
-                    None => self.threads.own_place(&mut self.tree, thread),
+                    launch.as_ref().filter(|it| it.expects_record).map(|it| it.origin.kernel);
+                let ranges = match launch {
+                    Some(launch) => launch.origin.ranges,
+                    None => self.threads.own_context(&mut self.tree, thread),
                 };
-                place.mark_building();
-                self.graphs.add_node(node, &place, kernel);
+                ranges.mark_building();
+                self.graphs.add_node(node, &ranges, kernel);
             }
-            GraphChange::Edited => self.threads.own_place(&mut self.tree, thread).mark_building(),
+            GraphChange::Edited => self.threads.own_context(&mut self.tree, thread).mark_building(),
             _ => {
                 _ = self
                     .graphs
@@ -197,15 +209,15 @@ impl Collector {
             node: None,
             source_node: None,
         };
-        let replayed = self.late_work.host_launched(graph, launcher);
-        if !self.late_work.hold(replayed, &operation) {
+        let launched = self.late_work.host_launched(graph, launcher);
+        if !self.late_work.hold(launched, &operation) {
             self.add_operation(None, &operation);
         } else if self.late_work.is_full() {
             self.place_late_work(true);
         }
     }
 
-    /// Work whose replay may yet become known waits on, unless it `must` go.
+    /// Work whose graph launch may yet become known waits on, unless it `must` go.
     pub(super) fn place_late_work(&mut self, must: bool) {
         let is_pending = |id| self.launches.is_pending(id);
         for (held, origin) in self.late_work.place(&mut self.tree, is_pending, must) {
@@ -218,8 +230,8 @@ impl Collector {
         let origin = origin.unwrap_or_else(|| {
             self.tally.counts.unplaced += u64::from(operation.time.is_some());
             let lost = self.tree.child(&self.tree.root().clone(), Step::of_kind(RowKind::Lost));
-            let mut origin = Origin::unknown(Place::bare(lost));
-            origin.window.take_if(|_| operation.node.is_some() && self.sampling.has_had_suspects);
+            let mut origin = Origin::unknown(RangeContext::bare(lost));
+            origin.window.take_if(|_| operation.node.is_some() && self.switching.has_had_suspects);
             origin
         });
         // After a module is unloaded, some CUPTI versions give a record an earlier kernel's name.
@@ -234,7 +246,7 @@ impl Collector {
     }
 
     fn add_named(&mut self, origin: &Origin, operation: &Operation) {
-        self.sampling.operation(origin, operation);
+        self.switching.operation(origin, operation);
         let device = operation.device;
         let time = operation.time.filter(|time| time.start <= time.end && origin.window.is_some());
         let charged = match operation.work {
@@ -249,25 +261,25 @@ impl Collector {
                 device,
                 launched,
                 time,
-                origin.is_recorded.then(|| origin.place.path.clone()),
+                origin.is_recorded.then(|| origin.ranges.path.clone()),
             );
         }
         if origin.is_recorded
-            && self.tally.operation(origin, operation, charged, &mut self.launches.untimed)
+            && self.tally.operation(origin, operation, charged, &mut self.launches.lost)
             && let Some((time, charged)) = time.zip(charged)
         {
-            if let Some(trace) = &self.trace {
-                trace.operation(
+            if let Some(timeline) = &self.timeline {
+                timeline.operation(
                     &self.tree,
-                    &origin.place.path,
+                    &origin.ranges.path,
                     origin.for_timeline(),
                     operation,
                     time,
                 );
             }
-            self.probes.add(&origin.place, &operation.work, device, time);
+            self.benchmark.add(&origin.ranges, &operation.work, device, time);
             if !matches!(operation.work, Work::Transfer { .. }) {
-                self.claim_kernel(&origin.place.path, device, charged);
+                self.claim_kernel(&origin.ranges.path, device, charged);
             }
         }
     }

@@ -2,25 +2,26 @@
 
 use super::Collector;
 use crate::attribution::readings::Readings;
-use crate::attribution::timeline_writer::Trace;
+use crate::attribution::timeline_writer::TimelineLog;
 use crate::attribution::tree::Path;
 use crate::base::limits;
 use crate::base::time::{Interval, Nanos};
 use crate::event::ThreadId;
-use crate::event::hardware::{Moment, Signal};
+use crate::event::hardware::{ProgramState, SamplerEvent};
 use crate::files::timeline::Chunk;
 use crate::profile::Profile;
 use crate::profile::hardware::{Basis, Sensor};
 use std::collections::BTreeMap;
 
+/// What the collector keeps of hardware samples and gauges.
 #[derive(Default)]
-pub struct Monitor {
+pub struct HardwareState {
     /// The latest collection, once there has been one.
     pub readings: Option<Readings>,
     /// The latest value of each.
     pub gauges: BTreeMap<String, f64>,
     /// What another tool's report lacks, for importing it later.
-    pub journal: Option<Trace>,
+    pub samples_log: Option<TimelineLog>,
     /// Recording was on when the program ended, so samples of its last kernels are wanted too.
     pub has_ended_open: bool,
     pub samples: u64,
@@ -28,62 +29,71 @@ pub struct Monitor {
 }
 
 impl Collector {
-    /// From now on, samples and gauges are also kept for [`Self::take_journal`].
-    pub fn keep_journal(&mut self) {
-        self.monitor.journal.get_or_insert_default();
+    /// From now on, samples and gauges are also kept for [`Self::take_samples`].
+    pub fn keep_samples_apart(&mut self) {
+        self.hardware.samples_log.get_or_insert_default();
     }
 
-    pub fn take_journal(&mut self) -> Vec<Chunk> {
-        self.monitor.journal.as_ref().map(Trace::take_chunks).unwrap_or_default()
+    pub fn take_samples(&mut self) -> Vec<Chunk> {
+        self.hardware.samples_log.as_ref().map(TimelineLog::take_chunks).unwrap_or_default()
     }
 
     /// `None` outside the recorded time. Of several threads' ranges it has the newest.
-    pub fn moment(&self) -> Option<Moment<'_>> {
+    pub fn moment(&self) -> Option<ProgramState<'_>> {
         let range = self.threads.newest_open().map(|path| self.tree.text_of(path));
-        self.keeps_samples().then_some(Moment { range, gauges: &self.monitor.gauges })
+        self.keeps_samples().then_some(ProgramState { range, gauges: &self.hardware.gauges })
     }
 
     fn keeps_samples(&self) -> bool {
-        self.window.is_open() || self.monitor.has_ended_open
+        self.period.is_open() || self.hardware.has_ended_open
     }
 
-    pub(super) fn hardware(&mut self, signal: Signal) {
-        match signal {
-            Signal::Started { at, interval_ns } => {
+    pub(super) fn hardware(&mut self, event: SamplerEvent) {
+        match event {
+            SamplerEvent::Started { at, interval_ns } => {
                 self.tree.forget_hardware();
-                self.monitor.readings = Some(Readings::new(at, interval_ns));
+                self.hardware.readings = Some(Readings::new(at, interval_ns));
             }
-            Signal::Sampled { at } => {
+            SamplerEvent::Sampled { at } => {
                 self.advance(at);
                 self.claim_open_ranges(at);
-                self.monitor.samples += u64::from(self.keeps_samples());
+                self.hardware.samples += u64::from(self.keeps_samples());
             }
             _ => {}
         }
-        self.monitor.readings.iter_mut().for_each(|readings| readings.signal(signal));
-        self.monitor.journal.iter().chain(&self.trace).for_each(|trace| trace.hardware(signal));
+        self.hardware.readings.iter_mut().for_each(|readings| readings.event(event));
+        self.hardware
+            .samples_log
+            .iter()
+            .chain(&self.timeline)
+            .for_each(|timeline| timeline.hardware(event));
     }
 
     pub(super) fn gauge(&mut self, at: Nanos, thread: ThreadId, name: &[u8], value: f64) {
-        let (name, gauges) = (String::from_utf8_lossy(name), &mut self.monitor.gauges);
+        let (name, gauges) = (String::from_utf8_lossy(name), &mut self.hardware.gauges);
         let has_room = gauges.len() < limits::GAUGES;
         match gauges.get_mut(&*name) {
             Some(latest) => *latest = value,
             None if has_room => _ = gauges.insert(name.to_string(), value),
             None => return self.tally.counts.over_limit += 1,
         }
-        if self.window.is_open() {
+        if self.period.is_open() {
             self.tally.make_room(&mut self.tree);
             self.tally.gauge(&self.threads.path(&mut self.tree, thread), &name, value);
-            let (thread, traces) =
-                (self.threads.os_id(thread), [&self.monitor.journal, &self.trace]);
-            traces.into_iter().flatten().for_each(|trace| trace.gauge(thread, at, &name, value));
+            let (thread, timelines) =
+                (self.threads.os_id(thread), [&self.hardware.samples_log, &self.timeline]);
+            timelines
+                .into_iter()
+                .flatten()
+                .for_each(|timeline| timeline.gauge(thread, at, &name, value));
         }
     }
 
     /// The root claims all the time that is recorded.
     pub(super) fn claim_open_ranges(&mut self, at: Nanos) {
-        let Monitor { readings: Some(readings), unmatched, .. } = &mut self.monitor else { return };
+        let HardwareState { readings: Some(readings), unmatched, .. } = &mut self.hardware else {
+            return;
+        };
         let root = self.threads.is_recording().then_some((self.tree.root(), Nanos(0)));
         for (path, opened) in self.threads.open_ranges().chain(root) {
             *unmatched += u64::from(!readings.claim_open(path, opened, at));
@@ -93,27 +103,27 @@ impl Collector {
 
     #[inline]
     pub(super) fn claim_closed(&mut self, path: &Path, opened: Option<Nanos>, at: Nanos) {
-        if let (Some(readings), Some(opened)) = (&mut self.monitor.readings, opened) {
-            self.monitor.unmatched += u64::from(!readings.claim_open(path, opened, at));
+        if let (Some(readings), Some(opened)) = (&mut self.hardware.readings, opened) {
+            self.hardware.unmatched += u64::from(!readings.claim_open(path, opened, at));
         }
     }
 
     #[inline]
     pub(super) fn claim_kernel(&mut self, path: &Path, device: u32, time: Interval) {
         let [start, end] = [time.start, time.end].map(|moment| self.on_host_clock(moment));
-        if let Some(readings) = &mut self.monitor.readings {
+        if let Some(readings) = &mut self.hardware.readings {
             let is_matched = readings.claim(path, Some(device), Interval { start, end });
-            self.monitor.unmatched += u64::from(!is_matched);
+            self.hardware.unmatched += u64::from(!is_matched);
         }
     }
 
     pub(super) fn know_kernels(&mut self, before: Nanos, gpu_floor: u64) {
         let until = before.0.max(self.on_host_clock(gpu_floor));
-        self.monitor.readings.iter_mut().for_each(|readings| readings.know_kernels(until));
+        self.hardware.readings.iter_mut().for_each(|readings| readings.know_kernels(until));
     }
 
     fn on_host_clock(&self, moment: u64) -> u64 {
-        moment.saturating_add_signed(self.sampling.meter.wall_offset_ns.saturating_neg())
+        moment.saturating_add_signed(self.switching.meter.wall_offset_ns.saturating_neg())
     }
 }
 

@@ -4,7 +4,7 @@ use super::Collector;
 use crate::attribution::fences::Queue;
 use crate::attribution::launches::origin::Origin;
 use crate::attribution::migrations::Placed;
-use crate::attribution::ranges::call::Place;
+use crate::attribution::ranges::call::RangeContext;
 use crate::base::time::Nanos;
 use crate::event::{Correlation, Migration, Operation, Prefetch, ThreadId, Transfer, Work};
 
@@ -14,7 +14,7 @@ const MIGRATION_STREAM: u32 = u32::MAX - 1;
 impl Collector {
     /// A moment of the host on the GPU's clock, which follows the wall clock.
     pub(super) fn gpu_time(&self, at: Nanos) -> u64 {
-        at.0.saturating_add_signed(self.sampling.meter.wall_offset_ns)
+        at.0.saturating_add_signed(self.switching.meter.wall_offset_ns)
     }
 
     pub(super) fn begin_migrations(&mut self, at: Nanos) {
@@ -28,7 +28,7 @@ impl Collector {
         let time = self.gpu_time(at);
         if let Some(migrations) = &mut self.migrations {
             let path = self.threads.newest_open().unwrap_or(self.tree.root());
-            migrations.range(time, self.window.is_open().then(|| path.clone()));
+            migrations.range(time, self.period.is_open().then(|| path.clone()));
         }
     }
 
@@ -36,7 +36,7 @@ impl Collector {
         let time = self.gpu_time(at);
         if let Some(migrations) = &mut self.migrations {
             let fence = self.fences.after(Queue::new(request.context, request.stream, thread), at);
-            let path = self.window.is_open().then(|| self.threads.path(&mut self.tree, thread));
+            let path = self.period.is_open().then(|| self.threads.path(&mut self.tree, thread));
             migrations.prefetch(request, time, fence, path);
         }
     }
@@ -53,14 +53,14 @@ impl Collector {
         for (migration, placed) in migrations.place(known, self.tree.root()) {
             let path = match placed {
                 Placed::LeftOut => continue,
-                Placed::WithoutOperation(_) if self.sampling.has_budget() => {
+                Placed::WithoutOperation(_) if self.switching.has_budget() => {
                     self.tally.counts.unsampled_transfers += 1;
                     continue;
                 }
                 Placed::In(path) | Placed::WithoutOperation(path) => path,
             };
             let Migration { from, to, bytes, device, time, .. } = migration;
-            let origin = Origin::unknown(Place::bare(path));
+            let origin = Origin::unknown(RangeContext::bare(path));
             let operation = Operation {
                 correlation: Correlation(0),
                 device,
@@ -70,11 +70,11 @@ impl Collector {
                 node: None,
                 source_node: None,
             };
-            self.tally.operation(&origin, &operation, Some(time), &mut self.launches.untimed);
-            if let Some(trace) = &self.trace {
-                trace.operation(
+            self.tally.operation(&origin, &operation, Some(time), &mut self.launches.lost);
+            if let Some(timeline) = &self.timeline {
+                timeline.operation(
                     &self.tree,
-                    &origin.place.path,
+                    &origin.ranges.path,
                     origin.for_timeline(),
                     &operation,
                     time,

@@ -6,9 +6,9 @@ mod hardware;
 mod managed;
 mod snapshot;
 
-use super::benchmark::Probes;
-use super::budget::switching::Sampling;
-use super::budget::unsampled_graphs::MissedReplays;
+use super::benchmark::BenchmarkWork;
+use super::budget::switching::Switching;
+use super::budget::unsampled_graphs::UnsampledGraphs;
 use super::fences::{Fences, Queue};
 use super::graphs::Graphs;
 use super::launches::late_work::LateWork;
@@ -18,9 +18,9 @@ use super::naming::Naming;
 use super::overlap::Streams;
 use super::ranges::stack::Closed;
 use super::ranges::threads::Threads;
-use super::recording_period::Window;
+use super::recording_period::RecordingPeriod;
 use super::tally::Tally;
-use super::timeline_writer::Trace;
+use super::timeline_writer::TimelineLog;
 use super::tree::Tree;
 use crate::base::time::Nanos;
 use crate::budget::Feedback;
@@ -28,14 +28,14 @@ use crate::environment::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
 use crate::event::{Action, Annotation, DeviceCall, Event, ThreadId, Timing};
 use crate::files::timeline::Chunk;
 use crate::settings::Settings;
-use counter_selection::Counting;
+use counter_selection::CounterSelection;
 use gpu_events::Visibility;
-use hardware::Monitor;
+use hardware::HardwareState;
 
 /// Keeps running totals of one process's events.
 pub struct Collector {
     naming: Naming,
-    window: Window,
+    period: RecordingPeriod,
     tree: Tree,
     threads: Threads,
     graphs: Graphs,
@@ -47,12 +47,12 @@ pub struct Collector {
     migrations: Option<Migrations>,
     visibility: Visibility,
     tally: Tally,
-    sampling: Sampling,
-    missed_replays: MissedReplays,
-    monitor: Monitor,
-    probes: Probes,
-    counting: Counting,
-    trace: Option<Trace>,
+    switching: Switching,
+    unsampled_graphs: UnsampledGraphs,
+    hardware: HardwareState,
+    benchmark: BenchmarkWork,
+    counter_selection: CounterSelection,
+    timeline: Option<TimelineLog>,
     /// The count when the program began to end. Later launches were not skipped by request.
     skipped_at_end: Option<u64>,
 }
@@ -60,14 +60,14 @@ pub struct Collector {
 impl Collector {
     /// `start` is when the process started.
     pub fn new(settings: &Settings, start: Nanos) -> Self {
-        let window = Window::new(settings, start);
-        let trace = settings.timeline.then(Trace::default);
+        let period = RecordingPeriod::new(settings, start);
+        let timeline = settings.timeline.then(TimelineLog::default);
         Self {
             naming: Naming::new(settings),
             tree: Tree::new(),
-            threads: Threads::new(settings.inherit, window.is_open(), trace.clone()),
-            trace,
-            window,
+            threads: Threads::new(settings.inherit, period.is_open(), timeline.clone()),
+            timeline,
+            period,
             graphs: Graphs::default(),
             launches: Launches::default(),
             late_work: LateWork::default(),
@@ -76,11 +76,11 @@ impl Collector {
             migrations: None,
             visibility: Visibility::default(),
             tally: Tally::new(settings),
-            sampling: Sampling::new(settings),
-            missed_replays: MissedReplays::default(),
-            monitor: Monitor::default(),
-            probes: Probes::default(),
-            counting: Counting::new(settings),
+            switching: Switching::new(settings),
+            unsampled_graphs: UnsampledGraphs::default(),
+            hardware: HardwareState::default(),
+            benchmark: BenchmarkWork::default(),
+            counter_selection: CounterSelection::new(settings),
             skipped_at_end: None,
         }
     }
@@ -91,10 +91,10 @@ impl Collector {
             Event::Domain { id, name } => {
                 self.naming.add_domain(id, name);
                 if name == BENCHMARK_DOMAIN {
-                    self.probes.domain = Some(id);
+                    self.benchmark.domain = Some(id);
                 }
                 if name == TORCH_DOMAIN {
-                    self.sampling.name_torch_domain(id);
+                    self.switching.name_torch_domain(id);
                 } else {
                     self.tree.name_domain(id, name);
                 }
@@ -108,22 +108,25 @@ impl Collector {
                 self.settle(Nanos(0), Nanos(0), time);
                 self.late_work.release_until(time, |id| self.launches.is_pending(id));
             }
-            Event::Hardware(signal) => self.hardware(signal),
+            Event::Hardware(event) => self.hardware(event),
             Event::Counted(counted) => self.counted(counted),
             Event::Answered(correlation) => self.launches.close(correlation),
             Event::WallOffset(ns) => {
-                self.sampling.meter.wall_offset_ns = ns;
-                self.trace.iter().chain(&self.monitor.journal).for_each(|it| it.wall_offset(ns));
+                self.switching.meter.wall_offset_ns = ns;
+                self.timeline
+                    .iter()
+                    .chain(&self.hardware.samples_log)
+                    .for_each(|it| it.wall_offset(ns));
             }
             Event::Switched => {
-                self.sampling.reach_switch().into_iter().for_each(|id| self.launches.distrust(id))
+                self.switching.reach_switch().into_iter().for_each(|id| self.launches.distrust(id))
             }
-            Event::Abandoned => self.launches.abandon_replays(),
+            Event::Abandoned => self.launches.abandon_graph_launches(),
             Event::Ending { at } => {
                 self.advance(at);
-                self.monitor.has_ended_open |= self.window.is_open();
-                self.window.end();
-                self.follow_window(at);
+                self.hardware.has_ended_open |= self.period.is_open();
+                self.period.end();
+                self.follow_period(at);
                 self.skipped_at_end.get_or_insert(self.launches.counts.skipped_launches);
             }
         }
@@ -142,21 +145,21 @@ impl Collector {
         if let Some(migrations) = &mut self.migrations {
             migrations.forget(known);
         }
-        self.count_missed(false);
+        self.count_unsampled(false);
         self.know_kernels(before, gpu_floor);
     }
 
     #[inline]
     fn advance(&mut self, now: Nanos) {
-        while let Some(at) = self.window.advance(now) {
-            self.follow_window(at);
+        while let Some(at) = self.period.advance(now) {
+            self.follow_period(at);
         }
     }
 
-    fn follow_window(&mut self, at: Nanos) {
-        if self.threads.is_recording() != self.window.is_open() {
+    fn follow_period(&mut self, at: Nanos) {
+        if self.threads.is_recording() != self.period.is_open() {
             self.claim_open_ranges(at);
-            self.threads.set_recording(self.window.is_open(), at);
+            self.threads.set_recording(self.period.is_open(), at);
             self.note_open_range(at);
         }
     }
@@ -167,14 +170,14 @@ impl Collector {
         let Self { naming, tree, threads, .. } = self;
         match action {
             Action::Push(range) if naming.keeps(range.domain) => {
-                self.sampling.count_push(range.domain);
+                self.switching.count_push(range.domain);
                 threads.push(
                     tree,
                     thread,
                     at,
                     Annotation { name: &naming.rename(range.name), ..range },
                 );
-                if self.counting.is_choosing() {
+                if self.counter_selection.is_choosing() {
                     self.choose_call(range);
                 }
                 self.note_open_range(at);
@@ -186,7 +189,7 @@ impl Collector {
             Action::Start(id, range) => {
                 let renamed = Annotation { name: &naming.rename(range.name), ..range };
                 threads.start(tree, thread, at, id, naming.keeps(range.domain).then_some(renamed));
-                if self.counting.is_choosing() {
+                if self.counter_selection.is_choosing() {
                     self.choose_call(range);
                 }
                 self.note_open_range(at);
@@ -195,10 +198,10 @@ impl Collector {
                 let closed = threads.end(at, id);
                 self.range_ended(closed, at);
             }
-            Action::Mark(mark) if naming.keeps(mark.domain) && self.window.is_open() => {
+            Action::Mark(mark) if naming.keeps(mark.domain) && self.period.is_open() => {
                 self.mark(at, thread, mark)
             }
-            Action::Api { name, duration_ns } if self.window.is_open() => {
+            Action::Api { name, duration_ns } if self.period.is_open() => {
                 self.tally.api(&threads.path(tree, thread), name, duration_ns);
             }
             Action::Push(_) | Action::Pop(_) | Action::Mark(_) | Action::Api { .. } => {}
@@ -223,20 +226,22 @@ impl Collector {
             }
             Action::Function { key, name } => self.tally.name_function(key, name),
             Action::Timing(Timing::Paused(is_paused)) => {
-                self.window.pause(is_paused, at);
-                self.follow_window(at);
+                self.period.pause(is_paused, at);
+                self.follow_period(at);
             }
-            Action::Timing(Timing::Counting(is_on)) => self.counting.is_in_stretch = is_on,
+            Action::Timing(Timing::Counting(is_on)) => {
+                self.counter_selection.is_in_counted_range = is_on
+            }
             Action::Timing(Timing::DeviceGraphs) => self.visibility.has_device_graphs = true,
             Action::Timing(Timing::NoBodies) => self.visibility.lacks_bodies = true,
             Action::Timing(Timing::Migrations) => self.begin_migrations(at),
             Action::Timing(timing) => {
-                self.sampling.change(timing);
-                threads.is_in_gap = !self.sampling.is_timing() && self.sampling.has_budget();
+                self.switching.change(timing);
+                threads.is_in_gap = !self.switching.is_timing() && self.switching.has_budget();
             }
             Action::Profiler(is_start) => {
-                self.window.profiler_call(is_start, at);
-                self.follow_window(at);
+                self.period.profiler_call(is_start, at);
+                self.follow_period(at);
             }
             Action::Gap(stacks) => {
                 let kept: Vec<_> =
@@ -251,17 +256,17 @@ impl Collector {
 
     #[inline]
     fn range_ended(&mut self, closed: Option<Closed>, at: Nanos) {
-        let Some(Closed { home, opened }) = closed else { return };
-        self.claim_closed(&home, opened, at);
+        let Some(Closed { opened_in, opened }) = closed else { return };
+        self.claim_closed(&opened_in, opened, at);
         self.note_open_range(at);
-        if self.window.is_skipping() {
-            let step = home.step();
-            self.window.range_ended(
+        if self.period.is_skipping() {
+            let step = opened_in.step();
+            self.period.range_ended(
                 self.tree.domain(step.domain),
                 &String::from_utf8_lossy(step.name),
                 at,
             );
-            self.follow_window(at);
+            self.follow_period(at);
         }
     }
 
@@ -272,18 +277,18 @@ impl Collector {
         let name = String::from_utf8_lossy(&renamed);
         let domain = self.tree.domain(mark.domain);
         self.tally.mark(&path, domain, &name, mark.payload);
-        self.trace
+        self.timeline
             .iter()
-            .for_each(|trace| trace.mark(self.threads.os_id(thread), at, domain, &name));
+            .for_each(|timeline| timeline.mark(self.threads.os_id(thread), at, domain, &name));
     }
 
     /// What a [`crate::budget::Planner`] decides by.
     pub fn feedback(&self) -> Feedback {
-        self.sampling.feedback()
+        self.switching.feedback()
     }
 
     /// What has been added to the timeline since this was last called.
     pub fn take_timeline(&mut self) -> Vec<Chunk> {
-        self.trace.as_ref().map(Trace::take_chunks).unwrap_or_default()
+        self.timeline.as_ref().map(TimelineLog::take_chunks).unwrap_or_default()
     }
 }

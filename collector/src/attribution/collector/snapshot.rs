@@ -21,36 +21,37 @@ impl Collector {
     }
 
     /// The rows since the last reset, with a process that describes the whole run so far, for
-    /// [`crate::profile::Parts`]. At a reset, a call that is open is left to the part that it ends in.
-    pub fn part(&mut self, process: Process, should_reset: bool) -> Profile {
+    /// [`crate::profile::SnapshotParts`]. At a reset, a call that is open is left to the part that
+    /// it ends in.
+    pub fn since_reset(&mut self, process: Process, should_reset: bool) -> Profile {
         self.catch_up();
         let profile = self.profile(process, false, !should_reset);
         if should_reset {
-            self.tree.bank();
+            self.tree.archive();
             self.tally.recount(&self.tree);
-            self.monitor.readings.iter_mut().for_each(|readings| readings.bank());
+            self.hardware.readings.iter_mut().for_each(|readings| readings.archive());
         }
         profile
     }
 
     /// The operations of a benchmark's annotations since this was last called, as JSON.
-    pub fn take_probes(&mut self, mut process: Process) -> String {
+    pub fn take_benchmark_work(&mut self, mut process: Process) -> String {
         self.place_late_work(true);
         self.describe(&mut process, KernelSum::default());
-        self.probes.take(&process)
+        self.benchmark.take(&process)
     }
 
     /// Counts what was only waiting for better knowledge.
     fn catch_up(&mut self) {
         self.place_late_work(true);
         self.place_migrations(u64::MAX);
-        self.count_missed(true);
-        self.monitor.readings.iter_mut().for_each(|readings| readings.catch_up());
+        self.count_unsampled(true);
+        self.hardware.readings.iter_mut().for_each(|readings| readings.catch_up());
     }
 
-    fn profile(&mut self, mut process: Process, with_banked: bool, with_open: bool) -> Profile {
+    fn profile(&mut self, mut process: Process, with_archived: bool, with_open: bool) -> Profile {
         self.advance(process.end);
-        let mut rows = self.tree.rows(with_banked);
+        let mut rows = self.tree.rows(with_archived);
         if with_open {
             self.threads.preview(process.end, &mut rows);
         }
@@ -59,15 +60,15 @@ impl Collector {
         rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(key));
         let all = match self.tally.counts.unsampled {
             0 => KernelSum::default(),
-            _ if with_banked => kernels_in(&rows),
+            _ if with_archived => kernels_in(&rows),
             _ => kernels_in(&self.tree.rows(true)),
         };
         self.describe(&mut process, all);
 
         let names = self.tally.names();
         let mut profile = Profile { rows, names, processes: vec![process], ..Profile::default() };
-        if let Some(readings) = &self.monitor.readings {
-            profile.whole_run = readings.whole_run(with_banked);
+        if let Some(readings) = &self.hardware.readings {
+            profile.whole_run = readings.whole_run(with_archived);
             hardware::choose_bases(&mut profile);
         }
         profile
@@ -83,19 +84,19 @@ impl Collector {
         counts.over_limit += self.tree.over_limit;
         counts.skipped_launches = self.skipped_at_end.unwrap_or(counts.skipped_launches);
         counts.never_sampled = all.unknown;
-        counts.hardware_samples = self.monitor.samples;
-        counts.without_readings = self.monitor.unmatched;
-        process.has_gauges = !self.monitor.gauges.is_empty();
+        counts.hardware_samples = self.hardware.samples;
+        counts.without_readings = self.hardware.unmatched;
+        process.has_gauges = !self.hardware.gauges.is_empty();
         let is_ours = process.nsys_report.is_none() && process.tracing != Tracing::Unavailable;
-        process.overhead = is_ours.then(|| self.sampling.overhead(self.threads.opened));
+        process.overhead = is_ours.then(|| self.switching.overhead(self.threads.opened));
         self.tally.describe_devices(&mut process.devices, all);
-        self.launches.untimed.describe(&self.tree, process);
+        self.launches.lost.describe(&self.tree, process);
     }
 
     /// What the final totals would be if the process ended now, as it does if an `exec` succeeds.
     pub fn checkpoint(&mut self, mut process: Process) -> Profile {
         self.catch_up();
-        self.launches.count_owing(&mut process.counts);
+        self.launches.count_lost(&mut process.counts);
         self.snapshot(Process { finished: true, ..process })
     }
 
@@ -116,7 +117,7 @@ impl Collector {
         let Counts { launches, skipped_launches, .. } = self.launches.counts;
         let is_helper = launches + skipped_launches == 0 && process.tracing != Tracing::Unavailable;
         if !is_helper {
-            process.warnings.extend(self.window.warning());
+            process.warnings.extend(self.period.warning());
             process.warnings.extend(self.naming.warning());
         }
         self.snapshot(Process { finished: true, ..process })

@@ -1,7 +1,7 @@
 //! An executable graph: what is known of each node that its records can name.
 
 use super::contents::{ContentsRecorder, KnownContents};
-use super::labels::{Labels, are_alike};
+use super::labels::{NodeLabels, are_alike};
 use super::template::{BodyOrder, FlatNode};
 use crate::event::{GraphId, NodeId};
 use crate::profile::NameId;
@@ -23,13 +23,14 @@ impl Slot {
     }
 }
 
+/// An executable graph.
 pub struct Instance {
     pub id: GraphId,
-    pub labels: Labels,
+    pub labels: NodeLabels,
     /// Only where the source names kernels at their launch.
     pub kernels: Rc<HashMap<NodeId, NameId>>,
     pub contents: KnownContents,
-    /// The source must leave its replays untimed.
+    /// The source must leave its graph launches untimed.
     pub is_untimed: bool,
     /// `None` if it has no conditional node.
     body_order: Option<BodyOrder>,
@@ -57,12 +58,16 @@ impl Instance {
         let slots: Vec<_> = nodes.into_iter().map(slot).collect();
         let mut instance = Self {
             id,
-            labels: Labels::default(),
+            labels: NodeLabels::default(),
             kernels: Rc::default(),
             contents: KnownContents::default(),
             is_untimed: false,
             body_order,
-            places: slots.iter().enumerate().map(|(place, slot)| (slot.source.id, place)).collect(),
+            places: slots
+                .iter()
+                .enumerate()
+                .map(|(ranges, slot)| (slot.source.id, ranges))
+                .collect(),
             enabled_kernels: slots.iter().filter(|slot| slot.always_runs_a_kernel()).count(),
             disabled_nodes: 0,
             slots,
@@ -79,7 +84,7 @@ impl Instance {
         self.slots.len()
     }
 
-    /// Whether every replay must give a record.
+    /// Whether every graph launch must give a record.
     pub fn runs_a_kernel(&self) -> bool {
         self.enabled_kernels > 0
     }
@@ -92,10 +97,10 @@ impl Instance {
     }
 
     pub fn node(&self, node: NodeId) -> Option<&FlatNode> {
-        self.places.get(&node).map(|&place| &self.slots[place].source)
+        self.places.get(&node).map(|&ranges| &self.slots[ranges].source)
     }
 
-    /// Has later replays use what those slots hold now.
+    /// Has later graph launches use what those slots hold now.
     fn publish(&mut self, places: Range<usize>) {
         let top_level = self.slots.first().map(|slot| slot.source.id.graph());
         let (labels, kernels) = (Rc::make_mut(&mut self.labels), Rc::make_mut(&mut self.kernels));
@@ -119,8 +124,8 @@ impl Instance {
     /// Takes the labels and kernels of `nodes`, for all slots or for those nested in `holder`.
     ///
     /// `named` are the pairs of an own node and its source that the driver has announced, which are
-    /// only some. Unless they bear our pairing out and it `is_certain`, a node that is not among them
-    /// keeps only a label that the update would not change.
+    /// only some. Unless they bear our pairing out and it `is_certain`, a node that is not among
+    /// them keeps only a label that the update would not change.
     pub fn update(
         &mut self,
         holder: Option<NodeId>,
@@ -130,7 +135,7 @@ impl Instance {
     ) {
         let places = match holder.map(|holder| self.places.get(&holder)) {
             None => 0..self.slots.len(),
-            Some(Some(&place)) => place + 1..place + 1 + self.slots[place].source.descendants,
+            Some(Some(&ranges)) => ranges + 1..ranges + 1 + self.slots[ranges].source.descendants,
             Some(None) => return,
         };
         let slots = &mut self.slots[places.clone()];
@@ -169,15 +174,15 @@ impl Instance {
     }
 
     pub fn set_kernel(&mut self, node: NodeId, kernel: Option<NameId>) {
-        if let Some(&place) = self.places.get(&node)
-            && std::mem::replace(&mut self.slots[place].source.content.kernel, kernel) != kernel
+        if let Some(&ranges) = self.places.get(&node)
+            && std::mem::replace(&mut self.slots[ranges].source.content.kernel, kernel) != kernel
         {
-            self.publish(place..place + 1);
+            self.publish(ranges..ranges + 1);
         }
     }
 
     pub fn set_enabled(&mut self, node: NodeId, is_enabled: bool) {
-        let Some(slot) = self.places.get(&node).map(|&place| &mut self.slots[place]) else {
+        let Some(slot) = self.places.get(&node).map(|&ranges| &mut self.slots[ranges]) else {
             return;
         };
         if slot.is_enabled != is_enabled {

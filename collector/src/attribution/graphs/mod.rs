@@ -1,4 +1,4 @@
-//! Follows the program's graphs, to know which ranges each node of a replay was captured in.
+//! Follows the program's graphs, to know which ranges each node of a graph launch was captured in.
 
 mod contents;
 mod instance;
@@ -7,15 +7,16 @@ mod template;
 
 pub use contents::{Contents, ContentsRecorder, KnownContents};
 pub use instance::Instance;
-pub use labels::{Captured, Label, Labels};
+pub use labels::{Captured, NodeLabel, NodeLabels};
 pub use template::BodyOrder;
 
-use super::ranges::call::Place;
+use super::ranges::call::RangeContext;
 use crate::event::{GraphChange, GraphId, InstanceHandle, NodeId, ThreadId};
 use crate::profile::NameId;
 use foldhash::HashMap;
-use template::{Content, Node, Templates, body_order, flatten};
+use template::{Content, TemplateNode, Templates, body_order, flatten};
 
+/// The program's live graphs and their instances.
 #[derive(Default)]
 pub struct Graphs {
     templates: Templates,
@@ -28,7 +29,8 @@ pub struct Graphs {
 }
 
 impl Graphs {
-    /// `serial` is that of the newest range. `name_of` gives the kernel of a [`crate::event::Launch::function`].
+    /// `serial` is that of the newest range. `name_of` gives the kernel of a
+    /// [`crate::event::Launch::function`].
     pub fn change(
         &mut self,
         thread: ThreadId,
@@ -113,11 +115,16 @@ impl Graphs {
         Some(())
     }
 
-    /// Labels a new node with the ranges of `place`. `kernel` is set if a kernel launch made it, and
-    /// holds that kernel's name if the launch gave one.
-    pub fn add_node(&mut self, node: NodeId, place: &Place, kernel: Option<Option<NameId>>) {
+    /// Labels a new node with the ranges of `place`. `kernel` is set if a kernel launch made it,
+    /// and holds that kernel's name if the launch gave one.
+    pub fn add_node(
+        &mut self,
+        node: NodeId,
+        ranges: &RangeContext,
+        kernel: Option<Option<NameId>>,
+    ) {
         if let Some(template) = self.templates.get_mut(&node.graph()) {
-            let label = Some(template.label_of(place));
+            let label = Some(template.label_of(ranges));
             template.nodes.entry(node).or_default().content = Content {
                 label,
                 is_kernel: kernel.is_some(),
@@ -128,7 +135,7 @@ impl Graphs {
     }
 
     /// A node's dependencies are announced before the node itself, so this makes it if need be.
-    fn node(&mut self, node: NodeId) -> Option<&mut Node> {
+    fn node(&mut self, node: NodeId) -> Option<&mut TemplateNode> {
         Some(self.templates.get_mut(&node.graph())?.nodes.entry(node).or_default())
     }
 
@@ -145,27 +152,27 @@ impl Graphs {
 mod tests {
     use super::super::tree::Tree;
     use super::*;
-    use crate::attribution::ranges::call::Call;
-    use crate::attribution::ranges::start::Opening;
+    use crate::attribution::ranges::call::RangeCall;
+    use crate::attribution::ranges::start::RangeStart;
     use crate::profile::Style;
     use std::rc::Rc;
 
     #[test]
-    fn a_label_is_freed_with_the_last_graph_or_replay_that_has_it() {
+    fn a_label_is_freed_with_the_last_graph_or_launch_that_has_it() {
         let root = Tree::new().root().clone();
-        let opening = Opening { serial: 1, ..Opening::default() };
-        let call = Call::new(root.clone(), Style::PushPop, opening, None);
-        let place = Place::bare(root.clone()).enter(root, call);
+        let start = RangeStart { serial: 1, ..RangeStart::default() };
+        let call = RangeCall::new(root.clone(), Style::PushPop, start, None);
+        let ranges = RangeContext::bare(root.clone()).enter(root, call);
         let (source, instance, handle) = (GraphId(1), GraphId(2), InstanceHandle(7));
         let (original, node) = (NodeId(0).in_graph(source), NodeId(0).in_graph(instance));
         let mut graphs = Graphs::default();
         let change = |graphs: &mut Graphs, change| graphs.change(ThreadId(0), change, 0, |_| None);
         change(&mut graphs, GraphChange::Began(source));
-        graphs.add_node(original, &place, None);
+        graphs.add_node(original, &ranges, None);
         change(&mut graphs, GraphChange::NodeInstantiated { node, original });
         change(&mut graphs, GraphChange::Instantiated { instance, handle, source });
-        let replay = graphs.instance(handle).unwrap().labels.clone();
-        let label = Rc::downgrade(replay[&node].as_ref().unwrap());
+        let graph_launch = graphs.instance(handle).unwrap().labels.clone();
+        let label = Rc::downgrade(graph_launch[&node].as_ref().unwrap());
 
         for graph in [source, instance] {
             change(&mut graphs, GraphChange::Destroyed(graph));
@@ -173,7 +180,7 @@ mod tests {
         assert!(graphs.templates.is_empty() && graphs.instances.is_empty());
         assert!(graphs.handles.is_empty() && graphs.instantiating.is_empty());
         assert!(label.upgrade().is_some());
-        drop(replay);
+        drop(graph_launch);
         assert!(label.upgrade().is_none());
     }
 }

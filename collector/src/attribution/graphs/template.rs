@@ -1,7 +1,7 @@
 //! A graph as the program builds it, before it is instantiated.
 
-use super::labels::{Captured, Label, Nesting};
-use crate::attribution::ranges::call::Place;
+use super::labels::{Captured, Nesting, NodeLabel};
+use crate::attribution::ranges::call::RangeContext;
 use crate::event::{GraphId, NodeId};
 use crate::profile::NameId;
 use foldhash::{HashMap, HashSet};
@@ -9,23 +9,26 @@ use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// Graphs that are nested deeper get the ranges of the replay alone.
+/// Graphs that are nested deeper get the ranges of the graph launch alone.
 const MAX_NESTING: usize = 64;
 
+/// The graphs that have not been destroyed.
 pub type Templates = HashMap<GraphId, Template>;
 
+/// A graph that can be instantiated.
 #[derive(Default)]
 pub struct Template {
     /// The serial of the last range that opened before the capture began.
     pub began: u64,
     /// In the order of their making.
-    pub nodes: BTreeMap<NodeId, Node>,
+    pub nodes: BTreeMap<NodeId, TemplateNode>,
     /// By outer range and serial.
     captured: HashMap<(*const Captured, u64), Rc<Captured>>,
 }
 
+/// A node of a [`Template`], with its edges and nested graphs.
 #[derive(Default)]
-pub struct Node {
+pub struct TemplateNode {
     pub content: Content,
     pub dependencies: SmallVec<[NodeId; 1]>,
     /// A child graph, or the bodies of a conditional node.
@@ -36,7 +39,7 @@ pub struct Node {
 #[derive(Clone, Default)]
 pub struct Content {
     /// `None` if it is not known.
-    pub label: Option<Label>,
+    pub label: Option<NodeLabel>,
     pub is_kernel: bool,
     /// Only where the source names kernels at their launch.
     pub kernel: Option<NameId>,
@@ -64,21 +67,23 @@ pub struct BodyOrder {
 
 impl Template {
     /// The label of a node that is added at `place`.
-    pub fn label_of(&mut self, place: &Place) -> Label {
-        let inner: Vec<_> = place.calls().filter(|call| call.serial > self.began).collect();
-        let mut label: Label = None;
+    pub fn label_of(&mut self, ranges: &RangeContext) -> NodeLabel {
+        let inner: Vec<_> = ranges.calls().filter(|call| call.serial > self.began).collect();
+        let mut label: NodeLabel = None;
         for call in inner.into_iter().rev() {
             let key = (label.as_ref().map_or(std::ptr::null(), Rc::as_ptr), call.serial);
-            let (home, style, order) = (call.home.clone(), call.style, call.serial - self.began);
-            let new = || Rc::new(Captured { outer: label, home, style, order });
+            let (opened_in, style, order) =
+                (call.opened_in.clone(), call.style, call.serial - self.began);
+            let new = || Rc::new(Captured { outer: label, opened_in, style, order });
             label = Some(self.captured.entry(key).or_insert_with(new).clone());
         }
         label
     }
 
-    /// The nodes, each after its dependencies. As CUDA does to pair the nodes of an update, it takes
-    /// the sinks in the order of their making and each node's dependencies in the order given.
-    fn in_order(&self) -> Vec<(NodeId, &Node)> {
+    /// The nodes, each after its dependencies. As CUDA does to pair the nodes of an update, it
+    /// takes the sinks in the order of their making and each node's dependencies in the order
+    /// given.
+    fn in_order(&self) -> Vec<(NodeId, &TemplateNode)> {
         let needed: HashSet<_> = self.nodes.values().flat_map(|it| &it.dependencies).collect();
         let sinks = self.nodes.keys().filter(|id| !needed.contains(id));
         let mut stack: Vec<_> = sinks.rev().map(|&id| (id, false)).collect();
@@ -96,8 +101,9 @@ impl Template {
     }
 }
 
-/// The nodes of `graph`, each followed by those nested in it. Two graphs of which one can update the
-/// other have corresponding nodes in the same places. `holder` is the node that `graph` is nested in.
+/// The nodes of `graph`, each followed by those nested in it. Two graphs of which one can update
+/// the other have corresponding nodes in the same places. `holder` is the node that `graph` is
+/// nested in.
 pub fn flatten(templates: &Templates, graph: GraphId, holder: Option<&FlatNode>) -> Vec<FlatNode> {
     let mut nodes = Vec::new();
     let holder = holder.map(|node| (node.content.label.clone().flatten(), node.is_in_body));
@@ -109,7 +115,7 @@ pub fn flatten(templates: &Templates, graph: GraphId, holder: Option<&FlatNode>)
 fn add_nodes(
     templates: &Templates,
     graph: GraphId,
-    holder: Option<(Label, bool)>,
+    holder: Option<(NodeLabel, bool)>,
     depth: usize,
     nodes: &mut Vec<FlatNode>,
 ) {
@@ -141,7 +147,7 @@ fn summarise(templates: &Templates, graph: GraphId, depth: usize) -> (bool, Body
         return (false, BodyOrder::default());
     };
     let no_bodies = BodyOrder { follows_a_kernel: true, precedes_a_kernel: true };
-    let summary = |node: &Node| match node.nested.first() {
+    let summary = |node: &TemplateNode| match node.nested.first() {
         _ if node.content.is_conditional => (false, BodyOrder::default()),
         Some(&child) => summarise(templates, child, depth + 1),
         None => (node.content.is_kernel, no_bodies),

@@ -1,11 +1,11 @@
-//! Finds the replay of work whose records come late, and may not name it.
+//! Finds the graph launch of work whose records come late, and may not name it.
 //!
 //! CUPTI makes the records of a conditional node's body only at a later flush, possibly after the
-//! replay has settled, and before 13.2 it gives them no correlation id. Nor has a graph that was
-//! launched from the device. But one instance's replays run one after another, so the times of the
-//! work around them tell which one it was.
+//! graph launch has settled, and before 13.2 it gives them no correlation id. Nor has a graph that
+//! was launched from the device. But one instance's launches run one after another, so the times of
+//! the work around them tell which one it was.
 
-use super::graph_launch::Replay;
+use super::graph_launch::GraphLaunch;
 use super::origin::Origin;
 use crate::attribution::fences::{Fence, Queue};
 use crate::attribution::graphs::{BodyOrder, Captured};
@@ -16,28 +16,29 @@ use foldhash::{HashMap, HashSet};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-/// How long after it has settled and ended a replay may still get records.
+/// How long after it has settled and ended a graph launch may still get records.
 const LINGER_NS: u64 = 1_500_000_000;
-/// The driver queues under two thousand launches, so a replay with this many after it has ended.
+/// The driver queues under two thousand launches, so a graph launch with this many after it has
+/// ended.
 const MAX_QUEUED: usize = 1 << 14;
 /// For each graph. The oldest then goes, although records of it could still come.
-const MAX_REPLAYS: usize = 1 << 16;
+const MAX_CANDIDATES: usize = 1 << 16;
 /// Past this many, operations are placed by what is known so far.
 const MAX_HELD: usize = 1 << 18;
 
-/// A replay that may get late work.
+/// A graph launch that may get late work.
 pub struct Candidate {
-    pub replay: Rc<Replay>,
+    pub graph_launch: Rc<GraphLaunch>,
     pub order: BodyOrder,
     pub queue: Queue,
     pub fence: Fence,
 }
 
-/// An operation that waits until its replay can be told.
+/// An operation that waits until its graph launch can be told.
 pub struct Held {
     operation: Operation<'static>,
     kernel: String,
-    /// How many replays of its graph had been launched when it came.
+    /// How many launches of its graph had been launched when it came.
     launched: usize,
 }
 
@@ -50,15 +51,16 @@ impl Held {
         self.operation.time.map_or(u64::MAX - 1, |time| time.start)
     }
 
-    /// A bound that comes from a wait on the host is a few microseconds out, which matters least here.
+    /// A bound that comes from a wait on the host is a few microseconds out, which matters least
+    /// here.
     fn middle(&self) -> u64 {
         self.operation.time.map_or(u64::MAX - 1, |time| time.start.midpoint(time.end))
     }
 }
 
-/// One instance's recent replays, oldest first.
+/// One instance's recent launches, oldest first.
 #[derive(Default)]
-struct Recent {
+struct RecentGraphLaunches {
     candidates: VecDeque<Candidate>,
     /// When each of the first so many was found to have settled.
     settled: VecDeque<Nanos>,
@@ -69,21 +71,22 @@ struct Recent {
     held: Vec<Held>,
 }
 
+/// Operations whose graph launch is not known yet, and the launches that they may belong to.
 #[derive(Default)]
 pub struct LateWork {
-    graphs: HashMap<GraphId, Recent>,
+    graphs: HashMap<GraphId, RecentGraphLaunches>,
     held: usize,
     /// For a graph that was launched from the device, the graph that launched it.
     launchers: HashMap<GraphId, GraphId>,
-    /// Operations that went to the ranges shared by several replays, which had others too.
+    /// Operations that went to the ranges shared by several graph launches, which had others too.
     pub ambiguous: u64,
 }
 
 impl LateWork {
     pub fn add(&mut self, graph: GraphId, candidate: Candidate) {
         let recent = self.graphs.entry(graph).or_default();
-        if recent.candidates.len() == MAX_REPLAYS {
-            let path = recent.candidates[0].replay.path();
+        if recent.candidates.len() == MAX_CANDIDATES {
+            let path = recent.candidates[0].graph_launch.path();
             let shared = recent.evicted.as_ref().unwrap_or(path).shared_with(path);
             recent.release(1);
             recent.evicted = Some(shared);
@@ -91,28 +94,33 @@ impl LateWork {
         recent.candidates.push_back(candidate);
     }
 
-    /// Takes back a replay whose launch has just failed.
+    /// Takes back a graph launch whose call has just failed.
     pub fn cancel(&mut self, graph: GraphId, correlation: Correlation) {
         if let Some(recent) = self.graphs.get_mut(&graph)
-            && recent.candidates.back().is_some_and(|last| last.replay.correlation == correlation)
+            && recent
+                .candidates
+                .back()
+                .is_some_and(|last| last.graph_launch.correlation == correlation)
         {
             recent.candidates.pop_back();
             recent.settled.truncate(recent.candidates.len());
         }
     }
 
-    /// For an operation that has the id of a replay that has settled.
+    /// For an operation that has the id of a graph launch that has settled.
     pub fn origin(&self, tree: &mut Tree, operation: &Operation) -> Option<Origin> {
         let candidates = &self.graphs.get(&operation.node?.graph())?.candidates;
         // Ids wrap.
-        let first = candidates.front().filter(|_| operation.correlation.0 != 0)?.replay.correlation;
+        let first =
+            candidates.front().filter(|_| operation.correlation.0 != 0)?.graph_launch.correlation;
         let rank = |id: Correlation| id.0.wrapping_sub(first.0);
-        let index = candidates
-            .binary_search_by_key(&rank(operation.correlation), |it| rank(it.replay.correlation));
-        Some(candidates[index.ok()?].replay.answer(tree, operation))
+        let index = candidates.binary_search_by_key(&rank(operation.correlation), |it| {
+            rank(it.graph_launch.correlation)
+        });
+        Some(candidates[index.ok()?].graph_launch.answer(tree, operation))
     }
 
-    /// Keeps an operation of some replay of `graph`. Returns false if none is known.
+    /// Keeps an operation of some graph launch of `graph`. Returns false if none is known.
     pub fn hold(&mut self, graph: GraphId, operation: &Operation) -> bool {
         let Some(recent) = self.graphs.get_mut(&graph) else { return false };
         let kernel = if let Work::Kernel { name, .. } = operation.work { name } else { "" };
@@ -126,7 +134,7 @@ impl LateWork {
         true
     }
 
-    /// The graph whose replay set off `graph`, which `launcher` has launched from the device.
+    /// The graph whose graph launch set off `graph`, which `launcher` has launched from the device.
     pub fn host_launched(&mut self, graph: GraphId, launcher: GraphId) -> GraphId {
         let is_from_host = self.graphs.contains_key(&launcher);
         let first = self.launchers.get(&launcher).filter(|_| !is_from_host).copied();
@@ -142,7 +150,7 @@ impl LateWork {
             .fold(u64::MAX, u64::min)
     }
 
-    /// Releases the replays that were over by `time`, before which every operation has come.
+    /// Releases the graph launches that were over by `time`, before which every operation has come.
     pub fn release_until(&mut self, time: u64, is_pending: impl Fn(Correlation) -> bool) {
         for recent in self.graphs.values_mut() {
             let time = recent.held.first().map_or(time, |held| held.start().min(time));
@@ -155,7 +163,7 @@ impl LateWork {
     }
 
     /// The operations that can be placed now, in the order of their starts, with no origin if no
-    /// replay fits. The others wait for pending replays, unless they `must` go.
+    /// graph launch fits. The others wait for pending graph launches, unless they `must` go.
     pub fn place(
         &mut self,
         tree: &mut Tree,
@@ -170,19 +178,23 @@ impl LateWork {
         placed
     }
 
-    /// Releases the replays that will get nothing more. Those launched `before` have settled by `now`.
+    /// Releases the graph launches that will get nothing more. Those launched `before` have settled
+    /// by `now`.
     pub fn settle(&mut self, before: Nanos, now: Nanos, exists: impl Fn(GraphId) -> bool) {
         self.launchers.retain(|&graph, _| exists(graph));
         self.graphs.retain(|&graph, recent| {
-            let settled = recent.candidates.partition_point(|it| it.replay.launched() < before);
+            let settled =
+                recent.candidates.partition_point(|it| it.graph_launch.launched() < before);
             recent.settled.resize(settled.max(recent.settled.len()), now);
             let old = recent.settled.partition_point(|&at| before.since(at) > LINGER_NS);
             if old > 0 && recent.held.is_empty() {
-                // A loop may run for any time, so only what came after a replay says that it is over.
+                // A loop may run for any time, so only what came after a graph launch says that it
+                // is over.
                 let is_over =
                     |candidate: &Candidate| candidate.fence.time().is_some() || !exists(graph);
                 let over = recent.candidates.iter().rposition(is_over).map_or(0, |last| last + 1);
-                let begun = recent.candidates.iter().rposition(|it| it.replay.hull().is_some());
+                let begun =
+                    recent.candidates.iter().rposition(|it| it.graph_launch.hull().is_some());
                 let queued = recent.candidates.len().saturating_sub(MAX_QUEUED);
                 recent.release(old.min(over.max(queued).max(begun.unwrap_or(0))));
             }
@@ -191,7 +203,7 @@ impl LateWork {
     }
 }
 
-impl Recent {
+impl RecentGraphLaunches {
     fn release(&mut self, count: usize) {
         self.candidates.drain(..count);
         self.settled.drain(..count.min(self.settled.len()));
@@ -199,18 +211,19 @@ impl Recent {
         self.evicted.take_if(|_| count > 0);
     }
 
-    /// For each replay, the times between which its late work must start. Both ends ascend.
+    /// For each graph launch, the times between which its late work must start. Both ends ascend.
     fn bounds(&self, is_pending: impl Fn(Correlation) -> bool) -> Vec<Interval> {
-        // The hull of a pending replay may yet grow.
-        let whole_hull =
-            |it: &Candidate| it.replay.hull().filter(|_| !is_pending(it.replay.correlation));
+        // The hull of a pending graph launch may yet grow.
+        let whole_hull = |it: &Candidate| {
+            it.graph_launch.hull().filter(|_| !is_pending(it.graph_launch.correlation))
+        };
         let mut bounds = Vec::with_capacity(self.candidates.len());
         let (mut start, mut previous) = (0, None::<&Candidate>);
         for it in &self.candidates {
             let own = whole_hull(it).filter(|_| it.order.follows_a_kernel).map(|hull| hull.start);
-            let last_end = previous.and_then(|it| it.replay.hull()).map(|hull| hull.end);
-            let fence =
-                previous.and_then(|last| last.fence.time_before(it.replay.launched(), it.queue));
+            let last_end = previous.and_then(|it| it.graph_launch.hull()).map(|hull| hull.end);
+            let fence = previous
+                .and_then(|last| last.fence.time_before(it.graph_launch.launched(), it.queue));
             start = [own, last_end, fence].into_iter().flatten().fold(start, u64::max);
             bounds.push(Interval { start, end: u64::MAX });
             previous = Some(it);
@@ -219,7 +232,7 @@ impl Recent {
         for (it, bound) in self.candidates.iter().zip(&mut bounds).rev() {
             let own = whole_hull(it).filter(|_| it.order.precedes_a_kernel).map(|hull| hull.end);
             bound.end = [own, it.fence.time()].into_iter().flatten().fold(end, u64::min);
-            end = it.replay.hull().map_or(bound.end, |hull| hull.start.min(bound.end));
+            end = it.graph_launch.hull().map_or(bound.end, |hull| hull.start.min(bound.end));
         }
         bounds
     }
@@ -235,7 +248,7 @@ impl Recent {
         let bounds = self.bounds(&is_pending);
         let mut all = std::mem::take(&mut self.held);
         all.sort_by_key(Held::start);
-        let (mut shared, mut ambiguous) = (None::<Shared>, 0);
+        let (mut shared, mut ambiguous) = (None::<CommonRanges>, 0);
         for held in all {
             let begun = bounds.partition_point(|bound| bound.start <= held.middle());
             let begun = begun.min(held.launched.saturating_sub(self.released));
@@ -245,24 +258,24 @@ impl Recent {
             };
             let first = bounds.partition_point(|bound| bound.end <= held.middle()).min(last);
             let evicted = self.evicted.as_ref().filter(|_| first == 0 && bounds[0].start == 0);
-            let replay = &self.candidates[last].replay;
+            let graph_launch = &self.candidates[last].graph_launch;
             if first == last && evicted.is_none() {
-                let origin = replay.place(tree, &held.operation());
+                let origin = graph_launch.place(tree, &held.operation());
                 placed.push((held, Some(origin)));
-            } else if is_pending(replay.correlation) && !must {
+            } else if is_pending(graph_launch.correlation) && !must {
                 self.held.push(held);
             } else {
                 shared.take_if(|shared| shared.ends != (first, last));
                 let shared = shared.get_or_insert_with(|| self.share(first, last, evicted));
-                let mut origin = replay.place_under(tree, &shared.path, &held.operation());
+                let mut origin = graph_launch.place_under(tree, &shared.path, &held.operation());
                 // One of them ran these ranges, and which one makes no difference to their rows.
-                let range = replay.label_of(&held.operation()).and_then(Option::as_ref);
+                let range = graph_launch.label_of(&held.operation()).and_then(Option::as_ref);
                 if !shared.lacks_ranges
                     && range.is_some_and(|it| shared.counted.insert(Rc::as_ptr(it)))
                 {
                     let mut ends =
-                        [first, last].into_iter().map(|index| &self.candidates[index].replay);
-                    ends.any(|replay| replay.count_inner_call(tree, &held.operation()));
+                        [first, last].into_iter().map(|index| &self.candidates[index].graph_launch);
+                    ends.any(|graph_launch| graph_launch.count_inner_call(tree, &held.operation()));
                 }
                 origin.window.take_if(|_| shared.is_distrusted);
                 ambiguous += u64::from(shared.lacks_ranges && origin.is_recorded);
@@ -272,29 +285,31 @@ impl Recent {
         ambiguous
     }
 
-    /// Work that could be any of these replays' is in none of their calls, which so lack some.
-    fn share(&self, first: usize, last: usize, evicted: Option<&Path>) -> Shared {
-        let path = evicted.unwrap_or(self.candidates[last].replay.path()).live().clone();
-        let mut shared = Shared {
+    /// Work that could be any of these graph launches' is in none of their calls, which so lack
+    /// some.
+    fn share(&self, first: usize, last: usize, evicted: Option<&Path>) -> CommonRanges {
+        let path = evicted.unwrap_or(self.candidates[last].graph_launch.path()).live().clone();
+        let mut shared = CommonRanges {
             ends: (first, last),
             path,
             lacks_ranges: false,
             is_distrusted: false,
             counted: HashSet::default(),
         };
-        for Candidate { replay, .. } in self.candidates.range(first..=last) {
-            replay.mark_partial();
-            shared.is_distrusted |= replay.is_distrusted();
-            if !Rc::ptr_eq(&shared.path, replay.path().live()) {
-                (shared.path, shared.lacks_ranges) = (shared.path.shared_with(replay.path()), true);
+        for Candidate { graph_launch, .. } in self.candidates.range(first..=last) {
+            graph_launch.mark_partial();
+            shared.is_distrusted |= graph_launch.is_distrusted();
+            if !Rc::ptr_eq(&shared.path, graph_launch.path().live()) {
+                (shared.path, shared.lacks_ranges) =
+                    (shared.path.shared_with(graph_launch.path()), true);
             }
         }
         shared
     }
 }
 
-/// What a run of replays have in common.
-struct Shared {
+/// The ranges that consecutive graph launches have in common.
+struct CommonRanges {
     ends: (usize, usize),
     path: Path,
     /// Some of them have a longer path.

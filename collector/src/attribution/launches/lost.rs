@@ -10,15 +10,16 @@ use crate::profile::{Process, UntimedLaunch};
 
 const MAX_LAUNCHES: usize = 16;
 
+/// The latest launches that should have been timed and were not.
 #[derive(Default)]
-pub struct Untimed {
+pub struct LostLaunches {
     /// Ascending by time, with the kernel's name if a record gave one.
     last: Vec<(Nanos, Path, Option<String>)>,
     /// How many launches got no record, and when the first and the last were made.
     silence: Option<(u64, Nanos, Nanos)>,
 }
 
-impl Untimed {
+impl LostLaunches {
     pub fn add(&mut self, origin: &Origin, kernel: Option<&str>) {
         let at = origin.launched;
         if kernel.is_none() {
@@ -27,7 +28,7 @@ impl Untimed {
         }
         let index = self.last.partition_point(|entry| entry.0 <= at);
         if index > 0 || self.last.len() < MAX_LAUNCHES {
-            self.last.insert(index, (at, origin.place.path.clone(), kernel.map(String::from)));
+            self.last.insert(index, (at, origin.ranges.path.clone(), kernel.map(String::from)));
             self.last.drain(..self.last.len().saturating_sub(MAX_LAUNCHES));
         }
     }

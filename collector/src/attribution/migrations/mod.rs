@@ -1,6 +1,6 @@
 //! Finds the ranges that made managed memory move. A migration's record names no call, so it is
-//! matched by its time: to a prefetch, to the operation that was running, or to the ranges that were
-//! open on the host.
+//! matched by its time: to a prefetch, to the operation that was running, or to the ranges that
+//! were open on the host.
 
 mod unaddressed;
 
@@ -20,23 +20,25 @@ const MAX_ENTRIES: usize = 1 << 19;
 const MAX_PREFETCHES: usize = 4096;
 
 /// A path, or `None` outside the recorded time.
-type Cause = Option<Path>;
+type CausingPath = Option<Path>;
 
+/// A prefetch that migrations may still be matched to.
 struct Prefetched {
     request: Prefetch,
     /// On the GPU's clock, as are all times here.
     launched: u64,
     fence: Fence,
-    cause: Cause,
+    cause: CausingPath,
     /// Where its last migration ended. It moves each page once, in ascending order.
     moved_until: u64,
 }
 
+/// An operation that migrations may still be matched to.
 struct Ran {
     device: u32,
     launched: u64,
     time: Interval,
-    cause: Cause,
+    cause: CausingPath,
 }
 
 /// Where a migration belongs.
@@ -48,35 +50,36 @@ pub enum Placed {
     WithoutOperation(Path),
 }
 
+/// Migrations that wait to be placed, and the recent work that may have caused them.
 #[derive(Default)]
 pub struct Migrations {
     prefetches: VecDeque<Prefetched>,
     operations: Vec<Ran>,
     /// Each change of the host's newest open range.
-    ranges: VecDeque<(u64, Cause)>,
+    ranges: VecDeque<(u64, CausingPath)>,
     held: Vec<Migration>,
     /// Of prefetches with no addresses, the launch of the last that was matched, and the last
     /// migration with its cause.
     matched_until: u64,
-    last_unaddressed: Option<(Migration, Cause)>,
+    last_unaddressed: Option<(Migration, CausingPath)>,
 }
 
 impl Migrations {
-    pub fn prefetch(&mut self, request: Prefetch, launched: u64, fence: Fence, cause: Cause) {
+    pub fn prefetch(&mut self, request: Prefetch, launched: u64, fence: Fence, cause: CausingPath) {
         if self.prefetches.len() == MAX_ENTRIES {
             self.prefetches.pop_front();
         }
         self.prefetches.push_back(Prefetched { request, launched, fence, cause, moved_until: 0 });
     }
 
-    pub fn operation(&mut self, device: u32, launched: u64, time: Interval, cause: Cause) {
+    pub fn operation(&mut self, device: u32, launched: u64, time: Interval, cause: CausingPath) {
         if self.operations.len() == MAX_ENTRIES {
             self.operations.drain(..MAX_ENTRIES / 4);
         }
         self.operations.push(Ran { device, launched, time, cause });
     }
 
-    pub fn range(&mut self, at: u64, cause: Cause) {
+    pub fn range(&mut self, at: u64, cause: CausingPath) {
         if self.ranges.len() == MAX_ENTRIES {
             self.ranges.pop_front();
         }
@@ -128,8 +131,8 @@ impl Migrations {
             prefetches.retain(|&index| self.prefetches[index].may_run_at(now));
             prefetches.drain(..prefetches.len().saturating_sub(MAX_PREFETCHES));
 
-            let place = self.place_one(&migration, &operations, &prefetches, root);
-            placed.push((migration, place));
+            let ranges = self.place_one(&migration, &operations, &prefetches, root);
+            placed.push((migration, ranges));
         }
         placed
     }

@@ -4,11 +4,11 @@
 //! between two operations, the runs belong to the prefetches in order if there are as many of each.
 //! Otherwise a run goes to the path that all those prefetches share.
 
-use super::{Cause, MAX_PREFETCHES, Migrations};
+use super::{CausingPath, MAX_PREFETCHES, Migrations};
 use crate::event::{Migration, MigrationCause};
 
 /// Migrations that follow on from one another.
-struct Run {
+struct MigrationRun {
     /// Their indices.
     members: Vec<usize>,
     /// Its prefetch was launched after the operations that started before it, and before the next.
@@ -22,14 +22,14 @@ fn continues(last: &Migration, next: &Migration) -> bool {
 
 impl Migrations {
     /// The cause of each of `due` that such a prefetch made. They and the operations are in order.
-    pub(super) fn match_unaddressed(&mut self, due: &[Migration]) -> Vec<Option<Cause>> {
+    pub(super) fn match_unaddressed(&mut self, due: &[Migration]) -> Vec<Option<CausingPath>> {
         let mut causes = vec![None; due.len()];
         if self.prefetches.back().is_none_or(|prefetch| prefetch.request.bytes > 0) {
             return causes;
         }
         let mut runs = self.runs(due);
         // The last call may have seen the beginning of the first.
-        let is_continued = |(last, _): &&(Migration, Cause)| {
+        let is_continued = |(last, _): &&(Migration, CausingPath)| {
             runs.first().is_some_and(|run| continues(last, &due[run.members[0]]))
         };
         if let Some((_, cause)) = self.last_unaddressed.as_ref().filter(is_continued) {
@@ -46,8 +46,8 @@ impl Migrations {
         causes
     }
 
-    fn runs(&self, due: &[Migration]) -> Vec<Run> {
-        let (mut runs, mut floor) = (Vec::<Run>::new(), 0);
+    fn runs(&self, due: &[Migration]) -> Vec<MigrationRun> {
+        let (mut runs, mut floor) = (Vec::<MigrationRun>::new(), 0);
         let mut operations = self.operations.iter().peekable();
         let prefetched = due.iter().enumerate().filter(|it| it.1.cause == MigrationCause::Prefetch);
         for (index, migration) in prefetched {
@@ -63,14 +63,14 @@ impl Migrations {
                 {
                     run.members.push(index)
                 }
-                _ => runs.push(Run { members: vec![index], floor, ceiling }),
+                _ => runs.push(MigrationRun { members: vec![index], floor, ceiling }),
             }
         }
         runs
     }
 
     /// For runs of one floor.
-    fn causes_of(&mut self, runs: &[Run]) -> Vec<Option<Cause>> {
+    fn causes_of(&mut self, runs: &[MigrationRun]) -> Vec<Option<CausingPath>> {
         let launched_by = |time| self.prefetches.partition_point(|it| it.launched <= time);
         let first = launched_by(runs[0].floor.max(self.matched_until));
         let ends: Vec<_> = runs.iter().map(|run| launched_by(run.ceiling).max(first)).collect();

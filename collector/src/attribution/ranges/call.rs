@@ -3,9 +3,9 @@
 //! A call lives as long as its range is open or one of its launches may still get an operation.
 //! Reference counts track exactly that, so a call adds its sample to its row when it is dropped.
 
-use super::start::Opening;
+use super::start::RangeStart;
 use crate::attribution::busy::Busy;
-use crate::attribution::timeline_writer::{Projection, RangeTrace};
+use crate::attribution::timeline_writer::{TimelineProjection, TimelineRange};
 use crate::attribution::tree::Path;
 use crate::base::limits;
 use crate::base::stats::{Merge, total};
@@ -24,7 +24,7 @@ pub struct KernelTime {
 
 /// What a call has run so far.
 #[derive(Default)]
-struct Load {
+struct CallTotals {
     /// The intervals of its kernels.
     devices: SmallVec<[(u32, Busy); 1]>,
     gpu_ns: u64,
@@ -34,7 +34,7 @@ struct Load {
     operations: u64,
     projection: Option<Interval>,
     /// Only for the timeline.
-    traced: Option<Box<Projection>>,
+    on_timeline: Option<Box<TimelineProjection>>,
     /// When and where it began, and its host time once that is known.
     call: SlowCall,
     /// A kernel of this call is missing from `gpu_ns`.
@@ -47,9 +47,9 @@ struct Load {
     is_building: bool,
 }
 
-impl Load {
+impl CallTotals {
     fn add_operation(&mut self, device: u32, time: Interval) {
-        self.traced.iter_mut().for_each(|traced| traced.add(device, time));
+        self.on_timeline.iter_mut().for_each(|on_timeline| on_timeline.add(device, time));
         self.operations += 1;
         self.projection = Some(self.projection.map_or(time, |hull| hull.hull(time)));
     }
@@ -101,121 +101,134 @@ impl Load {
     }
 }
 
-pub struct Call {
+/// One run of a range, from its opening until its last operation has come.
+pub struct RangeCall {
     /// The row where the range opened.
-    pub home: Path,
+    pub opened_in: Path,
     /// Orders the openings of all ranges.
     pub serial: u64,
     pub style: Style,
     pub payload: Option<f64>,
     /// `None` outside the recorded time, where a call only labels the graph nodes captured in it.
-    load: Option<RefCell<Load>>,
+    figures: Option<RefCell<CallTotals>>,
 }
 
-impl Call {
+impl RangeCall {
     pub fn new(
-        home: Path,
+        opened_in: Path,
         style: Style,
-        opening: Opening,
-        trace: Option<Rc<RangeTrace>>,
+        start: RangeStart,
+        timeline: Option<Rc<TimelineRange>>,
     ) -> Rc<Self> {
-        let load = opening.as_call().map(|call| {
-            RefCell::new(Load { call, traced: trace.map(Projection::new), ..Load::default() })
+        let figures = start.as_call().map(|call| {
+            RefCell::new(CallTotals {
+                call,
+                on_timeline: timeline.map(TimelineProjection::new),
+                ..CallTotals::default()
+            })
         });
-        Rc::new(Self { home, serial: opening.serial, style, payload: opening.payload, load })
+        Rc::new(Self { opened_in, serial: start.serial, style, payload: start.payload, figures })
     }
 
-    fn with_load<R>(&self, change: impl FnOnce(&mut Load) -> R) -> Option<R> {
-        self.load.as_ref().map(|load| change(&mut load.borrow_mut()))
+    fn with_figures<R>(&self, change: impl FnOnce(&mut CallTotals) -> R) -> Option<R> {
+        self.figures.as_ref().map(|figures| change(&mut figures.borrow_mut()))
     }
 
     pub fn mark_partial(&self) {
-        self.with_load(|load| load.is_partial = true);
+        self.with_figures(|figures| figures.is_partial = true);
     }
 
     pub fn held_ns(&self) -> u64 {
-        self.with_load(|load| load.held_ns).unwrap_or(0)
+        self.with_figures(|figures| figures.held_ns).unwrap_or(0)
     }
 
     pub fn set_host_ns(&self, host_ns: u64) {
-        self.with_load(|load| load.call.host_ns = Some(host_ns));
+        self.with_figures(|figures| figures.call.host_ns = Some(host_ns));
     }
 
     /// Adds the samples that this call would give if it ended now.
     pub fn preview(&self, totals: &mut Totals) {
-        self.with_load(|load| load.record(totals));
+        self.with_figures(|figures| figures.record(totals));
     }
 }
 
-impl Drop for Call {
+impl Drop for RangeCall {
     fn drop(&mut self) {
-        let has_only_built =
-            |load: &mut Load| load.is_building && load.operations == 0 && !load.is_partial;
-        if self.with_load(has_only_built) == Some(true) && self.home.set_aside_building_call() {
-            self.with_load(|load| {
-                self.home.totals().slowest.add(SlowCall { gpu_ns: Some(0), ..load.call })
+        let has_only_built = |figures: &mut CallTotals| {
+            figures.is_building && figures.operations == 0 && !figures.is_partial
+        };
+        if self.with_figures(has_only_built) == Some(true)
+            && self.opened_in.set_aside_building_call()
+        {
+            self.with_figures(|figures| {
+                self.opened_in.totals().slowest.add(SlowCall { gpu_ns: Some(0), ..figures.call })
             });
             return;
         }
-        self.preview(&mut self.home.totals());
-        self.with_load(|load| load.traced.iter().for_each(|traced| traced.finish(&self.home)));
+        self.preview(&mut self.opened_in.totals());
+        self.with_figures(|figures| {
+            figures.on_timeline.iter().for_each(|on_timeline| on_timeline.finish(&self.opened_in))
+        });
     }
 }
 
 /// The calls that enclose a launch, innermost first. Launches in one range share the list.
 pub struct Frame {
-    call: Rc<Call>,
+    call: Rc<RangeCall>,
     outer: Option<Rc<Frame>>,
 }
 
 /// Where work goes: a row for its totals, and the calls that it is part of.
 #[derive(Clone)]
-pub struct Place {
+pub struct RangeContext {
     pub path: Path,
     frame: Option<Rc<Frame>>,
     /// The launching thread took ranges from another one.
     pub is_inferred: bool,
 }
 
-impl Place {
+impl RangeContext {
     /// A row, outside every call.
     pub fn bare(path: Path) -> Self {
         Self { path, frame: None, is_inferred: false }
     }
 
     /// One level further in.
-    pub fn enter(&self, path: Path, call: Rc<Call>) -> Self {
+    pub fn enter(&self, path: Path, call: Rc<RangeCall>) -> Self {
         let frame = Some(Rc::new(Frame { call, outer: self.frame.clone() }));
         Self { path, frame, is_inferred: self.is_inferred }
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Rc<Call>> {
+    pub fn calls(&self) -> impl Iterator<Item = &Rc<RangeCall>> {
         let frames = std::iter::successors(self.frame.as_deref(), |frame| frame.outer.as_deref());
         frames.map(|frame| &frame.call)
     }
 
     /// Returns how many of the calls' busy times may have become inexact.
     pub fn add_kernel(&self, kernel: CallKey, device: u32, time: KernelTime, floor: u64) -> u64 {
-        let add =
-            |call: &Rc<Call>| call.with_load(|load| load.add_kernel(kernel, device, time, floor));
+        let add = |call: &Rc<RangeCall>| {
+            call.with_figures(|figures| figures.add_kernel(kernel, device, time, floor))
+        };
         self.calls().filter(|call| add(call) == Some(false)).count() as u64
     }
 
     pub fn add_transfer(&self, device: u32, time: Interval) {
-        self.calls().for_each(|call| _ = call.with_load(|load| load.add_operation(device, time)));
+        self.calls()
+            .for_each(|call| _ = call.with_figures(|figures| figures.add_operation(device, time)));
     }
 
     pub fn hold(&self, ns: u64) {
-        self.calls().for_each(|call| _ = call.with_load(|load| load.held_ns.merge(&ns)));
+        self.calls().for_each(|call| _ = call.with_figures(|figures| figures.held_ns.merge(&ns)));
     }
 
     pub fn mark_building(&self) {
-        self.calls().for_each(|call| _ = call.with_load(|load| load.is_building = true));
+        self.calls().for_each(|call| _ = call.with_figures(|figures| figures.is_building = true));
     }
 
     pub fn mark_unsampled(&self) {
-        let mark = |load: &mut Load| (load.is_partial, load.is_unsampled) = (true, true);
-        self.calls().for_each(|call| _ = call.with_load(mark));
+        let mark =
+            |figures: &mut CallTotals| (figures.is_partial, figures.is_unsampled) = (true, true);
+        self.calls().for_each(|call| _ = call.with_figures(mark));
     }
 
     pub fn mark_partial(&self) {

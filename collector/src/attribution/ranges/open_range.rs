@@ -1,8 +1,8 @@
 //! A range that has not closed yet.
 
-use super::call::Call;
-use super::start::Opening;
-use crate::attribution::timeline_writer::RangeTrace;
+use super::call::RangeCall;
+use super::start::RangeStart;
+use crate::attribution::timeline_writer::TimelineRange;
 use crate::attribution::tree::Path;
 use crate::base::time::Nanos;
 use crate::event::DomainId;
@@ -10,20 +10,21 @@ use crate::profile::{SlowCall, Style, Totals};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-pub struct Open {
-    pub opening: Opening,
+/// A range that has opened and not closed.
+pub struct OpenRange {
+    pub start: RangeStart,
     /// The stack that pops it, or `None` for a start/end range.
     pub stack: Option<DomainId>,
     /// The row where it opened, which keeps its call whatever closes around it.
-    pub home: Path,
+    pub opened_in: Path,
     /// Made at the first launch.
-    pub call: Option<Rc<Call>>,
+    pub call: Option<Rc<RangeCall>>,
     /// For a start/end range, the older ones of its name that it hides, by serial.
-    pub hidden: BTreeMap<u64, Open>,
-    pub trace: Option<Rc<RangeTrace>>,
+    pub hidden: BTreeMap<u64, OpenRange>,
+    pub timeline: Option<Rc<TimelineRange>>,
 }
 
-impl Open {
+impl OpenRange {
     pub fn is_start_end(&self) -> bool {
         self.stack.is_none()
     }
@@ -32,40 +33,41 @@ impl Open {
         if self.is_start_end() { Style::StartEnd } else { Style::PushPop }
     }
 
-    pub fn call(&mut self) -> &Rc<Call> {
+    pub fn call(&mut self) -> &Rc<RangeCall> {
         let style = self.style();
-        let new = || Call::new(self.home.clone(), style, self.opening, self.trace.clone());
+        let new =
+            || RangeCall::new(self.opened_in.clone(), style, self.start, self.timeline.clone());
         self.call.get_or_insert_with(new)
     }
 
     /// Counts the call. `end` is `None` when the moment was lost. Afterwards the range is outside
     /// the recorded time, in case it stays open.
     pub fn finish(&mut self, end: Option<Nanos>) {
-        if self.count(&mut self.home.totals(), end) {
-            self.home.add_idle_calls((self.call.is_none() && !self.opening.is_in_gap).into());
-            self.trace.iter().for_each(|trace| trace.end(self.opening.serial, end));
+        if self.count(&mut self.opened_in.totals(), end) {
+            self.opened_in.add_idle_calls((self.call.is_none() && !self.start.is_in_gap).into());
+            self.timeline.iter().for_each(|timeline| timeline.end(self.start.serial, end));
         }
-        (self.opening.at, self.call) = (None, None);
+        (self.start.at, self.call) = (None, None);
     }
 
     /// Starts a call of a range that opened outside the recorded time.
     pub fn resume(&mut self, at: Nanos) {
-        (self.opening.at, self.call) = (Some(at), None);
-        self.begin_trace();
+        (self.start.at, self.call) = (Some(at), None);
+        self.begin_on_timeline();
     }
 
-    pub fn begin_trace(&self) {
-        if let (Some(trace), Opening { at: Some(at), serial, thread, .. }) =
-            (&self.trace, self.opening)
+    pub fn begin_on_timeline(&self) {
+        if let (Some(timeline), RangeStart { at: Some(at), serial, thread, .. }) =
+            (&self.timeline, self.start)
         {
-            trace.begin(serial, thread, at, self.is_start_end());
+            timeline.begin(serial, thread, at, self.is_start_end());
         }
     }
 
     fn count(&self, totals: &mut Totals, end: Option<Nanos>) -> bool {
-        let Some(opened) = self.opening.as_call() else { return false };
+        let Some(opened) = self.start.as_call() else { return false };
         totals.calls.add(self.style(), opened.start);
-        totals.calls.payload.add(self.opening.payload);
+        totals.calls.payload.add(self.start.payload);
         let held_ns = self.call.as_ref().map_or(0, |call| call.held_ns());
         if let Some(host_ns) = end.map(|end| end.since(opened.start).saturating_sub(held_ns)) {
             totals.calls.host.add(host_ns);
@@ -86,7 +88,7 @@ impl Open {
         if self.count(totals, Some(at)) {
             match &self.call {
                 Some(call) => call.preview(totals),
-                None => totals.calls.add_idle((!self.opening.is_in_gap).into()),
+                None => totals.calls.add_idle((!self.start.is_in_gap).into()),
             }
         }
     }

@@ -1,9 +1,9 @@
 //! The ranges open on one thread, in the order they opened, across domains and both styles.
 
-use super::call::Place;
-use super::open_range::Open;
-use super::start::Opening;
-use crate::attribution::timeline_writer::RangeTrace;
+use super::call::RangeContext;
+use super::open_range::OpenRange;
+use super::start::RangeStart;
+use crate::attribution::timeline_writer::TimelineRange;
 use crate::attribution::tree::{Path, Step, Tree};
 use crate::base::limits;
 use crate::base::patterns::Patterns;
@@ -15,22 +15,23 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+/// One thread's open ranges.
 #[derive(Default)]
 pub struct Stack {
-    open: Vec<Open>,
+    open: Vec<OpenRange>,
     /// On a helper thread, the path of its last owner.
     base: Option<Path>,
     /// The path and the place at each level of `open`. Closing a range cuts them there, and they
     /// are made again on demand.
     paths: Vec<Path>,
-    places: Vec<Place>,
+    places: Vec<RangeContext>,
     /// Per domain, pushes beyond the depth limit, which their pops must undo first.
     overflow: HashMap<DomainId, u64>,
 }
 
 /// A range that has ended: the row of its call, and when its recorded time began.
 pub struct Closed {
-    pub home: Path,
+    pub opened_in: Path,
     pub opened: Option<Nanos>,
 }
 
@@ -48,20 +49,20 @@ impl Stack {
 
     /// The serial of the newest range.
     pub fn innermost(&self) -> Option<u64> {
-        self.open.last().map(|open| open.opening.serial)
+        self.open.last().map(|open| open.start.serial)
     }
 
     /// Outermost first, without those that a namesake hides.
-    pub fn ranges(&self) -> &[Open] {
+    pub fn ranges(&self) -> &[OpenRange] {
         &self.open
     }
 
     pub fn has_open(&self, serial: u64) -> bool {
-        self.open.iter().any(|open| open.opening.serial == serial)
+        self.open.iter().any(|open| open.start.serial == serial)
     }
 
     pub fn has_start_end(&self) -> bool {
-        self.open.iter().any(Open::is_start_end)
+        self.open.iter().any(OpenRange::is_start_end)
     }
 
     /// Returns false if the range is too deep to keep.
@@ -70,20 +71,20 @@ impl Stack {
         tree: &mut Tree,
         domain: DomainId,
         step: Step,
-        opening: Opening,
+        start: RangeStart,
     ) -> bool {
         let overflows = !self.overflow.is_empty() && self.overflow.contains_key(&domain);
         if overflows || self.open.len() >= limits::DEPTH {
             *self.overflow.entry(domain).or_default() += 1;
             return false;
         }
-        self.open(tree, step, opening, Some(domain), BTreeMap::new());
+        self.open(tree, step, start, Some(domain), BTreeMap::new());
         true
     }
 
     /// A namesake that is open is taken for a concurrent call, and hidden, unless the program has
     /// said that one is nested in the other. Returns false if the range is too deep to keep.
-    pub fn start(&mut self, tree: &mut Tree, step: Step, opening: Opening) -> bool {
+    pub fn start(&mut self, tree: &mut Tree, step: Step, start: RangeStart) -> bool {
         let name = LazyCell::new(|| String::from_utf8_lossy(step.name));
         let patterns = LazyCell::new(|| Patterns::of(&name));
         // Once numbered requests have folded, they are of one name.
@@ -91,20 +92,20 @@ impl Stack {
             RowKind::Folded => other.domain == step.domain && patterns.contain(other.name),
             _ => other == Step { name: name.as_bytes(), ..step },
         };
-        let namesake = |open: &Open| {
+        let namesake = |open: &OpenRange| {
             open.is_start_end()
-                && open.opening.recursion == opening.recursion
-                && is_named_alike(open.home.live().step())
+                && open.start.recursion == start.recursion
+                && is_named_alike(open.opened_in.live().step())
         };
         let mut hidden = BTreeMap::new();
         if let Some(level) = self.open.iter().position(namesake) {
             let mut older = self.remove(level);
             hidden = std::mem::take(&mut older.hidden);
-            hidden.insert(older.opening.serial, older);
+            hidden.insert(older.start.serial, older);
         } else if self.open.len() >= limits::DEPTH {
             return false;
         }
-        self.open(tree, step, opening, None, hidden);
+        self.open(tree, step, start, None, hidden);
         true
     }
 
@@ -113,21 +114,21 @@ impl Stack {
         &mut self,
         tree: &mut Tree,
         step: Step,
-        opening: Opening,
+        start: RangeStart,
         stack: Option<DomainId>,
-        hidden: BTreeMap<u64, Open>,
+        hidden: BTreeMap<u64, OpenRange>,
     ) {
         let parent = self.path(tree);
-        let home = tree.child(&parent, step);
-        self.paths.push(home.clone());
-        self.open.push(Open { opening, stack, home, call: None, hidden, trace: None });
+        let opened_in = tree.child(&parent, step);
+        self.paths.push(opened_in.clone());
+        self.open.push(OpenRange { start, stack, opened_in, call: None, hidden, timeline: None });
     }
 
     /// Puts the range that has just opened on the timeline.
-    pub fn trace_newest(&mut self, trace: Rc<RangeTrace>) {
+    pub fn trace_newest(&mut self, timeline: Rc<TimelineRange>) {
         if let Some(open) = self.open.last_mut() {
-            open.trace = Some(trace);
-            open.begin_trace();
+            open.timeline = Some(timeline);
+            open.begin_on_timeline();
         }
     }
 
@@ -144,30 +145,30 @@ impl Stack {
         let Some(level) = self.open.iter().rposition(|open| open.stack == Some(domain)) else {
             return Popped::Nothing;
         };
-        let opened = self.open[level].opening.at;
+        let opened = self.open[level].start.at;
         self.open[level].finish(at);
-        Popped::Range(Closed { home: self.remove(level).home, opened })
+        Popped::Range(Closed { opened_in: self.remove(level).opened_in, opened })
     }
 
     /// Ends the start/end range that opened as `serial`.
     pub fn end(&mut self, serial: u64, at: Nanos) -> Option<Closed> {
-        let mut ended = match self.open.iter().position(|open| open.opening.serial == serial) {
+        let mut ended = match self.open.iter().position(|open| open.start.serial == serial) {
             Some(level) => self.remove(level),
             None => self.open.iter_mut().find_map(|open| open.hidden.remove(&serial))?,
         };
         if let Some((serial, mut next)) = ended.hidden.pop_last() {
             next.hidden = std::mem::take(&mut ended.hidden);
-            let level = self.open.partition_point(|open| open.opening.serial < serial);
+            let level = self.open.partition_point(|open| open.start.serial < serial);
             self.cut_at(level);
             self.open.insert(level, next);
         }
-        let opened = ended.opening.at;
+        let opened = ended.start.at;
         ended.finish(Some(at));
-        Some(Closed { home: ended.home, opened })
+        Some(Closed { opened_in: ended.opened_in, opened })
     }
 
     #[inline]
-    fn remove(&mut self, level: usize) -> Open {
+    fn remove(&mut self, level: usize) -> OpenRange {
         self.cut_at(level);
         self.open.remove(level)
     }
@@ -195,8 +196,9 @@ impl Stack {
     /// Starts or ends the recorded time. The ranges stay open.
     pub fn set_recording(&mut self, is_recording: bool, at: Nanos) {
         self.places.clear();
-        let switch =
-            |open: &mut Open| if is_recording { open.resume(at) } else { open.finish(Some(at)) };
+        let switch = |open: &mut OpenRange| {
+            if is_recording { open.resume(at) } else { open.finish(Some(at)) }
+        };
         for open in &mut self.open {
             open.hidden.values_mut().for_each(switch);
             switch(open);
@@ -222,56 +224,59 @@ impl Stack {
         loop {
             let path = self.paths.last().or(self.base.as_ref()).unwrap_or(tree.root()).clone();
             match self.open.get(self.paths.len()) {
-                Some(open) => self.paths.push(tree.child(&path, open.home.step())),
+                Some(open) => self.paths.push(tree.child(&path, open.opened_in.step())),
                 None => return path,
             }
         }
     }
 
     /// Where a launch belongs by this thread's ranges alone.
-    pub fn place(&mut self, tree: &mut Tree) -> Place {
+    pub fn place(&mut self, tree: &mut Tree) -> RangeContext {
         self.rebase(None);
         self.path(tree);
         loop {
             let level = self.places.len();
-            let place =
-                self.places.last().cloned().unwrap_or_else(|| Place::bare(tree.root().clone()));
+            let ranges = self
+                .places
+                .last()
+                .cloned()
+                .unwrap_or_else(|| RangeContext::bare(tree.root().clone()));
             match self.open.get_mut(level) {
                 Some(open) => {
-                    self.places.push(place.enter(self.paths[level].clone(), open.call().clone()))
+                    self.places.push(ranges.enter(self.paths[level].clone(), open.call().clone()))
                 }
-                None => return place,
+                None => return ranges,
             }
         }
     }
 
     /// Where a helper's launch belongs. Nothing is cached, since that would keep the owner's calls
     /// from finishing.
-    pub fn place_under(&mut self, tree: &mut Tree, mut place: Place) -> Place {
-        self.rebase(Some(place.path.clone()));
+    pub fn place_under(&mut self, tree: &mut Tree, mut ranges: RangeContext) -> RangeContext {
+        self.rebase(Some(ranges.path.clone()));
         self.path(tree);
         for (open, path) in self.open.iter_mut().zip(&self.paths) {
             // Only its first launch tells whom a helper's range works for.
             if open.call.is_none() {
-                open.home = path.clone();
+                open.opened_in = path.clone();
             }
-            place = place.enter(path.clone(), open.call().clone());
+            ranges = ranges.enter(path.clone(), open.call().clone());
         }
-        place
+        ranges
     }
 
     /// The place that the start/end ranges make without the push/pop ones.
-    pub fn start_end_place(&mut self, tree: &mut Tree) -> Place {
-        let root = Place::bare(tree.root().clone());
-        self.open.iter_mut().filter(|open| open.is_start_end()).fold(root, |place, open| {
-            place.enter(tree.child(&place.path, open.home.step()), open.call().clone())
+    pub fn start_end_place(&mut self, tree: &mut Tree) -> RangeContext {
+        let root = RangeContext::bare(tree.root().clone());
+        self.open.iter_mut().filter(|open| open.is_start_end()).fold(root, |ranges, open| {
+            ranges.enter(tree.child(&ranges.path, open.opened_in.step()), open.call().clone())
         })
     }
 
     /// Adds to a snapshot the calls that the open ranges would make if they ended `at`.
     pub fn preview(&self, at: Nanos, rows: &mut [Row]) {
         for open in self.open.iter().flat_map(|open| open.hidden.values().chain([open])) {
-            if let Some(row) = open.home.row() {
+            if let Some(row) = open.opened_in.row() {
                 open.preview(at, &mut rows[row.index()].totals);
             }
         }

@@ -3,8 +3,9 @@
 use crate::base::time::Nanos;
 use crate::profile::SlowCall;
 
+/// When, where and with what a range opened.
 #[derive(Clone, Copy, Default)]
-pub struct Opening {
+pub struct RangeStart {
     /// `None` outside the recorded time. Recording that starts later moves it there.
     pub at: Option<Nanos>,
     /// Orders the ranges of all threads, even within one nanosecond.
@@ -18,7 +19,7 @@ pub struct Opening {
     pub is_in_gap: bool,
 }
 
-impl Opening {
+impl RangeStart {
     /// What is known of the call so far, if it is recorded.
     pub fn as_call(self) -> Option<SlowCall> {
         Some(SlowCall { start: self.at?, thread: self.thread, ..SlowCall::default() })

@@ -3,7 +3,7 @@
 use super::Tally;
 use crate::attribution::tree::Path;
 use crate::base::stats::Merge;
-use crate::event::counters::{Measurement, Reading};
+use crate::event::counters::{CounterReading, Measurement};
 use crate::profile::{Counter, CounterKey, OTHER};
 
 impl Tally {
@@ -15,7 +15,7 @@ impl Tally {
         let (name, _) = self.intern(kernel);
         let counters = &mut path.totals().counters;
         for reading in &measurement.readings {
-            let Reading { metric, unit, .. } = reading.clone();
+            let CounterReading { metric, unit, .. } = reading.clone();
             let mut key = CounterKey { name, device: measurement.device, metric, unit };
             if !counters.contains_key(&key) && !self.make_detail_row() {
                 key.name = self.intern(OTHER).0;

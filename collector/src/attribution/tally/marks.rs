@@ -8,6 +8,7 @@ use crate::base::stats::Merge;
 use crate::profile::{Marks, OTHER};
 use foldhash::{HashMap, HashSet};
 
+/// One row's marks.
 type MarksByName = HashMap<String, Marks>;
 
 impl Tally {

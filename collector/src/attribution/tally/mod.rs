@@ -4,9 +4,9 @@ mod counters;
 mod marks;
 
 use super::busy::Busy;
-use super::launches::lost::Untimed;
+use super::launches::lost::LostLaunches;
 use super::launches::origin::Origin;
-use super::ranges::call::{KernelTime, Place};
+use super::ranges::call::{KernelTime, RangeContext};
 use super::tree::{Path, Tree};
 use crate::base::kernel_names::demangle;
 use crate::base::limits;
@@ -23,6 +23,7 @@ use indexmap::IndexMap;
 use regex_lite::Regex;
 use std::collections::BTreeMap;
 
+/// The running totals of one device.
 struct DeviceLoad {
     kernels: u64,
     gpu_ns: u64,
@@ -37,6 +38,7 @@ struct Traits {
     launches_graphs: bool,
 }
 
+/// The kernels' names, the devices' totals and the limits on detail, which all rows share.
 #[derive(Default)]
 pub struct Tally {
     names: IndexMap<String, Traits, RandomState>,
@@ -75,7 +77,7 @@ impl Tally {
         origin: &Origin,
         operation: &Operation,
         charged: Option<Interval>,
-        untimed: &mut Untimed,
+        lost: &mut LostLaunches,
     ) -> bool {
         let (name, config) = match operation.work {
             Work::Kernel { name, config, .. } => (name, Some(config)),
@@ -97,7 +99,7 @@ impl Tally {
         match operation.time.filter(|time| time.start < time.end).zip(charged) {
             _ if traits.is_ignored => self.counts.ignored_kernels += 1,
             None if origin.window.is_none() && self.has_budget => {
-                self.miss_kernel(&origin.place, id)
+                self.add_unsampled_kernel(&origin.ranges, id)
             }
             Some((raw, charged)) => {
                 self.kernel(origin, id, config, operation.device, KernelTime { raw, charged });
@@ -106,14 +108,14 @@ impl Tally {
                 self.counts.unseen_kernel_launchers += u64::from(traits.launches_kernels);
                 self.counts.unseen_graph_launchers += u64::from(launches_graphs);
                 if traits.launches_kernels || launches_graphs {
-                    origin.place.mark_partial();
+                    origin.ranges.mark_partial();
                 }
                 return true;
             }
             None => {
                 self.counts.untimed += 1;
-                origin.place.mark_partial();
-                untimed.add(origin, Some(name));
+                origin.ranges.mark_partial();
+                lost.add(origin, Some(name));
             }
         }
         false
@@ -129,23 +131,23 @@ impl Tally {
         ran: KernelTime,
     ) {
         let time = ran.charged;
-        let place = &origin.place;
+        let ranges = &origin.ranges;
         self.counts.kernels += 1;
         self.counts.whole_graphs += u64::from(config.is_none());
         self.counts.unlabelled_graph_kernels += u64::from(origin.is_unlabelled && config.is_some());
 
-        let load = self.devices.entry(device);
-        let load =
-            load.or_insert_with(|| DeviceLoad { kernels: 0, gpu_ns: 0, busy: Busy::new(time) });
-        load.kernels += 1;
-        load.gpu_ns.merge(&time.length());
-        load.busy.add(time, self.gpu_floor);
+        let figures = self.devices.entry(device);
+        let figures =
+            figures.or_insert_with(|| DeviceLoad { kernels: 0, gpu_ns: 0, busy: Busy::new(time) });
+        figures.kernels += 1;
+        figures.gpu_ns.merge(&time.length());
+        figures.busy.add(time, self.gpu_floor);
 
         let thread = self.thread(origin.thread);
         let mut key =
             KernelKey { name, device, thread, config: config.filter(|_| self.by_launch_config) };
-        let mut totals = place.path.totals();
-        totals.inferred_kernels += u64::from(place.is_inferred);
+        let mut totals = ranges.path.totals();
+        totals.inferred_kernels += u64::from(ranges.is_inferred);
         if !totals.kernels.contains_key(&key) && !self.make_detail_row() {
             key = KernelKey { name: self.other(), device, thread: 0, config: None };
         }
@@ -154,7 +156,7 @@ impl Tally {
             totals.sampled.entry(key.name).or_default().add(window, time.length());
         }
         let call_key = CallKey { name: key.name, thread: key.thread };
-        self.counts.finished_early += place.add_kernel(call_key, device, ran, self.gpu_floor);
+        self.counts.finished_early += ranges.add_kernel(call_key, device, ran, self.gpu_floor);
     }
 
     pub fn name_function(&mut self, key: u64, name: &[u8]) {
@@ -191,8 +193,14 @@ impl Tally {
         self.names[name.index()].is_ignored
     }
 
-    /// Counts launches that a budget left untimed. Those of a copy or a memset have no name.
-    pub fn miss(&mut self, path: &Path, name: Option<NameId>, count: u64, is_inferred: bool) {
+    /// Counts launches that a budget left unsampled. Those of a copy or a memset have no name.
+    pub fn add_unsampled(
+        &mut self,
+        path: &Path,
+        name: Option<NameId>,
+        count: u64,
+        is_inferred: bool,
+    ) {
         let Some(mut name) = name else { return self.counts.unsampled_transfers += count };
         if self.is_ignored(name) {
             return self.counts.ignored_kernels += count;
@@ -206,19 +214,19 @@ impl Tally {
         if !totals.sampled.contains_key(&name) && !self.make_detail_row() {
             name = self.other();
         }
-        totals.sampled.entry(name).or_default().missed += count;
+        totals.sampled.entry(name).or_default().unsampled += count;
     }
 
-    pub fn miss_kernel(&mut self, place: &Place, name: NameId) {
-        self.miss(&place.path, Some(name), 1, place.is_inferred);
+    pub fn add_unsampled_kernel(&mut self, ranges: &RangeContext, name: NameId) {
+        self.add_unsampled(&ranges.path, Some(name), 1, ranges.is_inferred);
         if !self.is_ignored(name) {
-            place.mark_unsampled();
+            ranges.mark_unsampled();
         }
     }
 
-    pub fn miss_unknown_replays(&mut self, path: &Path, count: u64) {
+    pub fn add_unknown_graph_launches(&mut self, path: &Path, count: u64) {
         let (name, _) = self.intern(WHOLE_GRAPH);
-        self.miss(path, Some(name), count, false);
+        self.add_unsampled(path, Some(name), count, false);
     }
 
     fn transfer(
@@ -230,8 +238,8 @@ impl Tally {
         time: Interval,
     ) {
         self.counts.transfers += 1;
-        origin.place.add_transfer(device, time);
-        let mut totals = origin.place.path.totals();
+        origin.ranges.add_transfer(device, time);
+        let mut totals = origin.ranges.path.totals();
         let transfers = totals.transfers.entry(kind).or_default();
         transfers.durations.add(time.length());
         transfers.bytes.add(bytes);
@@ -309,12 +317,12 @@ impl Tally {
             scaled.map_or(value, |scaled| scaled as u64)
         };
         let scale_time = |ns| scale(ns, all.gpu_ns, all.estimated_ns);
-        for (&id, load) in &mut self.devices {
+        for (&id, figures) in &mut self.devices {
             let totals = DeviceTotals {
-                kernels: scale(load.kernels, all.kernels, all.missed),
-                gpu_ns: scale_time(load.gpu_ns),
-                busy_ns: scale_time(load.busy.length()),
-                active: Some(load.busy.hull),
+                kernels: scale(figures.kernels, all.kernels, all.unsampled),
+                gpu_ns: scale_time(figures.gpu_ns),
+                busy_ns: scale_time(figures.busy.length()),
+                active: Some(figures.busy.hull),
             };
             match devices.iter_mut().find(|device| device.id == id) {
                 Some(device) => device.totals = totals,

@@ -29,6 +29,7 @@ impl Node {
     }
 }
 
+/// The siblings that share each pattern.
 #[derive(Default)]
 pub struct Families {
     /// How many other members each has, and whether it has the one that they fold into.
@@ -39,7 +40,8 @@ pub struct Families {
 
 impl Families {
     pub fn add(&mut self, node: &Node) {
-        // A wide family counts each narrow one once, so `a.0.mlp` to `b.999.mlp` are no 2,000 files.
+        // A wide family counts each narrow one once, so `a.0.mlp` to `b.999.mlp` are no 2,000
+        // files.
         let narrow = node.narrow_family();
         let is_new = narrow.is_none_or(|family| !self.members.contains_key(&family));
         if let Some(family) = narrow {
@@ -111,10 +113,10 @@ impl Tree {
             None => self.insert(parent, step, node.kinship),
         };
         target.totals().absorb(&node.totals.take());
-        node.banked.take().into_iter().for_each(|banked| target.add_banked(&banked));
+        node.archived.take().into_iter().for_each(|archived| target.add_archived(&archived));
         target.add_idle_calls(node.idle_calls.take());
         target.building_calls.update(|calls| calls + node.building_calls.take());
-        target.has_replayed_calls.update(|has| has || node.has_replayed_calls.get());
+        target.has_graph_calls.update(|has| has || node.has_graph_calls.get());
         let _ = node.moved.set(target);
     }
 

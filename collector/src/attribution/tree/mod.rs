@@ -31,8 +31,10 @@ impl Step<'_> {
     }
 }
 
+/// A row, which also stands for the ranges that lead to it.
 pub type Path = Rc<Node>;
 
+/// One row of running totals.
 pub struct Node {
     parent: Option<Path>,
     kind: RowKind,
@@ -44,13 +46,13 @@ pub struct Node {
     moved: OnceCell<Path>,
     /// Calls that launched nothing. Most are such, and a counter is cheaper than a sample.
     idle_calls: Cell<u64>,
-    /// Calls that only built or edited a graph. Where that graph's replays count as calls of the same
-    /// row, as they do in JAX, these would count each run of the range a second time.
+    /// Calls that only built or edited a graph. Where that graph's launches count as calls of the
+    /// same row, as they do in JAX, these would count each run of the range a second time.
     building_calls: Cell<u64>,
-    has_replayed_calls: Cell<bool>,
+    has_graph_calls: Cell<bool>,
     /// Since the last reset, and before it.
     totals: RefCell<Totals>,
-    banked: RefCell<Option<Box<Totals>>>,
+    archived: RefCell<Option<Box<Totals>>>,
     /// Its place in the snapshot being taken.
     row: Cell<Option<RangeId>>,
 }
@@ -66,9 +68,9 @@ impl Node {
             moved: OnceCell::new(),
             idle_calls: Cell::default(),
             building_calls: Cell::default(),
-            has_replayed_calls: Cell::default(),
+            has_graph_calls: Cell::default(),
             totals: RefCell::default(),
-            banked: RefCell::default(),
+            archived: RefCell::default(),
             row: Cell::default(),
         })
     }
@@ -104,20 +106,20 @@ impl Node {
     }
 
     /// Counts runs of a range that a graph has captured. `first` is when the first was launched.
-    pub fn add_replayed_calls(self: &Rc<Self>, style: Style, first: Nanos, count: u64) {
+    pub fn add_graph_calls(self: &Rc<Self>, style: Style, first: Nanos, count: u64) {
         self.totals().calls.add_many(style, first, count);
-        self.live().has_replayed_calls.set(true);
+        self.live().has_graph_calls.set(true);
     }
 
     /// Adds the calls that are kept apart from the totals.
     fn add_calls_to(&self, totals: &mut Totals) {
-        let building = if self.has_replayed_calls.get() { 0 } else { self.building_calls.get() };
+        let building = if self.has_graph_calls.get() { 0 } else { self.building_calls.get() };
         totals.calls.count += building;
         totals.calls.add_idle(self.idle_calls.get() + building);
     }
 
-    fn add_banked(&self, totals: &Totals) {
-        self.banked.borrow_mut().get_or_insert_default().absorb(totals);
+    fn add_archived(&self, totals: &Totals) {
+        self.archived.borrow_mut().get_or_insert_default().absorb(totals);
     }
 
     pub fn is_root(&self) -> bool {
@@ -151,6 +153,7 @@ impl Node {
     }
 }
 
+/// All of a process's rows.
 pub struct Tree {
     /// The parent of the top-level ranges. Its own totals are the row `(no range)`.
     root: Path,
@@ -281,8 +284,9 @@ impl Tree {
             let others = others + totals.counters.len();
             totals.kernels.len().max(totals.sampled.len()) + others
         };
-        let of =
-            |node: &Path| count(&node.totals()) + node.banked.borrow().as_deref().map_or(0, count);
+        let of = |node: &Path| {
+            count(&node.totals()) + node.archived.borrow().as_deref().map_or(0, count)
+        };
         self.all().map(of).sum()
     }
 
@@ -291,14 +295,14 @@ impl Tree {
     }
 
     /// Sets the totals so far aside, so that later rows can be had without them.
-    pub fn bank(&self) {
+    pub fn archive(&self) {
         for node in self.all() {
             let mut totals = node.totals.take();
             node.add_calls_to(&mut totals);
             node.idle_calls.set(0);
             node.building_calls.set(0);
             if totals != Totals::default() {
-                node.add_banked(&totals);
+                node.add_archived(&totals);
             }
         }
     }
@@ -306,27 +310,27 @@ impl Tree {
     pub fn forget_hardware(&self) {
         for node in self.all() {
             node.totals().hardware.clear();
-            node.banked.borrow_mut().iter_mut().for_each(|totals| totals.hardware.clear());
+            node.archived.borrow_mut().iter_mut().for_each(|totals| totals.hardware.clear());
         }
     }
 
     /// A copy of the totals as they stand.
-    pub fn rows(&self, with_banked: bool) -> Vec<Row> {
+    pub fn rows(&self, with_archived: bool) -> Vec<Row> {
         let row = |(index, node): (u32, &Path)| {
             node.row.set(Some(RangeId(index)));
-            self.row_of(node, with_banked)
+            self.row_of(node, with_archived)
         };
-        (0..).zip(&self.nodes).map(row).chain([self.row_of(&self.root, with_banked)]).collect()
+        (0..).zip(&self.nodes).map(row).chain([self.row_of(&self.root, with_archived)]).collect()
     }
 
-    fn row_of(&self, node: &Path, with_banked: bool) -> Row {
+    fn row_of(&self, node: &Path, with_archived: bool) -> Row {
         let mut totals = node.totals().clone();
-        node.banked
+        node.archived
             .borrow()
             .iter()
-            .filter(|_| with_banked)
-            .for_each(|banked| totals.absorb(banked));
-        totals.sampled.retain(|_, sampled| sampled.missed > 0);
+            .filter(|_| with_archived)
+            .for_each(|archived| totals.absorb(archived));
+        totals.sampled.retain(|_, sampled| sampled.unsampled > 0);
         totals.sampled.values_mut().for_each(Sampled::close_window);
         node.add_calls_to(&mut totals);
         Row {

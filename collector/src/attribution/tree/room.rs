@@ -17,14 +17,14 @@ const MIN_SAVING: usize = limits::PATHS / 100;
 const MAX_REMEDIES: usize = 4;
 
 /// A node, and how many paths it holds, its own included.
-type Member<'a> = (&'a Path, usize);
+type Sibling<'a> = (&'a Path, usize);
 
 /// Sets of siblings that could each become one row.
-struct Groups<'a, K>(HashMap<K, Vec<Member<'a>>>);
+struct Groups<'a, K>(HashMap<K, Vec<Sibling<'a>>>);
 
 impl<'a, K: Hash + Eq> Groups<'a, K> {
-    fn new(members: &[Member<'a>], key: impl Fn(&Node) -> Option<K>) -> Self {
-        let mut groups: HashMap<K, Vec<Member>> = HashMap::default();
+    fn new(members: &[Sibling<'a>], key: impl Fn(&Node) -> Option<K>) -> Self {
+        let mut groups: HashMap<K, Vec<Sibling>> = HashMap::default();
         for &member in members {
             if let Some(key) = key(member.0) {
                 groups.entry(key).or_default().push(member);
@@ -36,7 +36,7 @@ impl<'a, K: Hash + Eq> Groups<'a, K> {
     /// Keeps the groups that would free the most paths: steps, then, and not the layers inside
     /// them. Returns how many paths that is at best.
     fn keep_largest(&mut self) -> usize {
-        let saving = |members: &Vec<Member>| {
+        let saving = |members: &Vec<Sibling>| {
             let sizes = || members.iter().map(|member| member.1);
             sizes().sum::<usize>() - sizes().max().unwrap_or(0)
         };
@@ -105,7 +105,7 @@ impl Tree {
         })
     }
 
-    fn members(&self) -> Vec<Member<'_>> {
+    fn members(&self) -> Vec<Sibling<'_>> {
         let mut descendants: HashMap<*const Node, usize> = HashMap::default();
         let mut members = Vec::with_capacity(self.nodes.len());
         for node in self.nodes.iter().rev() {
@@ -118,10 +118,10 @@ impl Tree {
 }
 
 /// Leaves out those that stand out from a flood, by their calls or by the paths inside them.
-fn typical(members: &[Member]) -> Vec<*const Node> {
+fn typical(members: &[Sibling]) -> Vec<*const Node> {
     let calls = |node: &Node| {
-        let banked = node.banked.borrow().as_ref().map_or(0, |totals| totals.calls.count);
-        (node.totals.borrow().calls.count + banked) as usize
+        let archived = node.archived.borrow().as_ref().map_or(0, |totals| totals.calls.count);
+        (node.totals.borrow().calls.count + archived) as usize
     };
     let median = |mut values: Vec<usize>| *values.select_nth_unstable(members.len() / 2).1;
     let usual_calls = median(members.iter().map(|member| calls(member.0)).collect());

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 /// In one process.
 const MAX_BUCKETS: usize = 512;
 
+/// When one physical GPU was sampled and claimed, in buckets of time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Board {
     /// How often the buckets have been doubled.

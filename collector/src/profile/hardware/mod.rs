@@ -6,7 +6,7 @@ mod usage;
 
 pub use board::Board;
 pub(crate) use board::Sharing;
-pub use usage::{Basis, Mean, Sensor, Usage, WholeRun};
+pub use usage::{Basis, Sensor, TimeMean, Usage, WholeRun};
 
 use crate::event::hardware::Uuid;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ pub struct Collection {
     pub unavailable: BTreeMap<String, String>,
 }
 
+/// A GPU that a process sampled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gpu {

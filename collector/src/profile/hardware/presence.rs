@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 pub(super) const MIN_SHIFT: u32 = 27;
 const CELLS: u64 = u128::BITS as u64;
 
-/// The cells are the shortest powers of two on the clock that cover the hull, so joining gives the
-/// same result in any order.
+/// The cells of time in which a range had readings. The cells are the shortest powers of two on the
+/// clock that cover the hull, so joining gives the same result in any order.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Presence {
     hull: Interval,

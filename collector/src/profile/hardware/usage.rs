@@ -4,10 +4,11 @@ use super::Board;
 use super::presence::Presence;
 use crate::base::stats::Merge;
 use crate::base::time::Interval;
-use crate::event::hardware::{Metric, Uuid};
+use crate::event::hardware::{HardwareMetric, Uuid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// What a row's readings are of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Sensor {
     /// Always over the time that the range was open.
@@ -24,6 +25,7 @@ pub enum Basis {
     Host,
 }
 
+/// One sensor's readings over one row's time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// The samples that fell in the range or its children, and the time that those stand for.
@@ -32,11 +34,12 @@ pub struct Usage {
     pub processes: u64,
     pub ns: u64,
     pub when: Option<Presence>,
-    pub means: BTreeMap<Metric, Mean>,
+    pub means: BTreeMap<HardwareMetric, TimeMean>,
 }
 
+/// One metric's mean over time, and its peak.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mean {
+pub struct TimeMean {
     /// Of each value times the nanoseconds that it held.
     pub sum: u128,
     pub ns: u64,
@@ -45,10 +48,10 @@ pub struct Mean {
 
 impl Usage {
     /// Adds `ns` from somewhere `within` that interval.
-    pub fn add(&mut self, within: Interval, ns: u64, values: &[(Metric, u64)]) {
+    pub fn add(&mut self, within: Interval, ns: u64, values: &[(HardwareMetric, u64)]) {
         self.add_time(ns, Some(Presence::of(within)));
         for &(metric, value) in values {
-            let mean = Mean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
+            let mean = TimeMean { sum: u128::from(value) * u128::from(ns), ns, peak: value };
             self.means.entry(metric).or_default().merge(&mean);
         }
     }
@@ -67,17 +70,19 @@ impl Usage {
     }
 
     /// These two are in the unit of the metric's column.
-    pub fn mean(&self, metric: Metric) -> Option<f64> {
+    pub fn mean(&self, metric: HardwareMetric) -> Option<f64> {
         let mean = self.means.get(&metric).filter(|mean| mean.ns > 0)?;
         Some(metric.scaled(mean.sum as f64 / mean.ns as f64))
     }
 
-    pub fn peak(&self, metric: Metric) -> Option<f64> {
+    pub fn peak(&self, metric: HardwareMetric) -> Option<f64> {
         self.means.get(&metric).map(|mean| metric.scaled(mean.peak as f64))
     }
 
     pub fn joules(&self) -> Option<f64> {
-        self.means.get(&Metric::Power).map(|power| Metric::Power.scaled(power.sum as f64) / 1e9)
+        self.means
+            .get(&HardwareMetric::Power)
+            .map(|power| HardwareMetric::Power.scaled(power.sum as f64) / 1e9)
     }
 }
 
@@ -90,7 +95,7 @@ impl Merge for Usage {
     }
 }
 
-impl Merge for Mean {
+impl Merge for TimeMean {
     fn merge(&mut self, other: &Self) {
         self.sum = self.sum.saturating_add(other.sum);
         self.ns.merge(&other.ns);

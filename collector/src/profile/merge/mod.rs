@@ -1,5 +1,5 @@
-//! Adds profiles up. Within [`limits::MERGED_BYTES`], the result depends only on which profiles went
-//! in, not on their order or grouping.
+//! Adds profiles up. Within [`limits::MERGED_BYTES`], the result depends only on which profiles
+//! went in, not on their order or grouping.
 
 mod shrink;
 
@@ -14,12 +14,13 @@ use indexmap::{IndexMap, IndexSet};
 use shrink::{name_bytes, row_bytes};
 
 /// A row's parent and label.
-type Key = (Option<RangeId>, Label);
+type RowKey = (Option<RangeId>, Label);
 
+/// The sum of the profiles that have been added so far.
 #[derive(Default)]
 pub struct Merger {
     /// A row's position here is its id, so parents come first.
-    rows: IndexMap<Key, Box<Totals>, RandomState>,
+    rows: IndexMap<RowKey, Box<Totals>, RandomState>,
     names: IndexSet<String, RandomState>,
     processes: Vec<Process>,
     whole_run: WholeRun,
@@ -57,7 +58,7 @@ impl Merger {
     }
 
     /// For a row whose kernels have this merge's names.
-    fn add_row(&mut self, key: Key, totals: Box<Totals>) -> RangeId {
+    fn add_row(&mut self, key: RowKey, totals: Box<Totals>) -> RangeId {
         let entry = self.rows.entry(key);
         let id = RangeId(entry.index() as u32);
         match entry {
@@ -70,7 +71,7 @@ impl Merger {
     /// What one profile folded is folded in all. Returns false when there was nothing left to do;
     /// joining rows can bring more folds and their siblings together.
     fn apply_folds(&mut self) -> bool {
-        let folded = |(parent, label): &Key| {
+        let folded = |(parent, label): &RowKey| {
             label.folds().find(|fold| self.rows.contains_key(&(*parent, fold.clone())))
         };
         let labels: Vec<_> = self.rows.keys().map(folded).collect();

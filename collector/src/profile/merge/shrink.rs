@@ -1,6 +1,6 @@
 //! Keeps a merge within its memory when the processes have different names, such as requests' ids.
 
-use super::{Key, Merger};
+use super::{Merger, RowKey};
 use crate::base::limits;
 use crate::base::stats::Merge;
 use crate::profile::{Label, NameId, OTHER, RangeId, RowKind, Totals};
@@ -11,7 +11,7 @@ use std::hash::Hash;
 /// About what an entry of one of a row's maps takes, with its share of the map's free room.
 const ENTRY_BYTES: usize = 256;
 /// About what a row takes besides: its slowest calls, its histograms and its smallest maps.
-const ROW_BYTES: usize = size_of::<(Key, Totals)>() + 1024;
+const ROW_BYTES: usize = size_of::<(RowKey, Totals)>() + 1024;
 
 /// An estimate of the memory of a row.
 pub fn row_bytes(label: &Label, totals: &Totals) -> usize {
@@ -72,7 +72,7 @@ impl Merger {
 
     /// As a process does, but over all of them.
     fn fold_families(&mut self) {
-        let narrowest = |(parent, label): &Key| {
+        let narrowest = |(parent, label): &RowKey| {
             let fold = label.folds().rfind(|fold| fold.name != label.name)?;
             Some((*parent, fold))
         };

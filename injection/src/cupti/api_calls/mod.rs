@@ -22,6 +22,7 @@ pub const MAX_IDS: u32 = 2048;
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
 
+/// What a CUDA call means to kerntally.
 #[derive(Clone, Copy)]
 pub enum Role {
     Launch(LaunchCall),
@@ -66,6 +67,7 @@ pub enum FastPathBlock {
     ForDeviceLaunches = 1 << 29,
 }
 
+/// What a launch function runs, and where its stream is among its arguments.
 #[derive(Clone, Copy)]
 pub struct LaunchCall {
     /// A graph's handle is filled in for each call.
@@ -84,7 +86,8 @@ enum StreamParameter {
     Unknown,
 }
 
-/// A count of how often the program has unloaded modules. A name's address may then be used for another.
+/// A count of how often the program has unloaded modules. A name's address may then be used for
+/// another.
 #[derive(Default)]
 pub struct Unloads(AtomicU32);
 

@@ -21,7 +21,8 @@ pub unsafe extern "C" fn on_requested(
     let loan = panics::catch_panic(None, || buffers()?.lend());
     // SAFETY: the caller's promise. 0 records means as many as fit.
     unsafe {
-        // After a panic, in a forked child and when memory is short, a refusal could still crash CUPTI.
+        // After a panic, in a forked child and when memory is short, a refusal could still crash
+        // CUPTI.
         (*buffer, *bytes) = loan.unwrap_or_else(|| (libc::malloc(SPARE_BYTES).cast(), SPARE_BYTES));
         *most_records = 0;
     }

@@ -1,7 +1,7 @@
 //! The commonest callback, that of a plain kernel launch, as a short straight path.
 //!
-//! Between two callbacks the driver runs enough code to push ours out of the nearest caches, so what
-//! a hook costs there is mostly the number of lines that it touches. This cannot panic, and
+//! Between two callbacks the driver runs enough code to push ours out of the nearest caches, so
+//! what a hook costs there is mostly the number of lines that it touches. This cannot panic, and
 //! leaves whatever is unusual to the full path.
 
 use crate::cupti::CuptiParts;

@@ -1,8 +1,9 @@
 //! The `exec` and `posix_spawn` functions. Each gives the new program an environment in which it is
 //! profiled, and an `exec` saves the results first.
 //!
-//! glibc's do not call one another through their public names, so all are here. The arguments of each
-//! must be valid as libc documents them, which is what makes the functions of this file unsafe.
+//! glibc's do not call one another through their public names, so all are here. The arguments of
+//! each must be valid as libc documents them, which is what makes the functions of this file
+//! unsafe.
 
 use super::environment::{self, with_ours};
 use crate::os::original::*;
@@ -33,7 +34,8 @@ impl Program {
         if name.is_null() || matches!(self, Self::At(-1, _)) {
             return Loader::Unknown;
         }
-        // SAFETY: the texts end in zeros. The descriptor is only read, and a closed one gives errors.
+        // SAFETY: the texts end in zeros. The descriptor is only read, and a closed one gives
+        // errors.
         unsafe {
             let name = CStr::from_ptr(name);
             match self {
@@ -49,7 +51,8 @@ impl Program {
         }
     }
 
-    /// File actions may change the folder, and a relative path then names a file that we cannot find.
+    /// File actions may change the folder, and a relative path then names a file that we cannot
+    /// find.
     ///
     /// # Safety
     ///
@@ -76,7 +79,8 @@ unsafe fn exec(
     variables: CTexts,
     call: &dyn Fn(CTexts) -> Option<c_int>,
 ) -> c_int {
-    // It may fail, and `execvp` in Python does so once for each folder on the path. So nothing ends.
+    // It may fail, and `execvp` in Python does so once for each folder on the path. So nothing
+    // ends.
     panics::catch_panic(None, || process::of_this_process().map(exit::checkpoint));
     // SAFETY: these are the arguments of the call.
     unsafe { with_ours(variables, &|| program.loader(), call) }.unwrap_or_else(missing)

@@ -18,8 +18,8 @@ unsafe extern "C" fn sigaction(
     old: *mut libc::sigaction,
 ) -> c_int {
     let Some(original) = original::SIGACTION.get() else { return missing() };
-    // SAFETY: the pointers are as above. They may be equal, so `new` is read first. All zeros is the
-    // default action.
+    // SAFETY: the pointers are as above. They may be equal, so `new` is read first. All zeros is
+    // the default action.
     unsafe {
         let sets_default = !new.is_null() && (*new).sa_sigaction == SIG_DFL;
         let status = original(number, new, old);

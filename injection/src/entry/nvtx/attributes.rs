@@ -7,6 +7,7 @@ use cupti_sys::nvtx::*;
 use kerntally_collector::environment::python;
 use std::mem::offset_of;
 
+/// The program's description of a range or a mark.
 pub type Attributes = *const nvtxEventAttributes_t;
 
 /// `None` if the struct is null, or too short to have a message.

@@ -24,8 +24,10 @@ const WANTED: [(NvtxCallbackModule, u32); 7] = [
     (NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePushEx),
     (NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePop),
 ];
+/// The functions that a tool has filled in for one of NVTX's modules.
 pub type ToolFunctions = [*mut c_void; WANTED.len()];
 
+/// Something for each function of each of NVTX's modules.
 type SlotTable<T> = [[AtomicPtr<T>; IDS]; MODULES];
 
 const fn empty<T>() -> SlotTable<T> {

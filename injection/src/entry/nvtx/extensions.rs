@@ -1,6 +1,6 @@
-//! NVTX's extensions. That for payloads opens and closes ranges, and tells clients whether a tool is
-//! listening. The others describe memory and counters, and no client acts on what they return, so
-//! they are accepted and left to the other tool, if there is one.
+//! NVTX's extensions. That for payloads opens and closes ranges, and tells clients whether a tool
+//! is listening. The others describe memory and counters, and no client acts on what they return,
+//! so they are accepted and left to the other tool, if there is one.
 
 use super::payload_hooks::*;
 use super::slots::table;

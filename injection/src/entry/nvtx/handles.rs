@@ -24,18 +24,21 @@ pub static DOMAINS: Handles = Handles::new();
 pub static STRINGS: Handles = Handles::new();
 pub static RANGES: Handles = Handles::new();
 
+/// The other tool's handle and ours for one thing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pair {
     pub theirs: usize,
     pub ours: usize,
 }
 
+/// What is known of a handle that the program holds.
 struct HandleEntry {
     pair: Pair,
     /// It still works, until the other tool gives out that handle again.
     is_destroyed: bool,
 }
 
+/// The known handles, by the value that the program holds.
 type Entries = Option<HashMap<usize, HandleEntry>>;
 
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
@@ -75,6 +78,7 @@ pub fn unlock_after_fork() {
     }
 }
 
+/// Translates one kind of handle between the two tools.
 pub struct Handles {
     entries: Mutex<Entries>,
     is_stuck: AtomicBool,

@@ -1,4 +1,5 @@
-//! The functions that NVTX calls. Those that take a message are unsafe as [`Message::read_name`] is.
+//! The functions that NVTX calls. Those that take a message are unsafe as [`Message::read_name`]
+//! is.
 
 use super::message::{Message, Narrow};
 use crate::counters::queries;

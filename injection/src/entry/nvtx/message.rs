@@ -7,12 +7,15 @@ use kerntally_collector::base::text::cut_at_character;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
+/// A C string of bytes.
 pub type Narrow = *const c_char;
+/// A C string of wide characters.
 pub type Wide = *const wchar_t;
 
 /// Where a wide name is turned into UTF-8.
 pub type NameBuffer = MaybeUninit<[u8; NAME_BYTES]>;
 
+/// Any of the forms in which NVTX gives a name.
 pub trait Message: Copy {
     /// Returns `header`, completed, and the name's bytes. A missing name is empty.
     ///

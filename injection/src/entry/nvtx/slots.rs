@@ -2,6 +2,7 @@
 
 use cupti_sys::nvtx::*;
 
+/// A hook of any signature, as NVTX's tables hold it.
 type Hook = unsafe extern "C" fn();
 
 /// Erases the type of each hook, as NVTX's tables do.

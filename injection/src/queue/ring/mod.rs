@@ -16,8 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 /// How far ahead of a write the ring is fetched. The reader's core had those lines last.
 const PREFETCH_BYTES: usize = 1024;
 
-/// Positions count bytes from the start and never wrap. The bytes from `read` to `written` are the
-/// reader's, and all others the writer's.
+/// The bytes and the positions that a ring's two ends share. Positions count bytes from the start
+/// and never wrap. The bytes from `read` to `written` are the reader's, and all others the
+/// writer's.
 struct RingMemory {
     written: CachePadded<AtomicUsize>,
     read: CachePadded<AtomicUsize>,
@@ -38,6 +39,7 @@ impl RingMemory {
     }
 }
 
+/// The end of a ring that one of the program's threads writes to.
 pub struct Writer {
     shared: Arc<RingMemory>,
     position: usize,
@@ -46,6 +48,7 @@ pub struct Writer {
     reserved_end: usize,
 }
 
+/// The end of a ring that the drain thread reads from.
 pub struct Reader(Arc<RingMemory>);
 
 pub fn new(capacity: usize) -> (Writer, Reader) {
@@ -92,7 +95,8 @@ impl Writer {
             return false;
         }
         let to = self.origin.wrapping_add(self.position);
-        // SAFETY: the reserved bytes is contiguous and the writer's, and the record ends inside them.
+        // SAFETY: the reserved bytes is contiguous and the writer's, and the record ends inside
+        // them.
         unsafe {
             to.cast::<[u64; 2]>().write_unaligned([a, b]);
             if is_long {
@@ -133,7 +137,8 @@ impl Writer {
         prefetch_for_writing(record.wrapping_add(PREFETCH_BYTES));
     }
 
-    /// Writes across the ring's end too. The reader may see a record in part, and waits for the rest.
+    /// Writes across the ring's end too. The reader may see a record in part, and waits for the
+    /// rest.
     pub fn write(&mut self, mut bytes: &[u8]) {
         assert!(bytes.len() <= self.free());
         for (to, length) in self.shared.runs(self.position, bytes.len()) {

@@ -36,8 +36,8 @@ def _no_info(name: str, is_nested: bool) -> dict[str, Any]:
 
 
 class Counters:
-    def __init__(self, options: Options, source: gpu_work.Probes) -> None:
-        self._options, self._probes, self._passes = options, source, 1
+    def __init__(self, options: Options, source: gpu_work.WorkSource) -> None:
+        self._options, self._source, self._passes = options, source, 1
         self._is_whole = options.replay_mode == "range"
 
     def open(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class Counters:
 
     def rest(self) -> None:
         """For before timed calls."""
-        self._probes.discard()
+        self._source.discard()
         _request("rest")
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ class Counters:
 
     def _kernels(self, call: Callable[[Run], object]) -> tuple[Run, dict[int, list[Reading]]]:
         call(again := Run(_no_info))
-        return again, self._probes.take(gpu_work.KERNELS_TIMEOUT_S).readings
+        return again, self._source.take(gpu_work.KERNELS_TIMEOUT_S).readings
 
     def _stretches(
         self, call: Callable[[Run], object], depth: int

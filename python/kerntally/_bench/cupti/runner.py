@@ -14,7 +14,7 @@ from ..gpu.cache import Flusher
 from ..gpu.clocks import ClockLock
 from ..options import configs
 from ..options.configs import Config, Parameters
-from ..options.kernel import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
+from ..options.kernel import MIN_RUNS, MIN_RUNS_WHEN_LATE
 from ..runs import gpu_work
 from ..runs.caller import Caller
 from ..runs.progress import Progress
@@ -24,7 +24,7 @@ from ..runs.sweep import Point, Sweep
 from .counters import Counters
 
 # `runs="auto"` ends once each interval is within this share of its mean.
-_WANTED_MARGIN, _MOST_RUNS = 0.01, 100_000
+_WANTED_MARGIN, _MAX_RUNS = 0.01, 100_000
 _TIMEOUT_AFTER_ERROR_S = 1
 # The library holds the operations of a batch of runs until they are taken.
 _RUNS_IN_BATCH, _OPERATIONS_IN_BATCH = 1000, 100_000
@@ -38,18 +38,18 @@ class Runner(contextlib.ExitStack):
         self._sweep, self._progress, self._options = sweep, progress, sweep.options
         self._sampler = Sampler(sweep.options, from_records=sweep.options.launch_metrics())
         self._caller = Caller(sweep, parameters, progress, self._lock_clocks)
-        self._probes, self._flusher, self._clocks = gpu_work.Probes(), Flusher(), ClockLock()
-        self._counters = Counters(sweep.options, self._probes) if sweep.options.counters() else None
+        self._source, self._flusher, self._clocks = gpu_work.WorkSource(), Flusher(), ClockLock()
+        self._counters = Counters(sweep.options, self._source) if sweep.options.counters() else None
         sweep.units = self._sampler.units
 
     def points(self, chosen: list[Config], after_first: Callable[[], None]) -> Iterator[Point]:
         """`after_first` is called once there is one run, to find mistakes before the others."""
-        for part in (self._probes, self._flusher, self._clocks):
+        for part in (self._source, self._flusher, self._clocks):
             self.callback(part.close)
         if self._counters:
             self._sampler.units.update(self._counters.open())
             self.callback(self._counters.close)
-        self._probes.open()
+        self._source.open()
         self._lock_clocks()
         for config, point in zip(chosen, map(Point, configs.cells(chosen)), strict=True):
             self._sweep.points.append(point)
@@ -58,7 +58,7 @@ class Runner(contextlib.ExitStack):
 
     def _measure(self, config: Config, point: Point, after_first: Callable[[], None]) -> None:
         info = self._caller.warm_up(config, point, lambda: Run(None))
-        self._probes.discard()
+        self._source.discard()
         deadline = time.monotonic() + self._options.time_limit - self._sweep.paused_s
         most = largest = _COUNTED_RUNS_IN_BATCH if self._counters else _RUNS_IN_BATCH
         while wanted := min(most, self._runs_left(point, deadline)) if point.runs else 1:
@@ -78,7 +78,7 @@ class Runner(contextlib.ExitStack):
 
     def _collect(self, runs: list[Run], config: Config, point: Point, timeout: float) -> int:
         """Returns how many operations they had."""
-        work = self._probes.take(timeout).operations
+        work = self._source.take(timeout).operations
         for run in runs:
             if self._counters:
                 self._counters.count(run, lambda again: self._caller.call(again, config))
@@ -89,7 +89,7 @@ class Runner(contextlib.ExitStack):
         return sum(map(len, work.values()))
 
     def _is_late(self, runs: int, deadline: float) -> bool:
-        is_timed = self._options.runs == "auto" and runs >= FEWEST_RUNS_WHEN_LATE
+        is_timed = self._options.runs == "auto" and runs >= MIN_RUNS_WHEN_LATE
         return is_timed and time.monotonic() - self._sweep.paused_s > deadline
 
     def _runs_left(self, point: Point, deadline: float) -> int:
@@ -102,9 +102,9 @@ class Runner(contextlib.ExitStack):
         )
         if self._is_late(point.runs, deadline) or not figures:
             return 0
-        if point.runs < FEWEST_RUNS:
-            return FEWEST_RUNS - point.runs
-        return 0 if excess <= 1 else min(point.runs, _MOST_RUNS - point.runs)
+        if point.runs < MIN_RUNS:
+            return MIN_RUNS - point.runs
+        return 0 if excess <= 1 else min(point.runs, _MAX_RUNS - point.runs)
 
     def _run(self, config: Config, point: Point, info: dict[str, Any]) -> Run:
         run = self._caller.measure(

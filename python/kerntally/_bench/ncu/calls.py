@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..options.configs import Config
-from ..options.kernel import FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE
+from ..options.kernel import MIN_RUNS, MIN_RUNS_WHEN_LATE
 from ..runs.caller import Caller
 from ..runs.progress import Progress
 from ..runs.run import Failure, Run, Starter
@@ -55,7 +55,7 @@ class Calls:
         if self._options.runs != "auto":
             return runs < self._options.runs
         is_late = time.monotonic() - self._sweep.paused_s > deadline
-        return runs < (FEWEST_RUNS_WHEN_LATE if is_late else FEWEST_RUNS)
+        return runs < (MIN_RUNS_WHEN_LATE if is_late else MIN_RUNS)
 
     def _plain(self, config: Config) -> Callable[[], Run]:
         """Warms up, and returns what makes a run with no collectors or checks."""

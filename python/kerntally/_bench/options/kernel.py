@@ -18,7 +18,7 @@ from . import checks, collectors, configs
 DURATION = "gpu__time_duration.sum"
 INTENSITY = "operations_per_byte.ratio"
 # For `runs="auto"`, whose time limit does not end it before there is an interval.
-FEWEST_RUNS, FEWEST_RUNS_WHEN_LATE = 10, 3
+MIN_RUNS, MIN_RUNS_WHEN_LATE = 10, 3
 
 Combiner = Callable[[Any, Any], Any] | Literal["sum", "busy", "span"]
 

@@ -23,7 +23,7 @@ from .series import Chart, Panel
 _MARKERS = "osD^vPX"
 _HATCHES = ["", "//", "..", "xx"]
 _DOTS_IN_INCH, _CHARACTERS_IN_INCH, _LINES_IN_INCH = 150, 11, 4.6
-_LONGEST_TICK, _LONGEST_NAME = 32, 56
+_MAX_TICK, _MAX_NAME = 32, 56
 
 
 def _number(value: float) -> str:
@@ -53,7 +53,7 @@ class _Drawing:
             fits = max(map(len, label.split("\n"))) < (options.plot_height - 0.6) * 13
             line[0].set_ylabel(label, fontsize="medium" if fits else "small")
         figure.suptitle(printable(name) if options.title is None else options.title)
-        names = [_shortened(it, _LONGEST_NAME) for it in chart.series]
+        names = [_shortened(it, _MAX_NAME) for it in chart.series]
         columns = int(width * _CHARACTERS_IN_INCH / (max(map(len, names)) + 7))
         columns = max(1, min(len(names), columns))
         handles = [self.handles[it] for it in chart.series]
@@ -116,7 +116,7 @@ class _Drawing:
                 )
 
     def finish_x(self, axes: Any, panel: Panel) -> float:
-        ticks = [_shortened(it, _LONGEST_TICK) for it in panel.ticks]
+        ticks = [_shortened(it, _MAX_TICK) for it in panel.ticks]
         if panel.aggregate and ticks:
             axes.axvline(len(ticks) - 0.5, color="0.6", linewidth=0.8, linestyle=":")
             ticks.append(panel.aggregate)

@@ -25,7 +25,7 @@ from ..runs.run import Failure
 from ..runs.sweep import Point, Sweep
 
 SCHEMA_VERSION = 1
-_MOST_BENCHMARKS, _MOST_CACHED_REPORTS = 1000, 100
+_MAX_BENCHMARKS, _MAX_CACHED_REPORTS = 1000, 100
 # A larger report is written only so often that this takes a twentieth of the time.
 _ALWAYS_WRITTEN_BYTES, _REST = 1 << 20, 20
 _CACHED_NAME = re.compile(r"benchmarks-\d{8}-\d{6}-\d+\.json")
@@ -138,7 +138,7 @@ class Entry:
 class _Report:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._entries: deque[Entry] = deque(maxlen=_MOST_BENCHMARKS)
+        self._entries: deque[Entry] = deque(maxlen=_MAX_BENCHMARKS)
         self._added = 0
         self._start, self._cached_name = "", ""
         self._next_optional = 0.0
@@ -157,7 +157,7 @@ class _Report:
         if not self._cached_name:
             self._cached_name = f"benchmarks-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
             older = sorted(it for it in folder.glob("*.json") if _CACHED_NAME.fullmatch(it.name))
-            for path in older[: 1 - _MOST_CACHED_REPORTS]:
+            for path in older[: 1 - _MAX_CACHED_REPORTS]:
                 with contextlib.suppress(OSError):
                     path.unlink()
         return folder / self._cached_name

@@ -98,7 +98,7 @@ def ask(function: str, *arguments: object) -> dict[str, Any]:
     return answer
 
 
-class Probes:
+class WorkSource:
     """Every kernel is timed while this is open."""
 
     def __init__(self) -> None:
@@ -152,7 +152,7 @@ class Probes:
             driver.raise_fault()
             if time.monotonic() > deadline:
                 raise ProfilerException(f"a kernel is still running after {timeout} s")
-        while (answer := _library.call_with_json("kerntally_python_take_probes")) is None:
+        while (answer := _library.call_with_json("kerntally_python_take_work")) is None:
             if _library.load().kerntally_python_wait(0) == _library.OFF:
                 raise ProfilerException(_IS_OFF)
             if time.monotonic() > deadline:

@@ -19,7 +19,7 @@ from .run import Failure, Run
 
 # The name of the kernel under `replay_mode="range"`.
 RANGE = "range"
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 _DIFFERS = "it ran other kernels when the function was called again"
 
 
@@ -52,7 +52,7 @@ def _in_order_of(kernels: list[Operation], readings: list[Reading]) -> list[Read
 
 def _listing(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:_MOST_NAMED]) + ", …" * (len(distinct) > _MOST_NAMED)
+    return ", ".join(distinct[:_MAX_NAMED]) + ", …" * (len(distinct) > _MAX_NAMED)
 
 
 class Sampler:

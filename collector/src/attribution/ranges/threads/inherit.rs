@@ -2,7 +2,7 @@
 //! thread that asked for it waits, and the stream is what ties the two together.
 
 use super::{Thread, Threads};
-use crate::attribution::ranges::call::Place;
+use crate::attribution::ranges::call::RangeContext;
 use crate::attribution::tree::{Path, Tree};
 use crate::event::{Launch, LaunchKind, ThreadId};
 use crate::settings::Inherit;
@@ -15,34 +15,35 @@ const MAX_QUEUES: usize = 4096;
 
 /// What a launch goes to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Queue {
+enum LaunchTarget {
     Stream(u32, Option<u64>),
     Context(u32),
     Any,
 }
 
 /// The threads that last launched on one queue, newest last.
-type Recent = SmallVec<[ThreadId; RECENT_THREADS]>;
+type RecentLaunchers = SmallVec<[ThreadId; RECENT_THREADS]>;
 
 /// An owner keeps a stream until its innermost range closes or it launches again.
 #[derive(Clone, Copy)]
-struct Hold {
+struct StreamClaim {
     owner: ThreadId,
     innermost: u64,
     launches: u64,
 }
 
+/// Which threads have launched where, so that a thread without ranges can take another's.
 #[derive(Default)]
 pub struct Owners {
-    recent: HashMap<Queue, Recent>,
-    holds: HashMap<Queue, Hold>,
+    recent: HashMap<LaunchTarget, RecentLaunchers>,
+    holds: HashMap<LaunchTarget, StreamClaim>,
     /// Most launches repeat the one before, and change nothing.
-    last: Option<(ThreadId, Queue)>,
+    last: Option<(ThreadId, LaunchTarget)>,
 }
 
 impl Owners {
     fn note(&mut self, thread: ThreadId, launch: &Launch) {
-        let stream = Queue::Stream(launch.context, launch.stream);
+        let stream = LaunchTarget::Stream(launch.context, launch.stream);
         if self.last.replace((thread, stream)) == Some((thread, stream)) {
             return;
         }
@@ -53,7 +54,7 @@ impl Owners {
             .stream
             .map(|_| stream)
             .into_iter()
-            .chain([Queue::Context(launch.context), Queue::Any])
+            .chain([LaunchTarget::Context(launch.context), LaunchTarget::Any])
         {
             let recent = self.recent.entry(queue).or_default();
             recent.retain(|other| *other != thread);
@@ -64,7 +65,7 @@ impl Owners {
         }
     }
 
-    fn newest_first(&self, queue: Queue) -> impl Iterator<Item = ThreadId> {
+    fn newest_first(&self, queue: LaunchTarget) -> impl Iterator<Item = ThreadId> {
         self.recent.get(&queue).into_iter().flatten().rev().copied()
     }
 }
@@ -78,7 +79,7 @@ impl Thread {
 
 impl Threads {
     /// Where `launch` belongs.
-    pub fn place(&mut self, tree: &mut Tree, thread: ThreadId, launch: &Launch) -> Place {
+    pub fn context(&mut self, tree: &mut Tree, thread: ThreadId, launch: &Launch) -> RangeContext {
         let inherit = self.inherit;
         let state = self.thread(thread);
         let (is_helper, has_ranges) = (state.is_helper, !state.stack.is_empty());
@@ -100,7 +101,7 @@ impl Threads {
             }
             None => match self.only_starter().filter(|_| !has_ranges) {
                 Some(starter) => self.thread(starter).stack.start_end_place(tree),
-                None => return self.own_place(tree, thread),
+                None => return self.own_context(tree, thread),
             },
         };
         borrowed.is_inferred = true;
@@ -108,10 +109,10 @@ impl Threads {
     }
 
     /// Where a launch belongs by the thread's own ranges.
-    pub fn own_place(&mut self, tree: &mut Tree, thread: ThreadId) -> Place {
+    pub fn own_context(&mut self, tree: &mut Tree, thread: ThreadId) -> RangeContext {
         let state = self.thread(thread);
         if state.is_helper {
-            let root = Place::bare(tree.root().clone());
+            let root = RangeContext::bare(tree.root().clone());
             return state.stack.place_under(tree, root);
         }
         state.stack.place(tree)
@@ -146,7 +147,7 @@ impl Threads {
     fn last_owner(&self, thread: ThreadId) -> Option<ThreadId> {
         match self.threads.get(&thread)?.last_owner {
             Some(owner) => Some(owner).filter(|owner| self.can_own(owner)),
-            None => self.owners.newest_first(Queue::Any).find(|owner| self.can_own(owner)),
+            None => self.owners.newest_first(LaunchTarget::Any).find(|owner| self.can_own(owner)),
         }
     }
 
@@ -160,7 +161,7 @@ impl Threads {
     }
 
     fn choose_owner(&mut self, launch: &Launch) -> Option<ThreadId> {
-        let stream = Queue::Stream(launch.context, launch.stream);
+        let stream = LaunchTarget::Stream(launch.context, launch.stream);
         if let Some(hold) = self.owners.holds.get(&stream)
             && let Some(state) = self.threads.get(&hold.owner)
             && state.launches == hold.launches
@@ -176,11 +177,12 @@ impl Threads {
             |thread| self.threads.get(&thread).is_some_and(|state| !state.has_had_ranges);
         let owner = match owner_on(stream) {
             None if self.owners.newest_first(stream).next().is_some_and(is_unannotated) => None,
-            None => owner_on(Queue::Context(launch.context)),
+            None => owner_on(LaunchTarget::Context(launch.context)),
             found => found,
         }?;
         let state = self.threads.get(&owner)?;
-        let hold = Hold { owner, innermost: state.stack.innermost()?, launches: state.launches };
+        let hold =
+            StreamClaim { owner, innermost: state.stack.innermost()?, launches: state.launches };
         if self.owners.holds.len() >= MAX_QUEUES {
             self.owners.holds.clear();
         }

@@ -3,8 +3,8 @@
 mod inherit;
 
 use super::stack::{Closed, Popped, Stack};
-use super::start::Opening;
-use crate::attribution::timeline_writer::Trace;
+use super::start::RangeStart;
+use crate::attribution::timeline_writer::TimelineLog;
 use crate::attribution::tree::{Path, Step, Tree};
 use crate::base::limits;
 use crate::base::time::Nanos;
@@ -14,6 +14,7 @@ use crate::settings::Inherit;
 use foldhash::{HashMap, HashSet};
 use inherit::Owners;
 
+/// One thread of the program.
 #[derive(Default)]
 struct Thread {
     stack: Stack,
@@ -32,6 +33,7 @@ enum Started {
     LeftOut,
 }
 
+/// All threads, and the start/end ranges, which any of them may end.
 pub struct Threads {
     threads: HashMap<ThreadId, Thread>,
     started: HashMap<StartId, Started>,
@@ -47,7 +49,7 @@ pub struct Threads {
     inherit: Inherit,
     has_helpers: bool,
     owners: Owners,
-    trace: Option<Trace>,
+    timeline: Option<TimelineLog>,
     /// The counts that concern ranges.
     pub counts: Counts,
 }
@@ -57,7 +59,7 @@ fn step(annotation: Annotation<'_>) -> Step<'_> {
 }
 
 impl Threads {
-    pub fn new(inherit: Inherit, is_recording: bool, trace: Option<Trace>) -> Self {
+    pub fn new(inherit: Inherit, is_recording: bool, timeline: Option<TimelineLog>) -> Self {
         Self {
             threads: HashMap::default(),
             started: HashMap::default(),
@@ -69,7 +71,7 @@ impl Threads {
             inherit,
             has_helpers: false,
             owners: Owners::default(),
-            trace,
+            timeline,
             counts: Counts::default(),
         }
     }
@@ -80,7 +82,7 @@ impl Threads {
     }
 
     pub fn begin(&mut self, thread: ThreadId, os_id: u32, name: &[u8]) {
-        self.trace.iter().for_each(|trace| trace.thread(os_id, name));
+        self.timeline.iter().for_each(|timeline| timeline.thread(os_id, name));
         let is_helper = self.is_helpers(name);
         self.threads.insert(thread, Thread { os_id, is_helper, ..Thread::default() });
     }
@@ -98,7 +100,7 @@ impl Threads {
 
     /// A helper stays one, whatever it is called later.
     pub fn name(&mut self, os_id: u32, name: &[u8]) {
-        self.trace.iter().for_each(|trace| trace.thread(os_id, name));
+        self.timeline.iter().for_each(|timeline| timeline.thread(os_id, name));
         if self.is_helpers(name) {
             let named =
                 self.threads.values_mut().filter(|state| state.os_id == os_id && !state.has_exited);
@@ -108,13 +110,13 @@ impl Threads {
 
     /// Readies the thread's stack for a new range.
     #[inline]
-    fn opening(
+    fn range_start(
         &mut self,
         tree: &mut Tree,
         thread: ThreadId,
         at: Nanos,
         payload: Option<f64>,
-    ) -> (&mut Stack, Opening) {
+    ) -> (&mut Stack, RangeStart) {
         self.opened += 1;
         let (at, serial, is_in_gap) =
             (self.is_recording.then_some(at), self.opened, self.is_in_gap);
@@ -125,21 +127,21 @@ impl Threads {
         state.has_had_ranges = true;
         (
             &mut state.stack,
-            Opening { at, serial, payload, recursion: 0, thread: state.os_id, is_in_gap },
+            RangeStart { at, serial, payload, recursion: 0, thread: state.os_id, is_in_gap },
         )
     }
 
     #[inline]
     fn trace_newest(&mut self, tree: &Tree, thread: ThreadId, step: Step) {
-        if let Some(trace) = &self.trace {
-            let range = trace.range(tree, step.domain, step.name);
+        if let Some(timeline) = &self.timeline {
+            let range = timeline.range(tree, step.domain, step.name);
             self.thread(thread).stack.trace_newest(range);
         }
     }
 
     pub fn push(&mut self, tree: &mut Tree, thread: ThreadId, at: Nanos, range: Annotation) {
-        let (stack, opening) = self.opening(tree, thread, at, range.payload);
-        if stack.push(tree, range.domain, step(range), opening) {
+        let (stack, start) = self.range_start(tree, thread, at, range.payload);
+        if stack.push(tree, range.domain, step(range), start) {
             self.trace_newest(tree, thread, step(range));
         } else {
             self.counts.too_deep += 1;
@@ -171,10 +173,10 @@ impl Threads {
         let has_room = self.started.len() < limits::OPEN_RANGES;
         let mut started = Started::LeftOut;
         if let Some(range) = range {
-            let (stack, opening) = self.opening(tree, thread, at, range.payload);
-            let opening = Opening { recursion: range.recursion, ..opening };
-            if has_room && stack.start(tree, step(range), opening) {
-                started = Started::Kept { thread, serial: opening.serial };
+            let (stack, start) = self.range_start(tree, thread, at, range.payload);
+            let start = RangeStart { recursion: range.recursion, ..start };
+            if has_room && stack.start(tree, step(range), start) {
+                started = Started::Kept { thread, serial: start.serial };
                 self.starters.insert(thread);
                 self.trace_newest(tree, thread, step(range));
             } else {
@@ -224,8 +226,8 @@ impl Threads {
         }
         for after in stacks {
             for _ in after.lowest..after.depth {
-                let (stack, opening) = self.opening(tree, thread, at, None);
-                stack.push(tree, after.domain, Step::of_kind(RowKind::Lost), opening);
+                let (stack, start) = self.range_start(tree, thread, at, None);
+                stack.push(tree, after.domain, Step::of_kind(RowKind::Lost), start);
             }
         }
     }
@@ -258,17 +260,17 @@ impl Threads {
     /// The row of each range that is being recorded, and since when.
     pub fn open_ranges(&self) -> impl Iterator<Item = (&Path, Nanos)> {
         let all = self.threads.values().flat_map(|state| state.stack.ranges());
-        all.filter_map(|open| Some((&open.home, open.opening.at?)))
+        all.filter_map(|open| Some((&open.opened_in, open.start.at?)))
     }
 
     pub fn open_serials(&self) -> impl Iterator<Item = u64> {
         let all = self.threads.values().flat_map(|state| state.stack.ranges());
-        all.flat_map(|open| open.hidden.keys().copied().chain([open.opening.serial]))
+        all.flat_map(|open| open.hidden.keys().copied().chain([open.start.serial]))
     }
 
     pub fn newest_open(&self) -> Option<&Path> {
         let innermost = self.threads.values().filter_map(|state| state.stack.ranges().last());
-        innermost.max_by_key(|open| open.opening.serial).map(|open| &open.home)
+        innermost.max_by_key(|open| open.start.serial).map(|open| &open.opened_in)
     }
 
     pub fn preview(&self, at: Nanos, rows: &mut [Row]) {

@@ -1,8 +1,8 @@
 //! Hooks that call the other tool's function `ID` and ours. Our range opens last and closes first,
 //! so its host time leaves out the other tool's cost. All are unsafe as our own hooks are.
 //!
-//! The other tool is still served after a panic of ours, so a hook is not guarded as a whole. What can
-//! panic is our own hooks and the tables of handles, and both catch that.
+//! The other tool is still served after a panic of ours, so a hook is not guarded as a whole. What
+//! can panic is our own hooks and the tables of handles, and both catch that.
 
 use super::{CORE, DOMAINS, theirs};
 use crate::entry::nvtx::attributes::{Attributes, message_type};
@@ -27,6 +27,7 @@ macro_rules! forward {
 }
 pub(super) use forward;
 
+/// A name in a form that can be passed on to the other tool.
 pub trait ChainedMessage: Message {
     /// Calls `use_both` with the message as the other tool must see it, and as we must.
     unsafe fn split<R>(self, use_both: impl FnOnce(Self, Self) -> R) -> R {

@@ -18,6 +18,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+/// The other tool's functions for one of NVTX's modules.
 type Functions = [AtomicPtr<()>; 32];
 
 /// The other tool's functions by id, or null. It gives the same ones to every copy of NVTX.

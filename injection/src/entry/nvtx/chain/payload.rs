@@ -13,6 +13,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Release;
 
+/// The program's array of payloads.
 type Data = *const nvtxPayloadData_t;
 
 /// What a slot holds if it has no function: nothing yet, or NVTX's sign that it is turned off.

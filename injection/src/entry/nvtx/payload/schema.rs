@@ -61,6 +61,7 @@ pub enum Storage {
     OffsetFromHere,
 }
 
+/// What one entry of a schema holds.
 #[derive(Clone, Copy)]
 pub enum Element {
     /// A number of that many bytes.

@@ -1,22 +1,24 @@
-//! Replays the hardware samples and gauges that our library kept while Nsight Systems ran.
+//! Reads back the hardware samples and gauges that our library kept while Nsight Systems ran.
 
 use kerntally_collector::Collector;
 use kerntally_collector::base::time::Nanos;
-use kerntally_collector::event::hardware::Signal;
+use kerntally_collector::event::hardware::SamplerEvent;
 use kerntally_collector::event::{Action, Event, ThreadId};
 use kerntally_collector::files::profile_file::ReadError;
-use kerntally_collector::files::timeline::Entry;
+use kerntally_collector::files::timeline::TimelineEntry;
 use kerntally_collector::files::timeline_file::Reader;
 use std::collections::VecDeque;
 use std::path::Path;
 
+/// One stored hardware event or gauge.
 enum Item {
-    Signal(Signal),
+    Hardware(SamplerEvent),
     Gauge { thread: u32, name: String, value: f64 },
 }
 
+/// A process's samples file, read in step with the export.
 #[derive(Default)]
-pub struct Journal {
+pub struct StoredSamples {
     reader: Option<Reader>,
     texts: Vec<String>,
     /// A report is on the wall clock.
@@ -28,7 +30,7 @@ pub struct Journal {
     pub damage: Option<ReadError>,
 }
 
-impl Journal {
+impl StoredSamples {
     pub fn open(path: &Path, is_covered: bool) -> Self {
         match path.exists().then(|| Reader::open(path)).transpose() {
             Ok(reader) => Self { reader, is_covered, ..Self::default() },
@@ -44,7 +46,7 @@ impl Journal {
                 Some((at, _)) if *at > until => return,
                 Some(&(at, ref item)) => {
                     collector.handle(match *item {
-                        Item::Signal(signal) => Event::Hardware(signal),
+                        Item::Hardware(signal) => Event::Hardware(signal),
                         Item::Gauge { thread, ref name, value } => {
                             let action = Action::Gauge { name: name.as_bytes(), value };
                             Event::Host { at, thread: ThreadId(thread), action }
@@ -66,17 +68,17 @@ impl Journal {
             let offset_ns = self.wall_offset_ns;
             let wall = |at: Nanos| Nanos(at.0.saturating_add_signed(offset_ns));
             match entry {
-                Entry::Text(text) => self.texts.push(text.into()),
-                Entry::ForgetTexts => self.texts.clear(),
-                Entry::WallOffset(offset_ns) => self.wall_offset_ns = offset_ns,
-                Entry::Hardware(mut signal) => {
+                TimelineEntry::Text(text) => self.texts.push(text.into()),
+                TimelineEntry::ForgetTexts => self.texts.clear(),
+                TimelineEntry::WallOffset(offset_ns) => self.wall_offset_ns = offset_ns,
+                TimelineEntry::Hardware(mut signal) => {
                     let at = signal.moment().map(|at| {
                         *at = wall(*at);
                         *at
                     });
-                    self.items.push_back((at.unwrap_or_default(), Item::Signal(signal)));
+                    self.items.push_back((at.unwrap_or_default(), Item::Hardware(signal)));
                 }
-                Entry::Gauge { thread, at, name, value } => {
+                TimelineEntry::Gauge { thread, at, name, value } => {
                     let name = self.texts.get(name.0 as usize).cloned().unwrap_or_default();
                     self.items.push_back((wall(at), Item::Gauge { thread, name, value }));
                 }
