@@ -22,6 +22,9 @@ const PAUSE: Duration = Duration::from_millis(20);
 const SLOTS: usize = NVTX_CBID_CORE_SIZE as usize;
 static HOOKS: [AtomicPtr<c_void>; SLOTS] = [const { AtomicPtr::new(null_mut()) }; SLOTS];
 
+/// # Safety
+///
+/// `table` and `last_id` must be writable.
 unsafe extern "C" fn module_table(
     module: NvtxCallbackModule,
     table: *mut NvtxFunctionTable,
@@ -47,7 +50,7 @@ extern "C" fn export_table(_: u32) -> *const c_void {
 unsafe fn hook<F>(id: NvtxCallbackIdCore) -> F {
     let address = HOOKS[id as usize].load(Relaxed);
     assert!(!address.is_null());
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { std::mem::transmute_copy(&address) }
 }
 

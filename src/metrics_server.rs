@@ -60,8 +60,10 @@ async fn accept(listener: TcpListener, latest: Latest) {
         let accepted = listener.accept().await;
         open.retain(|it| !it.is_finished());
         // An error may mean that no file descriptor is left.
-        if open.len() >= MAX_CONNECTIONS || accepted.is_err() {
-            open.pop_front().iter().for_each(JoinHandle::abort);
+        if (open.len() >= MAX_CONNECTIONS || accepted.is_err())
+            && let Some(oldest) = &open.pop_front()
+        {
+            oldest.abort();
         }
         match accepted {
             Ok((stream, _)) => open.push_back(tokio::spawn(converse(stream, latest.clone()))),

@@ -65,7 +65,7 @@ impl Driver {
     pub unsafe fn kernel_name(&self, kernel: *mut c_void) -> *const c_char {
         let mut name = std::ptr::null();
         if let (Ok(of_function), Ok(of_kernel)) = (&self.cuFuncGetName, &self.cuKernelGetName) {
-            // SAFETY: the caller's promise. The driver tells the two types apart.
+            // SAFETY: this function's conditions. The driver tells the two types apart.
             unsafe {
                 if of_function(&mut name, kernel.cast()) != CUDA_SUCCESS {
                     of_kernel(&mut name, kernel.cast());

@@ -47,7 +47,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
 fn show(results: &mut Results, folder: &Path, is_enabled: bool, is_annotated: bool) {
     // Each process has said its own.
-    results.profile.processes.iter_mut().for_each(|process| process.warnings.clear());
+    for process in &mut results.profile.processes {
+        process.warnings.clear();
+    }
     results.unreadable.iter().for_each(say);
     if !is_enabled {
         say(format!("nothing was recorded, because {} is off", settings::SWITCH));

@@ -88,7 +88,9 @@ fn show(
         match news.recv()? {
             News::Read(now) => screen.update(*now),
             News::Input(event) => {
-                event?.as_key_press_event().into_iter().for_each(|it| screen.press(it))
+                if let Some(it) = event?.as_key_press_event() {
+                    screen.press(it);
+                }
             }
             News::Signal(signal) => return Ok(Some(signal)),
         }

@@ -50,7 +50,9 @@ impl Coverage {
         let most = sides.rules.threshold.unwrap_or(f64::MAX);
         let mut hidden = vec![f64::INFINITY; sides.paths.len()];
         let major = ranges.iter().filter(|(_, row)| row.is_major);
-        major.for_each(|(&path, row)| hidden[path] = row.hidden());
+        for (&path, row) in major {
+            hidden[path] = row.hidden();
+        }
         inherit(sides, &mut hidden);
         let minor_ranges = minor_ranges(sides, ranges, &mut hidden, most);
 
@@ -131,7 +133,9 @@ fn minor_ranges(
     if row.status == DiffStatus::Failed {
         row.causes = causes::of(sides, &members);
     }
-    members.iter().for_each(|&path| hidden[path] = hidden[path].min(row.hidden()));
+    for &path in &members {
+        hidden[path] = hidden[path].min(row.hidden());
+    }
     inherit(sides, hidden);
     Some(DiffRow { is_range: true, ..row })
 }

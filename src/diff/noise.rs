@@ -133,7 +133,9 @@ mod tests {
 
     fn run(values: &[u64]) -> Mean {
         let mut timed = Distribution::default();
-        values.iter().for_each(|&value| timed.add(value));
+        for &value in values {
+            timed.add(value);
+        }
         Mean::per(timed.count(), &KernelSum::timed(&timed), &timed).unwrap()
     }
 

@@ -52,7 +52,9 @@ fn into(place: &Path, files: &[(&str, &[u8])]) -> Result<PathBuf> {
 
     // Named by content, so that an upgrade never changes a file under a running program.
     let mut checksum = crc32fast::Hasher::new();
-    files.iter().for_each(|(_, content)| checksum.update(content));
+    for (_, content) in files {
+        checksum.update(content);
+    }
     let folder = place.join(format!("{}-{:08x}", env!("CARGO_PKG_VERSION"), checksum.finalize()));
     for (name, content) in files {
         let path = folder.join(name);

@@ -174,7 +174,9 @@ impl CudaCalls {
         if !has_failed {
             let (captured, mut changes) = (kind.map(|_| correlation), Vec::new());
             process.graphs.follow(thread, graph_call, captured, &nodes, &mut changes);
-            changes.into_iter().for_each(|change| process.act(at, thread, Action::Graph(change)));
+            for change in changes {
+                process.act(at, thread, Action::Graph(change));
+            }
         }
         // An export has neither its addresses nor its stream.
         if role == CallRole::Prefetch && !has_failed {

@@ -144,7 +144,9 @@ impl<'a> Processes<'a> {
             let timeline = self.scratch.join(&process.id).join(timeline_file::FILE_NAME);
             let finished = process.finished;
             let mut profile = feed.collector.finish(process);
-            profile.processes.iter_mut().for_each(|process| process.finished = finished);
+            for process in &mut profile.processes {
+                process.finished = finished;
+            }
             Imported { profile, timeline, first_event: feed.first_event }
         };
         self.feeds.into_values().map(finish).collect()

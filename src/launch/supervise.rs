@@ -59,7 +59,9 @@ impl std::error::Error for StartError {}
 
 fn watched() -> SigSet {
     let mut signals = SigSet::all();
-    JOB_CONTROL.into_iter().for_each(|signal| signals.remove(signal));
+    for signal in JOB_CONTROL {
+        signals.remove(signal);
+    }
     signals
 }
 

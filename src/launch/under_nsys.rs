@@ -177,7 +177,9 @@ impl UnderNsys {
 
     /// For a program that never started.
     pub fn discard(self) {
-        self.reports().iter().for_each(|report| drop(std::fs::remove_file(report)));
+        for report in &self.reports() {
+            drop(std::fs::remove_file(report));
+        }
     }
 
     pub fn import(&self, folder: &Path, settings: &Settings, attempt: u32) -> Result<()> {

@@ -85,14 +85,22 @@ impl Watcher {
         let (mut unreadable, mut earlier) = (Vec::new(), std::mem::take(&mut self.files));
         for folder in self.folders.clone() {
             match results::files_in(&folder) {
-                Ok(files) => files.into_iter().for_each(|it| self.visit(it, &mut earlier, now)),
+                Ok(files) => {
+                    for it in files {
+                        self.visit(it, &mut earlier, now);
+                    }
+                }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => unreadable.push(format!("cannot read {}: {error}", folder.display())),
             }
         }
         for (path, (_, outcome)) in &self.files {
             match outcome {
-                Ok(id) => self.processes.get_mut(id).into_iter().for_each(|it| it.found = now),
+                Ok(id) => {
+                    if let Some(it) = self.processes.get_mut(id) {
+                        it.found = now;
+                    }
+                }
                 Err(error) => unreadable.push(format!("cannot read {}: {error}", path.display())),
             }
         }
@@ -148,7 +156,9 @@ impl Watcher {
             rows > self.most_gone_rows
         });
         for id in Vec::from_iter(excess.map(|it| it.0.clone())) {
-            self.processes.remove(&id).iter().for_each(|it| self.retired.add(it));
+            if let Some(it) = &self.processes.remove(&id) {
+                self.retired.add(it);
+            }
         }
     }
 
@@ -180,12 +190,16 @@ impl Watcher {
                 }
                 row.1.add(figures, per_second);
             };
-        self.retired.rows.iter().for_each(|(key, figures)| add(key, figures, true, 0.0));
+        for (key, figures) in &self.retired.rows {
+            add(key, figures, true, 0.0);
+        }
         let (mut counts, mut processes) = (self.retired.counts.clone(), Vec::new());
         for followed in self.processes.values() {
             let earlier = followed.earlier(now, self.window);
             let per_second = earlier.map_or(0.0, |(_, seconds)| 1.0 / seconds);
-            followed.latest().rows.iter().for_each(|(key, it)| add(key, it, true, per_second));
+            for (key, it) in &followed.latest().rows {
+                add(key, it, true, per_second);
+            }
             for (key, figures) in earlier.iter().flat_map(|(save, _)| &save.rows) {
                 add(key, figures, false, -per_second);
             }

@@ -70,7 +70,9 @@ impl Job {
             totals.calls.count = if range == "evaluate" { steps.min(10) } else { steps };
             let key = KernelKey { name: NameId(name), device: 0, thread: 0, config: None };
             let durations = totals.kernels.entry(key).or_default();
-            (0..totals.calls.count).for_each(|_| durations.add(1000 * microseconds));
+            for _ in 0..totals.calls.count {
+                durations.add(1000 * microseconds);
+            }
             let label = Label { kind: RowKind::Range, domain: String::new(), name: range.into() };
             profile.rows.push(Row { parent: parent.map(RangeId), label, totals });
             profile.names.push(kernel.into());

@@ -198,7 +198,9 @@ pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &Profile) -> bool + Se
                 Ok(profile) => {
                     let ids: Vec<_> = profile.processes.iter().map(identity).collect();
                     if seen.insert(ids) && inspect(path, &profile) {
-                        profile.processes.iter().for_each(|process| runs.add(path, process));
+                        for process in &profile.processes {
+                            runs.add(path, process);
+                        }
                         drop(shared);
                         merger.add(profile);
                     }

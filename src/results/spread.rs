@@ -71,10 +71,9 @@ impl PerRank {
                 for &(parent, label, own) in rows {
                     let place = find(parent.and_then(|parent| places[parent.index()]), label);
                     for id in place.into_iter().flat_map(|id| merged.ancestry(id)) {
-                        times[id.index()]
-                            .iter_mut()
-                            .zip(own)
-                            .for_each(|(sum, own)| sum.merge(&own));
+                        for (sum, own) in times[id.index()].iter_mut().zip(own) {
+                            sum.merge(&own);
+                        }
                     }
                     places.push(place);
                 }

@@ -79,7 +79,9 @@ impl ShownRows {
             children.entry(profile.row(id).parent).or_default().push(figures_of(id));
         }
         let order = options.sort.unwrap_or(default_order);
-        children.values_mut().for_each(|rows| rows.sort_by(|a, b| order.compare(&a.0, &b.0)));
+        for rows in children.values_mut() {
+            rows.sort_by(|a, b| order.compare(&a.0, &b.0));
+        }
         Self { children, shown: selection.rows.len(), matched: selection.matched }
     }
 

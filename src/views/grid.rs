@@ -62,7 +62,9 @@ impl Grid {
             && self.lines.iter().all(|line| line.cells[index].is_empty())
         {
             self.columns.remove(index);
-            self.lines.iter_mut().for_each(|line| drop(line.cells.remove(index)));
+            for line in &mut self.lines {
+                drop(line.cells.remove(index));
+            }
         }
         self
     }

@@ -64,7 +64,9 @@ fn select<'a>(context: &'a ViewInput) -> (Vec<Found<'a>>, bool) {
     let rows = rows_called(profile, context.paths, options.slowest.as_deref().unwrap_or_default());
     let of_row = |id: RangeId| &profile.row(id).totals.slowest;
     let mut all = Slowest::default();
-    rows.iter().for_each(|&id| all.merge(of_row(id)));
+    for &id in &rows {
+        all.merge(of_row(id));
+    }
     let is_by_gpu = options.sort.map_or(!all.by_gpu.is_empty(), |sort| sort == Sort::Gpu);
     let list = |slowest: &Slowest| {
         if is_by_gpu { slowest.by_gpu.clone() } else { slowest.by_host.clone() }

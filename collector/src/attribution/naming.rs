@@ -75,7 +75,9 @@ impl Naming {
     fn rewrite(&self, name: &str) -> String {
         let mut name = name.to_owned();
         if self.strips_counters {
-            COUNTERS.iter().for_each(|counter| strip(&mut name, counter));
+            for counter in &COUNTERS {
+                strip(&mut name, counter);
+            }
         }
         // The first rule that matches decides.
         for (pattern, replacement) in &self.folds {

@@ -206,7 +206,9 @@ impl Readings {
         // Kernels that run at once share the device. A path that is open twice has it once.
         let mut kernels_ns: BTreeMap<u32, u64> = BTreeMap::new();
         for (&(_, device), (_, ns)) in claims.iter() {
-            device.into_iter().for_each(|device| kernels_ns.entry(device).or_default().merge(ns));
+            if let Some(device) = device {
+                kernels_ns.entry(device).or_default().merge(ns);
+            }
         }
         let take = |(&(_, device), (path, ns)): (&(_, Option<u32>), &mut (Path, u64))| {
             let whole = device.map_or(*ns, |device| kernels_ns[&device]).max(time.length());
@@ -277,6 +279,8 @@ impl Readings {
 
     pub fn archive(&mut self) {
         self.archived.merge(&std::mem::take(&mut self.recent));
-        self.archived.boards.values_mut().for_each(|board| board.keep_small());
+        for board in self.archived.boards.values_mut() {
+            board.keep_small();
+        }
     }
 }

@@ -94,7 +94,9 @@ fn tell_apart(group: &mut [Draft]) {
     let mut holders: HashMap<&str, usize> = HashMap::default();
     for draft in group.iter() {
         let words: HashSet<&str> = draft.words.iter().copied().collect();
-        words.into_iter().for_each(|word| *holders.entry(word).or_default() += 1);
+        for word in words {
+            *holders.entry(word).or_default() += 1;
+        }
     }
     let longest = group.iter().map(|draft| draft.words.len()).max().unwrap_or(0);
     let differs = |&at: &usize| group.iter().any(|d| d.words.get(at) != group[0].words.get(at));

@@ -131,7 +131,9 @@ pub fn lines(profile: &Profile) -> Vec<HardwareLine<'_>> {
         let (earlier, rest) = rows.split_at_mut(index);
         let Some(parent) = row.parent.map(|parent| &mut earlier[parent.index()]) else { continue };
         for (uuid, child) in rest[0].iter().filter(|(_, child)| child.follows_kernels) {
-            parent.get_mut(uuid).into_iter().for_each(|line| line.add_child(child));
+            if let Some(line) = parent.get_mut(uuid) {
+                line.add_child(child);
+            }
         }
     }
 

@@ -37,7 +37,9 @@ pub fn group<'a, 'r, K: Copy + Ord + std::hash::Hash>(
         group.durations.merge(durations);
         group.sum.merge(&sum);
     };
-    rows.into_iter().for_each(|totals| totals.each_kernel(&mut add));
+    for totals in rows {
+        totals.each_kernel(&mut add);
+    }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| (Reverse(group.sum.gpu_ns), &group.name.short, group.key));
     groups

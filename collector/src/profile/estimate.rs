@@ -82,6 +82,8 @@ impl Sampled {
 impl Merge for Sampled {
     fn merge(&mut self, other: &Self) {
         self.unsampled.merge(&other.unsampled);
-        self.sums.iter_mut().zip(other.closed()).for_each(|(sum, term)| *sum += term);
+        for (sum, term) in self.sums.iter_mut().zip(other.closed()) {
+            *sum += term;
+        }
     }
 }

@@ -27,7 +27,9 @@ impl SnapshotParts {
         let mut process = self.before.as_ref().map_or(so_far.clone(), |then| since(&so_far, then));
         process.id += &format!("-part-{}", self.ended + 1);
         process.part = Some(self.ended + 1);
-        part.rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(process.key()));
+        for row in &mut part.rows {
+            row.totals.slowest.assign_to(process.key());
+        }
         if let Some(unsaved) = &self.unsaved {
             part = Profile::from_iter([unsaved.clone(), part]);
         }

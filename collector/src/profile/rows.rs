@@ -87,7 +87,9 @@ impl Profile {
 
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.processes.iter().for_each(|process| counts.merge(&process.counts));
+        for process in &self.processes {
+            counts.merge(&process.counts);
+        }
         counts
     }
 

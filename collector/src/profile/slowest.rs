@@ -47,7 +47,9 @@ impl Slowest {
     }
 
     pub(crate) fn assign_to(&mut self, process: ProcessKey) {
-        self.by_gpu.iter_mut().chain(&mut self.by_host).for_each(|call| call.process = process);
+        for call in self.by_gpu.iter_mut().chain(&mut self.by_host) {
+            call.process = process;
+        }
     }
 }
 

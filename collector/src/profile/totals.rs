@@ -192,7 +192,9 @@ impl Totals {
         }
         for (name, (sampled, mut rows)) in by_name {
             let mut timed = Distribution::default();
-            rows.iter().for_each(|(_, durations)| timed.merge(durations));
+            for (_, durations) in &rows {
+                timed.merge(durations);
+            }
             let (mut unsampled, mut left) =
                 (KernelSum::unsampled(sampled, &timed), KernelSum::timed(&timed));
             if rows.is_empty() {

@@ -177,6 +177,6 @@ impl Schedule {
 ///
 /// `list` must point to `count` C strings.
 unsafe fn texts(list: *mut *const c_char, count: usize) -> Vec<String> {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     (0..count).map(|index| unsafe { text(list.add(index).read()) }).collect()
 }

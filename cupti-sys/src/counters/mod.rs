@@ -110,9 +110,9 @@ impl Api {
                 )));
             }
             // Where one is missing, CUPTI says so itself.
-            COMPANIONS
-                .into_iter()
-                .for_each(|name| mem::forget(libloading::Library::new(beside(name))));
+            for name in COMPANIONS {
+                mem::forget(libloading::Library::new(beside(name)));
+            }
             let checkpoints = Checkpoints::new(beside("libcheckpoint.so"));
             let checkpoints = checkpoints.map_err(|error| crate::locate::describe(&error));
             let always_pushes = cupti.api_version() < 130_000;
@@ -163,7 +163,7 @@ fn file_of(cupti: &Cupti) -> Option<PathBuf> {
 ///
 /// `string` must be null or a C string.
 unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
     string.unwrap_or_default().to_string_lossy().into_owned()
 }

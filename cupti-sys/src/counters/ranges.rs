@@ -38,7 +38,8 @@ impl Api {
     ///
     /// `context` must be live.
     pub unsafe fn available_counters(&self, context: CUcontext) -> Result<Vec<u8>, Error> {
-        // SAFETY: the caller's promise. The buffer is null, or has the size that is given with it.
+        // SAFETY: this function's conditions. The buffer is null, or has the size that is given
+        // with it.
         let ask = |size, buffer| unsafe {
             call!(self, cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params => pCounterAvailabilityImage) {
                 ctx: context.cast(),
@@ -63,7 +64,7 @@ impl RangeProfiler {
         scope: Scope,
     ) -> Result<Self, Error> {
         let (config, mut names) = (schedule.image.as_slice().into(), schedule.names());
-        // SAFETY: the caller's promise, and the names are as many as is said.
+        // SAFETY: this function's conditions, and the names are as many as is said.
         unsafe {
             let enabled = call!(api, cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params => pRangeProfilerObject) {
                 ctx: context.cast(),

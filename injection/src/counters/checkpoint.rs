@@ -63,7 +63,8 @@ impl MemoryCheckpoint {
             }
         }
         let api = shared.api().map_err(|error| error.to_string())?;
-        // SAFETY: the caller's promise, which holds as long as the program's launch call waits.
+        // SAFETY: this function's conditions, which hold as long as the program's launch call
+        // waits.
         let checkpoint = unsafe { Checkpoint::save(api, context) };
         let checkpoint = checkpoint.map_err(|error| format!("memory cannot be saved: {error}"))?;
         Ok(Self { shared, checkpoint, fingerprint, bytes_on_device: used.min(free) })

@@ -62,7 +62,7 @@ impl GpuContext {
         if driver.cuCtxRecordEvent.is_err() {
             return Err(Error::Other("counters need a driver for CUDA 12.5 or later".into()));
         }
-        // SAFETY: the caller's promise, and each call gets a place for its result.
+        // SAFETY: this function's conditions, and each call gets a place for its result.
         unsafe {
             driver.check("cuCtxSetCurrent", driver.cuCtxSetCurrent(context))?;
             driver.check("cuCtxGetDevice", driver.cuCtxGetDevice(&mut device))?;

@@ -109,7 +109,7 @@ impl Hazards {
             CUDA_ERROR_ILLEGAL_STATE,
             CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
         ];
-        // SAFETY: the caller's promise. The two calls that allocate begin with the same two
+        // SAFETY: this function's conditions. The two calls that allocate begin with the same two
         // parameters, and the two that unpin with the same one.
         unsafe {
             let (status, parameters) = (*call.functionReturnValue.cast(), call.functionParams);

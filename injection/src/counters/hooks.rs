@@ -60,7 +60,7 @@ impl CounterHooks {
     pub unsafe fn on_call(&self, id: CUpti_CallbackId, call: &CUpti_CallbackData) {
         let hazards = self.worker.shared.hazards;
         let is_entry = call.callbackSite == CUPTI_API_ENTER;
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             match hazards.of(id) {
                 None => {}
@@ -99,7 +99,7 @@ impl CounterHooks {
             _ if !arming.is_looking() => return None,
             LaunchKind::Transfer => return None,
             LaunchKind::Graph(_) => WHOLE_GRAPH.as_bytes(),
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             _ => unsafe { kernel_name(call.symbolName) }.unwrap_or(b"(unnamed)"),
         };
         let (kernel, began) = (String::from_utf8_lossy(name), Instant::now());
@@ -120,7 +120,7 @@ impl CounterHooks {
             return None;
         }
         let kernel = kernel.into_owned();
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { replace_mark(call, IS_INSIDE, IS_WANTED) };
         let turn = match kind {
             LaunchKind::Graph(_) => skip("a CUDA graph's kernels cannot be replayed one by one"),
@@ -128,7 +128,7 @@ impl CounterHooks {
                 skip("a kernel that communicates with other processes or GPUs cannot be replayed")
             }
             _ if hazards.is_capturing() => skip(CAPTURING),
-            // SAFETY: the caller's promise, and `after` waits for the worker.
+            // SAFETY: this function's conditions, and `after` waits for the worker.
             _ => PassTurn::wait_for(self.worker, unsafe { Relaunch::of(call, kernel.clone()) }),
         };
         Some(CountedLaunch { correlation, kernel, began, turn })
@@ -160,7 +160,7 @@ impl CounterHooks {
         }
         // SAFETY: `before` made the box, and the only pointer to it has just been taken.
         let CountedLaunch { correlation, kernel, began, turn } = *unsafe { Box::from_raw(counted) };
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { replace_mark(call, IS_WANTED, IS_INSIDE) };
         let is_replayed = turn.is_ok();
         let outcome = match turn {
@@ -245,7 +245,7 @@ fn skip<T>(reason: &str) -> Result<T, CounterOutcome> {
 ///
 /// `call` must come from CUPTI.
 unsafe fn replace_mark(call: &CUpti_CallbackData, old: u64, new: u64) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     if let Some(kept) = unsafe { call.correlationData.as_mut() }.filter(|kept| **kept == old) {
         *kept = new;
     }

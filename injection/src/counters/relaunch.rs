@@ -31,7 +31,7 @@ impl Relaunch {
     /// `call` must be CUPTI's, for a launch of one kernel, and must not end while this is in use.
     pub unsafe fn of(call: &CUpti_CallbackData, kernel: String) -> Self {
         let parameters = call.functionParams;
-        // SAFETY: the caller's promise. A call's name says what its parameters are.
+        // SAFETY: this function's conditions. A call's name says what its parameters are.
         let copy = unsafe {
             match function_name(CStr::from_ptr(call.functionName).to_str().unwrap_or_default()) {
                 "cuLaunchKernel" => Some(LaunchParameters::Plain(*parameters.cast())),

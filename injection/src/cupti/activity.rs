@@ -234,7 +234,7 @@ impl Batch {
         record: *const CUpti_ActivityUnifiedMemoryCounter3,
         time: impl Fn(u64, u64) -> Option<Interval>,
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             let (from, to, device) = match (*record).counterKind {
                 CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_HTOD => {
@@ -261,7 +261,7 @@ impl Batch {
     ///
     /// `name` must be null or a C string.
     unsafe fn add_name(&mut self, name: *const c_char) -> u32 {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let bytes = unsafe { kernel_name(name) }.unwrap_or(b"(unnamed)");
         self.cut_names += u64::from(bytes.len() == KERNEL_NAME_BYTES);
         self.names.push(String::from_utf8_lossy(bytes).into());

@@ -175,8 +175,8 @@ impl Buffers {
     pub unsafe fn take_back(&self, context: CUcontext, stream: u32, buffer: *mut u8, valid: usize) {
         let Library { cupti, version, .. } = self.library;
         let mut dropped = 0;
-        // SAFETY: the caller's promise. The records are read here and not on the drain thread,
-        // because the names that they point to can go stale later.
+        // SAFETY: this function's conditions. The records are read here and not on the drain
+        // thread, because the names that they point to can go stale later.
         let (status, mut batch) = unsafe {
             (
                 cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped),

@@ -124,7 +124,7 @@ impl DeviceLaunches {
         if module.pCubin.is_null() {
             return Vec::new();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let image = unsafe { std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize) };
         let callers = cubin::device_callers(image).unwrap_or_else(|error| {
             self.warnings.warn(format!(

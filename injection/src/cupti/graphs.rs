@@ -53,7 +53,7 @@ impl GraphTracker {
             return None;
         }
         if state.call.graphs.instantiation.is_some() {
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             return unsafe { self.while_instantiating(state, id, data) };
         }
         let graphs = &mut state.call.graphs;
@@ -174,8 +174,8 @@ impl GraphTracker {
             write(state, GraphChange::Failed);
             return None;
         }
-        // SAFETY: the caller's promise. The variants of one call begin with the same fields, and
-        // the driver has accepted the handles and pointers in them.
+        // SAFETY: this function's conditions. The variants of one call begin with the same fields,
+        // and the driver has accepted the handles and pointers in them.
         let change = unsafe {
             match call {
                 GraphCall::Instantiate => {
@@ -217,7 +217,7 @@ impl GraphTracker {
         call: GraphCall,
         parameters: *const c_void,
     ) -> Option<GraphChange> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             let update_kernel = |state: &mut ThreadState, instance, node, kernel| {
                 let (handle, function) = (handle(instance), self.function_of(state, kernel));
@@ -292,7 +292,8 @@ impl GraphTracker {
             result: *const CUgraphExec,
             source: CUgraph,
         }
-        // SAFETY: the caller's promise. A node that has not been announced as destroyed is alive.
+        // SAFETY: this function's conditions. A node that has not been announced as destroyed is
+        // alive.
         let (handle, source) = unsafe {
             for (address, original) in made.nested {
                 if let Some(node) = self.node_id(std::ptr::with_exposed_provenance_mut(address)) {
@@ -321,7 +322,7 @@ impl GraphTracker {
         node: CUgraphNode,
         parameters: *const CUgraphNodeParams,
     ) -> Option<GraphChange> {
-        // SAFETY: the caller's promise, and the type says which member is set.
+        // SAFETY: this function's conditions, and the type says which member is set.
         unsafe {
             let fields = &raw const (*parameters).__bindgen_anon_1;
             match (*parameters).type_ {
@@ -354,7 +355,7 @@ impl GraphTracker {
         node: CUgraphNode,
         kernel: *const CUDA_KERNEL_NODE_PARAMS,
     ) -> Option<GraphChange> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let (node, function) = unsafe { (self.node_id(node)?, self.function_of(state, kernel)) };
         self.device_launches.add_kernel_node(node.graph(), function);
         Some(GraphChange::KernelSet { node, function })
@@ -377,7 +378,7 @@ impl GraphTracker {
         else {
             return 0;
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             let function = (*kernel).func;
             let handle: *mut c_void =
@@ -396,7 +397,7 @@ impl GraphTracker {
         if let Some((correlation, graph)) = state.call.graphs.captured.take()
             && correlation.0 == call.correlationId
             && self.device_launches.exist()
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             && let Some(name) = unsafe { kernel_name(call.symbolName) }
         {
             self.device_launches.add_kernel_node(graph, kernel_names::key_of(name));

@@ -21,7 +21,7 @@ pub unsafe fn announce(state: &mut ThreadState, name: *const c_char, unloads: u3
     if let Some(key) = state.call.sent.key(name, unloads) {
         return key;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let Some(text) = (unsafe { kernel_name(name) }) else { return 0 };
     let key = key_of(text);
     if state.write(

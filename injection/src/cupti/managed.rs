@@ -47,8 +47,8 @@ impl ManagedMemory {
         has_succeeded: bool,
     ) {
         let parameters = call.functionParams;
-        // SAFETY: the caller's promise. The program's pointers are read only once the driver has
-        // accepted them, or are checked for null.
+        // SAFETY: this function's conditions. The program's pointers are read only once the driver
+        // has accepted them, or are checked for null.
         unsafe {
             let pool_type = match kind {
                 ManagedCall::Prefetch { form, is_per_thread }
@@ -123,7 +123,8 @@ unsafe fn write_prefetches(
         let request = Prefetch { context, stream, address, bytes: bytes as u64, is_to_host };
         state.write_value(RecordKind::Prefetch, &request, IfFull::Drop);
     };
-    // SAFETY: the caller's promise. A batch's arrays have `count` entries, unless they are null.
+    // SAFETY: this function's conditions. A batch's arrays have `count` entries, unless they are
+    // null.
     unsafe {
         match form {
             PrefetchForm::ToDevice => {

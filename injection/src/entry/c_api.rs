@@ -26,7 +26,7 @@ use std::time::Duration;
 ///
 /// `text` must be null or a C string that outlives the result.
 unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     (!text.is_null())
         .then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
         .filter(|it| !it.is_empty())
@@ -63,7 +63,7 @@ fn invalid(profiler: &Profiler, message: &str) -> Status {
 /// `output` must be null or a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kerntally_activate(output: *const c_char) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let output = unsafe { bytes(output) };
     panics::catch_panic(Status::Off, || activation::activate(absolute(output)))
 }
@@ -101,7 +101,7 @@ pub extern "C" fn kerntally_flush(timeout_ms: c_uint) -> Status {
 /// `folder` must be null or a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let folder = unsafe { bytes(folder) };
     while_on(Some("kerntally_snapshot"), |profiler| match absolute(folder) {
         Some(folder) => snapshots::request(
@@ -144,7 +144,7 @@ pub extern "C" fn kerntally_disable_hardware() -> Status {
 /// `name` must be null or a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kerntally_gauge(name: *const c_char, value: f64) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let name = unsafe { bytes(name) };
     while_on(None, |profiler| {
         let Some(name) = name.filter(|_| value.is_finite()) else {

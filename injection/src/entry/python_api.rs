@@ -22,7 +22,7 @@ pub unsafe extern "C" fn kerntally_python_connect(
     tool: *const c_char,
     functions: *mut ToolFunctions,
 ) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     panics::catch_panic(false, || unsafe {
         client::connect(CStr::from_ptr(tool)).map(|found| functions.write(found)).is_some()
     })
@@ -76,7 +76,7 @@ pub extern "C" fn kerntally_python_wait(timeout_ms: c_uint) -> Status {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kerntally_python_counters(request: *const c_char) -> *mut c_char {
     for_python(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let request = serde_json::from_slice(unsafe { CStr::from_ptr(request) }.to_bytes()).ok()?;
         let profiler = activation::active()?;
         let counters = profiler

@@ -31,7 +31,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
     get_export_table: NvtxGetExportTableFunc_t,
 ) -> c_int {
     let argument = get_export_table.map_or(std::ptr::null(), |function| function as _);
-    // SAFETY: the caller's promise. With us turned off, the other tool is on its own.
+    // SAFETY: this function's conditions. With us turned off, the other tool is on its own.
     unsafe {
         let is_ours = panics::catch_panic(false, || {
             choices::is_enabled() && nvtx::install(get_export_table).is_some()
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
 pub unsafe extern "C" fn InitializeInjectionNvtxExtension(
     module: *const nvtxExtModuleInfo_t,
 ) -> c_int {
-    // SAFETY: the caller's promise. With us turned off, the other tool is on its own.
+    // SAFETY: this function's conditions. With us turned off, the other tool is on its own.
     unsafe {
         let is_ours =
             panics::catch_panic(false, || choices::is_enabled() && extensions::install(module));

@@ -83,7 +83,7 @@ impl EventProducer {
         let ticks = self.clock.counter()?.max(self.last_ticks + 1);
         let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
         let is_written = match name {
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             Some(name) => unsafe { self.writer.write_c_string(ticks, fields, name.cast()) },
             None => self.writer.write_reserved([ticks, fields, 0, 0], false, &[]),
         };

@@ -199,10 +199,9 @@ impl GpuReader {
         let mut steps = self.read_histories(&now);
         let is_kept =
             |history: &&History| history.newest.is_some_and(|newest| at.since(newest) < STALE_NS);
-        self.histories
-            .iter()
-            .filter(is_kept)
-            .for_each(|history| _ = current.remove(&history.metric));
+        for history in self.histories.iter().filter(is_kept) {
+            current.remove(&history.metric);
+        }
         if self.read_activity(at) {
             current.extend(self.activity.iter().copied());
         }

@@ -121,7 +121,7 @@ impl ThreadState {
         if level >= i32::MAX as u32 || name.is_null() {
             return None;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Push, Some(name)) }?;
         self.depths.default.now = level + 1;
         Some(level)

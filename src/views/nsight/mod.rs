@@ -54,7 +54,9 @@ fn group<'a, K: Ord, V: Merge + Default + 'a>(
     entries: impl Iterator<Item = (K, &'a V)>,
 ) -> BTreeMap<K, V> {
     let mut groups: BTreeMap<K, V> = BTreeMap::new();
-    entries.for_each(|(key, value)| groups.entry(key).or_default().merge(value));
+    for (key, value) in entries {
+        groups.entry(key).or_default().merge(value);
+    }
     groups
 }
 

@@ -61,12 +61,12 @@ impl Collector {
             }
             _ => {}
         }
-        self.hardware.readings.iter_mut().for_each(|readings| readings.event(event));
-        self.hardware
-            .samples_log
-            .iter()
-            .chain(&self.timeline)
-            .for_each(|timeline| timeline.hardware(event));
+        if let Some(readings) = &mut self.hardware.readings {
+            readings.event(event);
+        }
+        for timeline in self.hardware.samples_log.iter().chain(&self.timeline) {
+            timeline.hardware(event);
+        }
     }
 
     pub(super) fn gauge(&mut self, at: Nanos, thread: ThreadId, name: &[u8], value: f64) {
@@ -82,10 +82,9 @@ impl Collector {
             self.tally.gauge(&self.threads.path(&mut self.tree, thread), &name, value);
             let (thread, timelines) =
                 (self.threads.os_id(thread), [&self.hardware.samples_log, &self.timeline]);
-            timelines
-                .into_iter()
-                .flatten()
-                .for_each(|timeline| timeline.gauge(thread, at, &name, value));
+            for timeline in timelines.into_iter().flatten() {
+                timeline.gauge(thread, at, &name, value);
+            }
         }
     }
 
@@ -119,7 +118,9 @@ impl Collector {
 
     pub(super) fn know_kernels(&mut self, before: Nanos, gpu_floor: u64) {
         let until = before.0.max(self.on_host_clock(gpu_floor));
-        self.hardware.readings.iter_mut().for_each(|readings| readings.know_kernels(until));
+        if let Some(readings) = &mut self.hardware.readings {
+            readings.know_kernels(until);
+        }
     }
 
     fn on_host_clock(&self, moment: u64) -> u64 {
@@ -134,9 +135,15 @@ pub fn choose_bases(profile: &mut Profile) {
         let totals = &mut row.totals;
         if has_kernels[index] || !totals.kernels.is_empty() || !totals.sampled.is_empty() {
             totals.hardware.retain(|sensor, _| !matches!(sensor, Sensor::Gpu(_, Basis::Host)));
-            row.parent.into_iter().for_each(|parent| has_kernels[parent.index()] = true);
+            if let Some(parent) = row.parent {
+                has_kernels[parent.index()] = true;
+            }
         }
-        totals.hardware.values_mut().for_each(|usage| usage.processes = 1);
+        for usage in totals.hardware.values_mut() {
+            usage.processes = 1;
+        }
     }
-    profile.whole_run.usage.values_mut().for_each(|usage| usage.processes = 1);
+    for usage in profile.whole_run.usage.values_mut() {
+        usage.processes = 1;
+    }
 }

@@ -113,13 +113,14 @@ impl Collector {
             Event::Answered(correlation) => self.launches.close(correlation),
             Event::WallOffset(ns) => {
                 self.switching.meter.wall_offset_ns = ns;
-                self.timeline
-                    .iter()
-                    .chain(&self.hardware.samples_log)
-                    .for_each(|it| it.wall_offset(ns));
+                for it in self.timeline.iter().chain(&self.hardware.samples_log) {
+                    it.wall_offset(ns);
+                }
             }
             Event::Switched => {
-                self.switching.reach_switch().into_iter().for_each(|id| self.launches.distrust(id))
+                for id in self.switching.reach_switch() {
+                    self.launches.distrust(id);
+                }
             }
             Event::Abandoned => self.launches.abandon_graph_launches(),
             Event::Ending { at } => {
@@ -277,9 +278,9 @@ impl Collector {
         let name = String::from_utf8_lossy(&renamed);
         let domain = self.tree.domain(mark.domain);
         self.tally.mark(&path, domain, &name, mark.payload);
-        self.timeline
-            .iter()
-            .for_each(|timeline| timeline.mark(self.threads.os_id(thread), at, domain, &name));
+        if let Some(timeline) = &self.timeline {
+            timeline.mark(self.threads.os_id(thread), at, domain, &name);
+        }
     }
 
     /// What a [`crate::budget::Planner`] decides by.

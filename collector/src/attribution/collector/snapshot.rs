@@ -9,7 +9,9 @@ use crate::profile::{Counts, KernelSum, Process, Profile, Row, Tracing};
 
 fn kernels_in(rows: &[Row]) -> KernelSum {
     let mut all = KernelSum::default();
-    rows.iter().for_each(|row| all.merge(&row.totals.own()));
+    for row in rows {
+        all.merge(&row.totals.own());
+    }
     all
 }
 
@@ -29,7 +31,9 @@ impl Collector {
         if should_reset {
             self.tree.archive();
             self.tally.recount(&self.tree);
-            self.hardware.readings.iter_mut().for_each(|readings| readings.archive());
+            if let Some(readings) = &mut self.hardware.readings {
+                readings.archive();
+            }
         }
         profile
     }
@@ -46,7 +50,9 @@ impl Collector {
         self.place_late_work(true);
         self.place_migrations(u64::MAX);
         self.count_unsampled(true);
-        self.hardware.readings.iter_mut().for_each(|readings| readings.catch_up());
+        if let Some(readings) = &mut self.hardware.readings {
+            readings.catch_up();
+        }
     }
 
     fn profile(&mut self, mut process: Process, with_archived: bool, with_open: bool) -> Profile {
@@ -57,7 +63,9 @@ impl Collector {
         }
         tree::prune(&mut rows);
         let key = process.key();
-        rows.iter_mut().for_each(|row| row.totals.slowest.assign_to(key));
+        for row in &mut rows {
+            row.totals.slowest.assign_to(key);
+        }
         let all = match self.tally.counts.unsampled {
             0 => KernelSum::default(),
             _ if with_archived => kernels_in(&rows),

@@ -55,7 +55,9 @@ impl Contents {
             Some((earlier, graph_launches)) if Rc::ptr_eq(earlier, labels) => {
                 if *graph_launches == REMEMBERED_LAUNCHES {
                     *graph_launches /= 2;
-                    self.runs.values_mut().for_each(|runs| runs.total /= 2.0);
+                    for runs in self.runs.values_mut() {
+                        runs.total /= 2.0;
+                    }
                 }
                 *graph_launches += 1;
             }

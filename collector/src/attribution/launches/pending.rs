@@ -123,7 +123,9 @@ impl Launches {
         if launch.kind == LaunchKind::Kernel && launch.origin.window.is_none() {
             self.last_unsampled.insert(thread, correlation);
         }
-        launch.counter(&mut self.counts).into_iter().for_each(|count| *count += 1);
+        if let Some(count) = launch.counter(&mut self.counts) {
+            *count += 1;
+        }
         if let Some(wrapped) = self.pending.insert(correlation, launch) {
             self.forget(wrapped);
         }
@@ -137,7 +139,9 @@ impl Launches {
     pub fn cancel(&mut self, correlation: Correlation) -> Option<PendingLaunch> {
         let pending = self.pending.remove(&correlation)?;
         self.records_seen -= pending.records_seen;
-        pending.counter(&mut self.counts).into_iter().for_each(|count| *count -= 1);
+        if let Some(count) = pending.counter(&mut self.counts) {
+            *count -= 1;
+        }
         Some(pending)
     }
 
@@ -179,11 +183,9 @@ impl Launches {
 
     /// The times of that graph launch's operations that are still to come cannot be trusted.
     pub fn distrust(&self, correlation: Correlation) {
-        self.pending
-            .get(&correlation)
-            .iter()
-            .flat_map(|p| &p.graph_launch)
-            .for_each(|graph_launch| graph_launch.distrust());
+        for graph_launch in self.pending.get(&correlation).iter().flat_map(|p| &p.graph_launch) {
+            graph_launch.distrust();
+        }
     }
 
     /// Releases one launch, which will get no more operations.
@@ -200,7 +202,9 @@ impl Launches {
 
     /// Counts what would be lost if no more records came.
     pub fn count_lost(&self, counts: &mut Counts) {
-        self.pending.values().for_each(|pending| _ = pending.count_if_lost(counts));
+        for pending in self.pending.values() {
+            pending.count_if_lost(counts);
+        }
     }
 
     pub fn settle(&mut self, before: Nanos) {

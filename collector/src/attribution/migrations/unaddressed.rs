@@ -33,11 +33,15 @@ impl Migrations {
             runs.first().is_some_and(|run| continues(last, &due[run.members[0]]))
         };
         if let Some((_, cause)) = self.last_unaddressed.as_ref().filter(is_continued) {
-            runs.remove(0).members.iter().for_each(|&index| causes[index] = Some(cause.clone()));
+            for &index in &runs.remove(0).members {
+                causes[index] = Some(cause.clone());
+            }
         }
         for runs in runs.chunk_by(|one, next| one.floor == next.floor) {
             for (run, cause) in runs.iter().zip(self.causes_of(runs)) {
-                run.members.iter().for_each(|&index| causes[index] = cause.clone());
+                for &index in &run.members {
+                    causes[index] = cause.clone();
+                }
             }
         }
         if let Some(index) = causes.iter().rposition(Option::is_some) {

@@ -49,7 +49,9 @@ struct CallTotals {
 
 impl CallTotals {
     fn add_operation(&mut self, device: u32, time: Interval) {
-        self.on_timeline.iter_mut().for_each(|on_timeline| on_timeline.add(device, time));
+        if let Some(on_timeline) = &mut self.on_timeline {
+            on_timeline.add(device, time);
+        }
         self.operations += 1;
         self.projection = Some(self.projection.map_or(time, |hull| hull.hull(time)));
     }
@@ -167,7 +169,9 @@ impl Drop for RangeCall {
         }
         self.preview(&mut self.opened_in.totals());
         self.with_figures(|figures| {
-            figures.on_timeline.iter().for_each(|on_timeline| on_timeline.finish(&self.opened_in))
+            if let Some(on_timeline) = &figures.on_timeline {
+                on_timeline.finish(&self.opened_in);
+            }
         });
     }
 }
@@ -213,25 +217,34 @@ impl RangeContext {
     }
 
     pub fn add_transfer(&self, device: u32, time: Interval) {
-        self.calls()
-            .for_each(|call| _ = call.with_figures(|figures| figures.add_operation(device, time)));
+        for call in self.calls() {
+            call.with_figures(|figures| figures.add_operation(device, time));
+        }
     }
 
     pub fn hold(&self, ns: u64) {
-        self.calls().for_each(|call| _ = call.with_figures(|figures| figures.held_ns.merge(&ns)));
+        for call in self.calls() {
+            call.with_figures(|figures| figures.held_ns.merge(&ns));
+        }
     }
 
     pub fn mark_building(&self) {
-        self.calls().for_each(|call| _ = call.with_figures(|figures| figures.is_building = true));
+        for call in self.calls() {
+            call.with_figures(|figures| figures.is_building = true);
+        }
     }
 
     pub fn mark_unsampled(&self) {
         let mark =
             |figures: &mut CallTotals| (figures.is_partial, figures.is_unsampled) = (true, true);
-        self.calls().for_each(|call| _ = call.with_figures(mark));
+        for call in self.calls() {
+            call.with_figures(mark);
+        }
     }
 
     pub fn mark_partial(&self) {
-        self.calls().for_each(|call| call.mark_partial());
+        for call in self.calls() {
+            call.mark_partial();
+        }
     }
 }

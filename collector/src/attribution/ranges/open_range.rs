@@ -45,7 +45,9 @@ impl OpenRange {
     pub fn finish(&mut self, end: Option<Nanos>) {
         if self.count(&mut self.opened_in.totals(), end) {
             self.opened_in.add_idle_calls((self.call.is_none() && !self.start.is_in_gap).into());
-            self.timeline.iter().for_each(|timeline| timeline.end(self.start.serial, end));
+            if let Some(timeline) = &self.timeline {
+                timeline.end(self.start.serial, end);
+            }
         }
         (self.start.at, self.call) = (None, None);
     }

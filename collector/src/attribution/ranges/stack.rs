@@ -188,9 +188,9 @@ impl Stack {
     pub fn pop_all(&mut self, at: Nanos) {
         self.cut_at(0);
         self.overflow.clear();
-        self.open
-            .extract_if(.., |open| !open.is_start_end())
-            .for_each(|mut open| open.finish(Some(at)));
+        for mut open in self.open.extract_if(.., |open| !open.is_start_end()) {
+            open.finish(Some(at));
+        }
     }
 
     /// Starts or ends the recorded time. The ranges stay open.
@@ -207,7 +207,9 @@ impl Stack {
 
     /// Launches may have been lost under every open range.
     pub fn mark_partial(&mut self) {
-        self.open.iter_mut().for_each(|open| open.call().mark_partial());
+        for open in &mut self.open {
+            open.call().mark_partial();
+        }
     }
 
     /// Puts this thread's ranges under another thread's path, or under none.

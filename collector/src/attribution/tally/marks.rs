@@ -78,7 +78,9 @@ impl Tally {
     fn join_marks(&mut self, marks: &mut MarksByName, names: &[String], into: &str) {
         let members: Vec<_> = names.iter().filter_map(|name| marks.remove(name)).collect();
         let joined = marks.entry(into.into()).or_default();
-        members.iter().for_each(|member| joined.merge(member));
+        for member in &members {
+            joined.merge(member);
+        }
         self.detail_rows = self.detail_rows.saturating_sub(members.len().saturating_sub(1));
     }
 }
@@ -86,7 +88,9 @@ impl Tally {
 /// The half that is most like a flood: the rarest, and of those the ones of the commonest length.
 fn flood_among(marks: &MarksByName) -> Vec<String> {
     let mut of_length: HashMap<usize, usize> = HashMap::default();
-    marks.keys().for_each(|name| *of_length.entry(name.len()).or_default() += 1);
+    for name in marks.keys() {
+        *of_length.entry(name.len()).or_default() += 1;
+    }
     let mut names: Vec<_> = marks.keys().collect();
     names.sort_by_cached_key(|&name| {
         (marks[name].count, std::cmp::Reverse(of_length[&name.len()]), name)

@@ -113,7 +113,9 @@ impl Tree {
             None => self.insert(parent, step, node.kinship),
         };
         target.totals().absorb(&node.totals.take());
-        node.archived.take().into_iter().for_each(|archived| target.add_archived(&archived));
+        if let Some(archived) = node.archived.take() {
+            target.add_archived(&archived);
+        }
         target.add_idle_calls(node.idle_calls.take());
         target.building_calls.update(|calls| calls + node.building_calls.take());
         target.has_graph_calls.update(|has| has || node.has_graph_calls.get());

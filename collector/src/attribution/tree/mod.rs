@@ -310,7 +310,9 @@ impl Tree {
     pub fn forget_hardware(&self) {
         for node in self.all() {
             node.totals().hardware.clear();
-            node.archived.borrow_mut().iter_mut().for_each(|totals| totals.hardware.clear());
+            if let Some(totals) = &mut *node.archived.borrow_mut() {
+                totals.hardware.clear();
+            }
         }
     }
 
@@ -325,11 +327,9 @@ impl Tree {
 
     fn row_of(&self, node: &Path, with_archived: bool) -> Row {
         let mut totals = node.totals().clone();
-        node.archived
-            .borrow()
-            .iter()
-            .filter(|_| with_archived)
-            .for_each(|archived| totals.absorb(archived));
+        for archived in node.archived.borrow().iter().filter(|_| with_archived) {
+            totals.absorb(archived);
+        }
         totals.sampled.retain(|_, sampled| sampled.unsampled > 0);
         totals.sampled.values_mut().for_each(Sampled::close_window);
         node.add_calls_to(&mut totals);

@@ -34,15 +34,17 @@ impl Board {
 
     fn add_bucket(&mut self, at: u64, bucket: Bucket) {
         let sums = &mut self.buckets.entry(at - at % self.length()).or_default().0;
-        sums.iter_mut().zip(bucket.0).for_each(|(sum, ns)| sum.merge(&ns));
+        for (sum, ns) in sums.iter_mut().zip(bucket.0) {
+            sum.merge(&ns);
+        }
     }
 
     fn widen_to(&mut self, doublings: u8) {
         if doublings > self.doublings {
             self.doublings = doublings;
-            std::mem::take(&mut self.buckets)
-                .into_iter()
-                .for_each(|(at, b)| self.add_bucket(at, b));
+            for (at, b) in std::mem::take(&mut self.buckets) {
+                self.add_bucket(at, b);
+            }
         }
     }
 
@@ -88,7 +90,9 @@ impl Merge for Board {
     fn merge(&mut self, other: &Self) {
         self.widen_to(other.doublings);
         self.hull = self.hull.into_iter().chain(other.hull).reduce(Interval::hull);
-        other.buckets.iter().for_each(|(&at, &bucket)| self.add_bucket(at, bucket));
+        for (&at, &bucket) in &other.buckets {
+            self.add_bucket(at, bucket);
+        }
     }
 }
 

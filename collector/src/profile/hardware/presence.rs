@@ -55,7 +55,9 @@ impl Presence {
             if part.grid() == joined.grid() {
                 joined.cells |= part.cells;
             } else {
-                part.stretches().for_each(|time| joined.mark(time));
+                for time in part.stretches() {
+                    joined.mark(time);
+                }
             }
         }
         joined

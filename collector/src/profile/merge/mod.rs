@@ -111,7 +111,9 @@ impl Merger {
                 (label.kind > RowKind::Folded, first_seen.is_none(), first_seen, label)
             })
         };
-        children.iter_mut().for_each(|siblings| siblings.sort_by_key(order));
+        for siblings in &mut children {
+            siblings.sort_by_key(order);
+        }
 
         let mut rows = Vec::with_capacity(self.rows.len());
         let top = children[self.rows.len()].iter().rev();
@@ -136,7 +138,9 @@ impl Merger {
 impl FromIterator<Profile> for Profile {
     fn from_iter<I: IntoIterator<Item = Self>>(profiles: I) -> Self {
         let mut merger = Merger::default();
-        profiles.into_iter().for_each(|profile| merger.add(profile));
+        for profile in profiles {
+            merger.add(profile);
+        }
         merger.finish()
     }
 }

@@ -45,7 +45,9 @@ fn trim<V: Merge + Default>(map: &mut HashMap<String, V>, weight: fn(&V) -> u64)
 
 fn count<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> HashMap<K, usize> {
     let mut counts = HashMap::default();
-    keys.for_each(|key| *counts.entry(key).or_default() += 1);
+    for key in keys {
+        *counts.entry(key).or_default() += 1;
+    }
     counts
 }
 

@@ -233,7 +233,7 @@ impl LaunchCall {
     ///
     /// `parameters` must be those of the call that this was classified from.
     pub unsafe fn read(self, parameters: *const c_void) -> (LaunchKind, Option<u64>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             let kind =
                 self.instance(parameters).map_or(self.kind, |it| LaunchKind::Graph(handle(it)));
@@ -248,7 +248,7 @@ impl LaunchCall {
     /// As for [`Self::read`].
     #[inline(always)]
     pub unsafe fn stream(&self, parameters: *const c_void) -> Option<u64> {
-        // SAFETY: the caller's promise. The program's own pointer may be null.
+        // SAFETY: this function's conditions. The program's own pointer may be null.
         let stream = unsafe {
             match self.stream {
                 StreamParameter::Default => 0,
@@ -266,7 +266,7 @@ impl LaunchCall {
     ///
     /// As for [`Self::read`].
     pub unsafe fn instance(&self, parameters: *const c_void) -> Option<CUgraphExec> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         matches!(self.kind, LaunchKind::Graph(_))
             .then(|| unsafe { (*parameters.cast::<cuGraphLaunch_params>()).hGraph })
     }

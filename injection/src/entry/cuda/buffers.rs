@@ -19,7 +19,7 @@ pub unsafe extern "C" fn on_requested(
     most_records: *mut usize,
 ) {
     let loan = panics::catch_panic(None, || buffers()?.lend());
-    // SAFETY: the caller's promise. 0 records means as many as fit.
+    // SAFETY: this function's conditions. 0 records means as many as fit.
     unsafe {
         // After a panic, in a forked child and when memory is short, a refusal could still crash
         // CUPTI.
@@ -40,7 +40,7 @@ pub unsafe extern "C" fn on_completed(
 ) {
     panics::catch_panic((), || {
         if let Some(buffers) = buffers() {
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             unsafe { buffers.take_back(context, stream, buffer, valid) };
         }
     });

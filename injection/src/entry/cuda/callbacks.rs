@@ -134,7 +134,7 @@ impl CallbackData {
         id: CUpti_CallbackId,
         data: *const CUpti_ResourceData,
     ) -> Option<()> {
-        // SAFETY: the caller's promise, and `id` says what the descriptor is.
+        // SAFETY: this function's conditions, and `id` says what the descriptor is.
         unsafe {
             match id {
                 CUPTI_CBID_RESOURCE_CONTEXT_CREATED => self.cupti.flushes.cuda_is_up(),
@@ -173,7 +173,7 @@ impl CallbackData {
         if is_fatal {
             self.cupti.library.give_up();
         }
-        // SAFETY: the caller's promise. The message is null or a C string.
+        // SAFETY: this function's conditions. The message is null or a C string.
         let reason: String = unsafe {
             match data.map(|data| data.__bindgen_anon_1.notification) {
                 Some(it) if !it.message.is_null() => {
@@ -302,7 +302,7 @@ unsafe fn write_wait(
     call: &CUpti_CallbackData,
 ) -> Option<()> {
     let duration_ns = state.call.waiting_since.take()?.elapsed().as_nanos() as u64;
-    // SAFETY: the caller's promise. It is read only from the calls that have it.
+    // SAFETY: this function's conditions. It is read only from the calls that have it.
     let handle = || unsafe { call.functionParams.cast::<usize>().read() };
     let (stream, is_for_context) = match kind {
         WaitCall::Stream { is_per_thread } => (shared_stream(handle(), is_per_thread), false),

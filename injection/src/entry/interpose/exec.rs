@@ -74,6 +74,10 @@ impl Program {
 }
 
 /// `call` is the original function, given the environment to use.
+///
+/// # Safety
+///
+/// `variables` must be null or an array of C strings that ends in null.
 unsafe fn exec(
     program: Program,
     variables: CTexts,
@@ -86,30 +90,45 @@ unsafe fn exec(
     unsafe { with_ours(variables, &|| program.loader(), call) }.unwrap_or_else(missing)
 }
 
+/// # Safety
+///
+/// As for the C library's `execve`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execve(path: CText, words: CTexts, variables: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path(path, words, variables) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execvpe`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvpe(name: CText, words: CTexts, variables: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched(name, words, variables) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execv`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execv(path: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path_inheriting(path, words) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execvp`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvp(name: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched_inheriting(name, words) }
 }
 
+/// # Safety
+///
+/// As for the C library's `fexecve`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fexecve(file: c_int, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::At(file, c"".as_ptr());
@@ -117,6 +136,9 @@ unsafe extern "C" fn fexecve(file: c_int, words: CTexts, variables: CTexts) -> c
     unsafe { exec(program, variables, &|ours| Some(FEXECVE.get()?(file, words, ours))) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execveat`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execveat(
     folder: c_int,
@@ -135,28 +157,43 @@ unsafe extern "C" fn execveat(
 // The functions above must not call one another: another preloaded library may have taken their
 // names, and would be called twice.
 
+/// # Safety
+///
+/// As for the C library's `execve`.
 unsafe fn exec_path(path: CText, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::At(libc::AT_FDCWD, path);
     // SAFETY: the arguments are passed on.
     unsafe { exec(program, variables, &|ours| Some(EXECVE.get()?(path, words, ours))) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execvpe`.
 unsafe fn exec_searched(name: CText, words: CTexts, variables: CTexts) -> c_int {
     let program = Program::Searched(name);
     // SAFETY: the arguments are passed on.
     unsafe { exec(program, variables, &|ours| Some(EXECVPE.get()?(name, words, ours))) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execv`.
 unsafe extern "C" fn exec_path_inheriting(path: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_path(path, words, environment::current()) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execvp`.
 unsafe extern "C" fn exec_searched_inheriting(name: CText, words: CTexts) -> c_int {
     // SAFETY: the arguments are passed on.
     unsafe { exec_searched(name, words, environment::current()) }
 }
 
+/// # Safety
+///
+/// As for the C library's `execle`, with its words in an array.
 unsafe extern "C" fn exec_path_with_trailing_environment(path: CText, words: CTexts) -> c_int {
     // SAFETY: `execle` takes the environment after the null that ends the words.
     unsafe {
@@ -169,6 +206,9 @@ unsafe extern "C" fn exec_path_with_trailing_environment(path: CText, words: CTe
 macro_rules! with_list {
     ($name:ident => $target:path) => {
         // SAFETY: it follows the calling convention, and leaves the stack as it found it.
+        /// # Safety
+        ///
+        /// As for the C library's function of this name.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
@@ -206,6 +246,9 @@ with_list!(execle => exec_path_with_trailing_environment);
 
 macro_rules! spawn {
     ($name:ident, $original:ident, $program:expr) => {
+        /// # Safety
+        ///
+        /// As for the C library's function of this name.
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             pid: *mut pid_t,

@@ -42,6 +42,9 @@ unsafe fn with_exports(command: CText) -> CText {
     rewritten.unwrap_or(command)
 }
 
+/// # Safety
+///
+/// As for the C library's `system`.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn system(command: CText) -> c_int {
     let Some(original) = SYSTEM.get() else { return missing() };
@@ -49,6 +52,9 @@ unsafe extern "C-unwind" fn system(command: CText) -> c_int {
     unsafe { original(with_exports(command)) }
 }
 
+/// # Safety
+///
+/// As for the C library's `popen`.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn popen(command: CText, mode: CText) -> *mut libc::FILE {
     let Some(original) = POPEN.get() else { return std::ptr::null_mut() };

@@ -56,6 +56,9 @@ unsafe fn set(
 /// Inside libc these reach its own `sigaction` and not ours.
 macro_rules! like_signal {
     ($($name:ident = $original:ident;)*) => {$(
+        /// # Safety
+        ///
+        /// As for the C library's function of this name.
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(number: c_int, handler: sighandler_t) -> sighandler_t {
             // SAFETY: the arguments go to the function that the program meant them for.

@@ -59,6 +59,9 @@ extern "C" fn export_table(id: u32) -> *const c_void {
     }
 }
 
+/// # Safety
+///
+/// `table` and `last_id` must be writable.
 unsafe extern "C" fn function_table(
     module: NvtxCallbackModule,
     table: *mut NvtxFunctionTable,
@@ -88,7 +91,7 @@ pub unsafe fn connect(tool: &CStr) -> Option<ToolFunctions> {
         slot.store(null_mut(), SeqCst);
         address.store(slot.as_ptr(), SeqCst);
     }
-    // SAFETY: the caller's promise. It is loaded as NVTX would load it, and never closed.
+    // SAFETY: this function's conditions. It is loaded as NVTX would load it, and never closed.
     let has_accepted = unsafe {
         let library = ManuallyDrop::new(Library::new(OsStr::from_bytes(tool.to_bytes())).ok()?);
         library.get::<Initialize>(c"InitializeInjectionNvtx2").ok()?(Some(export_table)) != 0

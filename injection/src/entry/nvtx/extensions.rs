@@ -19,7 +19,7 @@ const KNOWN_VERSIONS: [u16; 2] = [0x0103, 0x0104];
 ///
 /// `module` must be null or what NVTX passes to [`ENTRY_POINT`].
 pub unsafe fn install(module: *const nvtxExtModuleInfo_t) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let Some(info) = (unsafe { module.as_ref() }) else { return false };
     // SAFETY: the same.
     let has_other_tool = unsafe { chain::initialize(ENTRY_POINT, module.cast()) };

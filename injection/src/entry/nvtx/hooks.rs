@@ -30,6 +30,10 @@ pub fn after_fork() {
 }
 
 /// Reads `message` and gives it to `write` with this thread's state.
+///
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 #[inline(always)]
 unsafe fn annotate<M: Message, R: Copy>(
     kind: RecordKind,
@@ -46,7 +50,7 @@ unsafe fn annotate<M: Message, R: Copy>(
             let header =
                 RecordHeader { domain: strings::domain_id(domain), ..RecordHeader::new(kind) };
             let mut buffer = MaybeUninit::uninit();
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             let (header, name) = unsafe { message.read_name(header, &mut buffer) };
             let written = thread_state::with(
                 start::connect_thread,
@@ -69,9 +73,12 @@ fn as_depth(level: u32) -> c_int {
     level.cast_signed()
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 #[inline]
 pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe {
         annotate(
             RecordKind::Push,
@@ -84,9 +91,12 @@ pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> 
     }
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 #[inline(never)]
 pub unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { domain_push(0, message) }
 }
 
@@ -110,9 +120,13 @@ pub extern "C" fn domain_pop(domain: Handle) -> c_int {
 
 /// With [`pop`], the pair that PyTorch and most C programs use. Each tries the first thread's
 /// shortcut and then the table's, which need no call and no stack frame.
+///
+/// # Safety
+///
+/// `name` must meet the conditions of [`Message::read_name`].
 #[inline(never)]
 pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe {
         let level = thread_state::with_shortcut(
             IS_FIRST,
@@ -144,18 +158,25 @@ pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
 fn unlikely() {}
 
 /// Returns 0 for a range that could not be recorded, and ending 0 does nothing.
+///
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn domain_start<M: Message>(domain: Handle, message: M) -> u64 {
     let write = |state: &mut thread_state::ThreadState, mut header: RecordHeader, name: &[u8]| {
         let id = RANGES_STARTED.fetch_add(1, Relaxed) % MAX_RANGE_ID + 1;
         header.word = id as u32;
         if state.write(header, name, IfFull::OverflowIfRoom) { id } else { 0 }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { annotate(RecordKind::Start, domain, message, 0, write) }
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn start<M: Message>(message: M) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { domain_start(0, message) }
 }
 
@@ -177,8 +198,11 @@ pub extern "C" fn domain_end(_domain: Handle, id: u64) {
     end(id);
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe {
         annotate(RecordKind::Mark, domain, message, false, |state, header, name| {
             state.write(header, name, IfFull::Drop)
@@ -186,25 +210,35 @@ pub unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
     };
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn mark<M: Message>(message: M) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { domain_mark(0, message) }
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn name_thread<M: Message>(os_id: u32, message: M) {
     let write = |state: &mut thread_state::ThreadState, mut header: RecordHeader, name: &[u8]| {
         header.word = os_id;
         state.write(header, name, IfFull::OverflowIfRoom)
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { annotate(RecordKind::Named, 0, message, false, write) };
 }
 
 /// Strings need no state, so naming things starts no thread and writes no file.
+///
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
     panics::catch_panic(0, || {
         let mut buffer = MaybeUninit::uninit();
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let (header, name) =
             unsafe { message.read_name(RecordHeader::new(RecordKind::Mark), &mut buffer) };
         losses::CUT_NAMES.fetch_add(header.name_was_cut().into(), Relaxed);
@@ -212,12 +246,18 @@ unsafe fn intern<M: Message>(message: M, table: fn(&[u8]) -> Handle) -> Handle {
     })
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn register_string<M: Message>(_domain: Handle, message: M) -> Handle {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { intern(message, strings::register) }
 }
 
+/// # Safety
+///
+/// `message` must meet the conditions of [`Message::read_name`].
 pub unsafe extern "C" fn create_domain<M: Message>(message: M) -> Handle {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { intern(message, strings::create_domain) }
 }

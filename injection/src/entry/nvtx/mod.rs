@@ -22,7 +22,7 @@ pub unsafe fn install(get_export_table: NvtxGetExportTableFunc_t) -> Option<()> 
     use attributes::Attributes;
     use hooks::*;
 
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let [core_slots, domain_slots] = [NVTX_CB_MODULE_CORE, NVTX_CB_MODULE_CORE2]
         .map(|module| unsafe { Slots::of(get_export_table, module) });
     // NVTX 1 has no domains.

@@ -18,6 +18,9 @@ pub extern "C" fn submit() {
     DEFERRED_EVENTS.fetch_add(1, Relaxed);
 }
 
+/// # Safety
+///
+/// `schema` must be null or filled in as `nvToolsExtPayload.h` requires.
 pub unsafe extern "C" fn register_schema(
     domain: Handle,
     schema: *const nvtxPayloadSchemaAttr_t,
@@ -26,6 +29,9 @@ pub unsafe extern "C" fn register_schema(
     panics::catch_panic(0, || unsafe { schema::register(strings::domain_id(domain), schema, 0) })
 }
 
+/// # Safety
+///
+/// `values` must be null or filled in as `nvToolsExtPayload.h` requires.
 pub unsafe extern "C" fn register_enum(
     domain: Handle,
     values: *const nvtxPayloadEnumAttr_t,
@@ -36,11 +42,17 @@ pub unsafe extern "C" fn register_enum(
     })
 }
 
+/// # Safety
+///
+/// `data` must be null or point to `count` payloads that match their schemas.
 pub unsafe extern "C" fn mark(domain: Handle, data: *const nvtxPayloadData_t, count: usize) {
     // SAFETY: NVTX's contract.
     unsafe { hooks::domain_mark(domain, Payloads { data, count }) }
 }
 
+/// # Safety
+///
+/// `data` must be null or point to `count` payloads that match their schemas.
 pub unsafe extern "C" fn push(
     domain: Handle,
     data: *const nvtxPayloadData_t,
@@ -50,6 +62,9 @@ pub unsafe extern "C" fn push(
     unsafe { hooks::domain_push(domain, Payloads { data, count }) }
 }
 
+/// # Safety
+///
+/// `data` must be null or point to `count` payloads that match their schemas.
 pub unsafe extern "C" fn start(
     domain: Handle,
     data: *const nvtxPayloadData_t,

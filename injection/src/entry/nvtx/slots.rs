@@ -47,7 +47,7 @@ impl Slots {
     /// Each hook must have the signature of its slot.
     pub unsafe fn fill(&self, hooks: &[(u32, *const ())]) {
         for &(id, hook) in hooks {
-            // SAFETY: the caller's promise. A slot that is not null may be written.
+            // SAFETY: this function's conditions. A slot that is not null may be written.
             unsafe {
                 if let Some(slot) = self.0.get(id as usize).and_then(|slot| slot.as_mut()) {
                     *slot = Some(std::mem::transmute::<*const (), Hook>(hook));

@@ -9,6 +9,10 @@ pub const SHORT_BYTES: usize = 64;
 #[inline(always)]
 pub unsafe fn slice(from: &[u8], to: *mut u8) {
     /// The first and the last `N` bytes, which between them cover up to twice as many.
+    ///
+    /// # Safety
+    ///
+    /// `from` must have at least `N` bytes, and `to` must be writable for as many as it has.
     #[inline(always)]
     unsafe fn ends<const N: usize>(from: &[u8], to: *mut u8) {
         for offset in [0, from.len() - N] {
@@ -16,7 +20,7 @@ pub unsafe fn slice(from: &[u8], to: *mut u8) {
             unsafe { to.add(offset).copy_from_nonoverlapping(from.as_ptr().add(offset), N) };
         }
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe {
         match from.len() {
             0 => {}
@@ -80,7 +84,9 @@ mod tests {
         let mut copied = 0;
         for (start, length) in (0..4096).flat_map(|start| (0..70).map(move |n| (start, n))) {
             let mut memory = [b'x'; 4096 + 128];
-            memory[start..start + length].iter_mut().zip(1..).for_each(|(byte, n)| *byte = n);
+            for (byte, n) in memory[start..start + length].iter_mut().zip(1..) {
+                *byte = n;
+            }
             memory[start + length] = 0;
             let mut to = [0; SHORT_BYTES];
             // SAFETY: the string ends in a zero, and `to` has the room.

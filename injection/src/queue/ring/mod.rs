@@ -121,7 +121,8 @@ impl Writer {
             return false;
         }
         let to = self.origin.wrapping_add(position);
-        // SAFETY: the caller's promise, and the reserved bytes has room for all that is written.
+        // SAFETY: this function's conditions, and the reserved bytes have room for all that is
+        // written.
         unsafe {
             let Some(length) = copy::short_string(text, to.add(16)) else { return false };
             to.cast::<[u64; 2]>().write_unaligned([a, b + length as u64]);

@@ -82,7 +82,9 @@ impl Threads {
     }
 
     pub fn begin(&mut self, thread: ThreadId, os_id: u32, name: &[u8]) {
-        self.timeline.iter().for_each(|timeline| timeline.thread(os_id, name));
+        if let Some(timeline) = &self.timeline {
+            timeline.thread(os_id, name);
+        }
         let is_helper = self.is_helpers(name);
         self.threads.insert(thread, Thread { os_id, is_helper, ..Thread::default() });
     }
@@ -100,11 +102,15 @@ impl Threads {
 
     /// A helper stays one, whatever it is called later.
     pub fn name(&mut self, os_id: u32, name: &[u8]) {
-        self.timeline.iter().for_each(|timeline| timeline.thread(os_id, name));
+        if let Some(timeline) = &self.timeline {
+            timeline.thread(os_id, name);
+        }
         if self.is_helpers(name) {
             let named =
                 self.threads.values_mut().filter(|state| state.os_id == os_id && !state.has_exited);
-            named.for_each(|state| state.is_helper = true);
+            for state in named {
+                state.is_helper = true;
+            }
         }
     }
 
@@ -250,7 +256,9 @@ impl Threads {
     /// A range that is open across the change is one call for the part that is recorded.
     pub fn set_recording(&mut self, is_recording: bool, at: Nanos) {
         self.is_recording = is_recording;
-        self.threads.values_mut().for_each(|state| state.stack.set_recording(is_recording, at));
+        for state in self.threads.values_mut() {
+            state.stack.set_recording(is_recording, at);
+        }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -274,6 +282,8 @@ impl Threads {
     }
 
     pub fn preview(&self, at: Nanos, rows: &mut [Row]) {
-        self.threads.values().for_each(|state| state.stack.preview(at, rows));
+        for state in self.threads.values() {
+            state.stack.preview(at, rows);
+        }
     }
 }

@@ -30,6 +30,10 @@ pub(super) use forward;
 /// A name in a form that can be passed on to the other tool.
 pub trait ChainedMessage: Message {
     /// Calls `use_both` with the message as the other tool must see it, and as we must.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Message::read_name`].
     unsafe fn split<R>(self, use_both: impl FnOnce(Self, Self) -> R) -> R {
         use_both(self, self)
     }
@@ -76,74 +80,95 @@ pub(super) fn end_ours(id: u64) -> u64 {
     pair.theirs as u64
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn mark<const ID: u32, M: ChainedMessage>(message: M) {
     let both = |for_them, for_us| {
         forward!(CORE(for_them => M));
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { ours::mark(for_us) }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn push<const ID: u32, M: ChainedMessage>(message: M) -> c_int {
     let both = |for_them, for_us| {
         forward!(CORE(for_them => M) -> c_int);
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { ours::push(for_us) }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn pop<const ID: u32>() -> c_int {
     let depth = ours::domain_pop(0);
     forward!(CORE() -> c_int);
     depth
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn start<const ID: u32, M: ChainedMessage>(message: M) -> u64 {
     let both = |for_them, for_us| {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         add_range(forward!(CORE(for_them => M) -> u64), unsafe { ours::start(for_us) })
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn end<const ID: u32>(id: u64) {
     let id = end_ours(id);
     forward!(CORE(id => u64));
 }
 
+/// # Safety `name` must meet the conditions of [`Message::read_name`]. The arguments must be valid
+/// for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn name_thread<const ID: u32, M: Message>(os_id: u32, name: M) {
     forward!(CORE(os_id => u32, name => M));
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { ours::name_thread(os_id, name) }
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn domain_mark<const ID: u32>(domain: usize, message: Attributes) {
     let domain = handles::DOMAINS.get(domain);
     let both = |for_them, for_us| {
         forward!(DOMAINS(domain.theirs => usize, for_them => Attributes));
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { ours::domain_mark(domain.ours, for_us) }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn domain_push<const ID: u32>(domain: usize, message: Attributes) -> c_int {
     let domain = handles::DOMAINS.get(domain);
     let both = |for_them, for_us| {
         forward!(DOMAINS(domain.theirs => usize, for_them => Attributes) -> c_int);
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe { ours::domain_push(domain.ours, for_us) }
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn domain_pop<const ID: u32>(domain: usize) -> c_int {
     let domain = handles::DOMAINS.get(domain);
     let depth = ours::domain_pop(domain.ours);
@@ -151,49 +176,67 @@ pub unsafe extern "C" fn domain_pop<const ID: u32>(domain: usize) -> c_int {
     depth
 }
 
+/// # Safety `message` must meet the conditions of [`Message::read_name`]. The arguments must be
+/// valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn domain_start<const ID: u32>(domain: usize, message: Attributes) -> u64 {
     let domain = handles::DOMAINS.get(domain);
     let both = |for_them, for_us| {
         let id = forward!(DOMAINS(domain.theirs => usize, for_them => Attributes) -> u64);
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         add_range(id, unsafe { ours::domain_start(domain.ours, for_us) })
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     unsafe { message.split(both) }
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn domain_end<const ID: u32>(domain: usize, id: u64) {
     let (id, domain) = (end_ours(id), handles::DOMAINS.get(domain));
     forward!(DOMAINS(domain.theirs => usize, id => u64));
 }
 
+/// # Safety `text` must meet the conditions of [`Message::read_name`]. The arguments must be valid
+/// for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn register_string<const ID: u32, M: Message>(
     domain: usize,
     text: M,
 ) -> usize {
     let domain = handles::DOMAINS.get(domain);
     let theirs = forward!(DOMAINS(domain.theirs => usize, text => M) -> usize);
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let ours = unsafe { ours::register_string(domain.ours, text) };
     add_name(&handles::STRINGS, Pair { theirs, ours })
 }
 
+/// # Safety `name` must meet the conditions of [`Message::read_name`]. The arguments must be valid
+/// for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn create_domain<const ID: u32, M: Message>(name: M) -> usize {
     let theirs = forward!(DOMAINS(name => M) -> usize);
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     add_name(&handles::DOMAINS, Pair { theirs, ours: unsafe { ours::create_domain(name) } })
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn destroy_domain<const ID: u32>(domain: usize) {
     let domain = handles::DOMAINS.destroy(domain);
     forward!(DOMAINS(domain.theirs => usize));
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn name_category<const ID: u32>(domain: usize, id: u32, name: *const c_void) {
     let domain = handles::DOMAINS.get(domain);
     forward!(DOMAINS(domain.theirs => usize, id => u32, name => *const c_void));
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 pub unsafe extern "C" fn create_resource<const ID: u32>(
     domain: usize,
     what: *const c_void,

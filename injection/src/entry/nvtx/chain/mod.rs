@@ -30,7 +30,7 @@ static DOMAINS: Functions = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
 /// `F` must be the type of the function with that id.
 unsafe fn theirs<F: Copy>(functions: &Functions, id: u32) -> Option<F> {
     let function = functions.get(id as usize)?.load(Acquire);
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     (!function.is_null()).then(|| unsafe { std::mem::transmute_copy(&function) })
 }
 
@@ -43,7 +43,8 @@ pub unsafe fn initialize(entry_point: &CStr, argument: *const c_void) -> bool {
     // The other tool may pass the call on in turn, and to us.
     thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
     let Some(library) = open().filter(|_| !IS_INSIDE.replace(true)) else { return false };
-    // SAFETY: the caller's promise. Each of NVTX's entry points takes a pointer and returns an int.
+    // SAFETY: this function's conditions. Each of NVTX's entry points takes a pointer and returns
+    // an int.
     let has_accepted = unsafe {
         let function = library.get::<unsafe extern "C" fn(*const c_void) -> c_int>(entry_point);
         function.is_ok_and(|function| function(argument) != 0)
@@ -75,7 +76,7 @@ pub unsafe fn install(get_export_table: *const c_void, modules: [&Slots; 2]) -> 
 
     // A slot that the tool leaves alone holds NVTX's own stub, which must not be called from here.
     let before = modules.map(Slots::read);
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     if !unsafe { initialize(c"InitializeInjectionNvtx2", get_export_table) } {
         return false;
     }

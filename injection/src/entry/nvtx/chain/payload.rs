@@ -46,6 +46,9 @@ pub fn hooks_around(slots: &[isize]) -> [(u32, *const ()); 10] {
 }
 
 /// The program gets the other tool's id, since that tool reads it from each payload.
+///
+/// # Safety `schema` must be null or filled in as `nvToolsExtPayload.h` requires. The arguments
+/// must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn register_schema<const ID: u32>(
     domain: usize,
     schema: *const nvtxPayloadSchemaAttr_t,
@@ -58,6 +61,8 @@ unsafe extern "C" fn register_schema<const ID: u32>(
     })
 }
 
+/// # Safety `values` must be null or filled in as `nvToolsExtPayload.h` requires. The arguments
+/// must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn register_enum<const ID: u32>(
     domain: usize,
     values: *const nvtxPayloadEnumAttr_t,
@@ -69,6 +74,8 @@ unsafe extern "C" fn register_enum<const ID: u32>(
     panics::catch_panic(id, || unsafe { schema::register_enum(domain, values, id) })
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn mark<const ID: u32>(domain: usize, data: Data, count: usize) {
     let domain = handles::DOMAINS.get(domain);
     forward!(PAYLOAD(domain.theirs => usize, data => Data, count => usize));
@@ -76,6 +83,8 @@ unsafe extern "C" fn mark<const ID: u32>(domain: usize, data: Data, count: usize
     unsafe { ours::domain_mark(domain.ours, Payloads { data, count }) }
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn push<const ID: u32>(domain: usize, data: Data, count: usize) -> c_int {
     let domain = handles::DOMAINS.get(domain);
     forward!(PAYLOAD(domain.theirs => usize, data => Data, count => usize) -> c_int);
@@ -83,6 +92,8 @@ unsafe extern "C" fn push<const ID: u32>(domain: usize, data: Data, count: usize
     unsafe { ours::domain_push(domain.ours, Payloads { data, count }) }
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn pop<const ID: u32>(domain: usize, data: Data, count: usize) -> c_int {
     let domain = handles::DOMAINS.get(domain);
     let depth = ours::domain_pop(domain.ours);
@@ -90,6 +101,8 @@ unsafe extern "C" fn pop<const ID: u32>(domain: usize, data: Data, count: usize)
     depth
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn start<const ID: u32>(domain: usize, data: Data, count: usize) -> u64 {
     let domain = handles::DOMAINS.get(domain);
     let id = forward!(PAYLOAD(domain.theirs => usize, data => Data, count => usize) -> u64);
@@ -97,23 +110,34 @@ unsafe extern "C" fn start<const ID: u32>(domain: usize, data: Data, count: usiz
     add_range(id, unsafe { ours::domain_start(domain.ours, Payloads { data, count }) })
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn end<const ID: u32>(domain: usize, id: u64, data: Data, count: usize) {
     let (id, domain) = (end_ours(id), handles::DOMAINS.get(domain));
     forward!(PAYLOAD(domain.theirs => usize, id => u64, data => Data, count => usize));
 }
 
 /// We want the domain whatever the other tool says. It is still asked, in case it takes note.
+///
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn is_enabled<const ID: u32>(domain: usize) -> u8 {
     let domain = handles::DOMAINS.get(domain);
     forward!(PAYLOAD(domain.theirs => usize) -> u8).max(payload_hooks::is_enabled(domain.ours))
 }
 
+/// # Safety `data` must be null or point to `count` payloads that match their schemas. The
+/// arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn submit<const ID: u32>(domain: usize, data: Data, count: usize) {
     let domain = handles::DOMAINS.get(domain);
     forward!(PAYLOAD(domain.theirs => usize, data => Data, count => usize));
     payload_hooks::submit();
 }
 
+/// # Safety
+///
+/// The arguments must be valid for NVTX's function `ID`, since the other tool gets them.
 unsafe extern "C" fn submit_batch<const ID: u32>(domain: usize, batch: *const c_void) {
     let domain = handles::DOMAINS.get(domain);
     forward!(PAYLOAD(domain.theirs => usize, batch => *const c_void));

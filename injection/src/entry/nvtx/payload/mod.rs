@@ -34,7 +34,7 @@ impl Payloads {
     ///
     /// `attributes` must be whole, and of the type [`EXTENDED`].
     pub unsafe fn of(attributes: *const nvtxEventAttributes_t) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let (address, count) = unsafe { ((*attributes).payload.ullValue, (*attributes).reserved0) };
         let data = std::ptr::with_exposed_provenance(address as usize);
         Self { data, count: count.try_into().unwrap_or(0) }
@@ -58,11 +58,11 @@ impl Payloads {
     /// As for [`Self::all`].
     #[inline(never)]
     pub unsafe fn message(self, domain: u16) -> Option<Text> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let all = unsafe { self.all() };
         all.iter().rev().find_map(|payload| {
             let schema = schema::find(domain, payload.schemaId).filter(|it| it.has_message)?;
-            // SAFETY: the caller's promise.
+            // SAFETY: this function's conditions.
             let bytes = unsafe { bytes_of(payload, schema.size) }?;
             let mut reader = PayloadReader { all, bytes, message: None };
             reader.read(schema, 0);
@@ -76,7 +76,7 @@ impl Payloads {
     ///
     /// As for [`Self::all`].
     unsafe fn description(self, domain: u16) -> Option<Text> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         let all = unsafe { self.all() };
         all.iter().find_map(|payload| match Element::of(domain, payload.schemaId) {
             Element::Text(unit) => Some(Text::Units {
@@ -100,7 +100,7 @@ impl Payloads {
 unsafe fn bytes_of(payload: &nvtxPayloadData_t, usual_size: Option<usize>) -> Option<&[u8]> {
     let size = if payload.size == usize::MAX { usual_size? } else { payload.size };
     let is_valid = !payload.payload.is_null() && isize::try_from(size).is_ok();
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     is_valid.then(|| unsafe { std::slice::from_raw_parts(payload.payload.cast(), size) })
 }
 
@@ -215,7 +215,7 @@ impl Message for Text {
                 return (header, &[]);
             }
         };
-        // SAFETY: the caller's promise, and reading stops at the string's end.
+        // SAFETY: this function's conditions, and reading stops at the string's end.
         let bytes =
             |from: usize, count| unsafe { std::slice::from_raw_parts(start.add(from), count) };
         let units = (0..max_units).map_while(|index| number(bytes(index * unit, unit)));
@@ -245,7 +245,7 @@ impl Message for Payloads {
         header: RecordHeader,
         buffer: &mut NameBuffer,
     ) -> (RecordHeader, &[u8]) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's conditions.
         unsafe {
             match self.message(header.domain).or_else(|| self.description(header.domain)) {
                 Some(text) => text.read_name(header, buffer),

@@ -245,7 +245,7 @@ pub unsafe fn register(domain: u16, schema: *const nvtxPayloadSchemaAttr_t, thei
     // A field is read only if its bit is set, and older structs are shorter.
     macro_rules! field {
         ($name:ident if $bit:ident) => {
-            // SAFETY: the caller's promise, and the bit.
+            // SAFETY: this function's conditions, and the bit.
             unsafe {
                 (!schema.is_null() && (*schema).fieldMask & u64::from($bit) != 0)
                     .then(|| (*schema).$name)
@@ -268,7 +268,7 @@ pub unsafe fn register(domain: u16, schema: *const nvtxPayloadSchemaAttr_t, thei
     }
     let pack = field!(packAlign if NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ALIGNMENT).unwrap_or(0);
     let mut entries = Vec::with_capacity(count);
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     for raw in unsafe { std::slice::from_raw_parts(first, count) } {
         let entry = SchemaEntry::new(raw, domain, pack, &mut entries);
         entries.push(entry);
@@ -291,7 +291,7 @@ pub unsafe fn register(domain: u16, schema: *const nvtxPayloadSchemaAttr_t, thei
         }
     };
     let name = field!(name if NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NAME).filter(|name| !name.is_null());
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's conditions.
     let name = name.map_or(&[][..], |name| unsafe { CStr::from_ptr(name) }.to_bytes());
     let nested = || entries.iter().filter_map(SchemaEntry::nested);
     SCHEMAS.push(Schema {
@@ -317,7 +317,7 @@ pub unsafe fn register_enum(domain: u16, values: *const nvtxPayloadEnumAttr_t, t
     if values.is_null() {
         return theirs;
     }
-    // SAFETY: the caller's promise. A field is read only if its bit is set.
+    // SAFETY: this function's conditions. A field is read only if its bit is set.
     let (size, chosen) = unsafe {
         let has = |bit: u32| (*values).fieldMask & u64::from(bit) != 0;
         (
