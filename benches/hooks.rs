@@ -118,7 +118,7 @@ fn launches(criterion: &mut Criterion, cupti: &Library) -> Result<()> {
 fn main() -> Result<()> {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (cupti, results) = (folder.join("idle_cupti.so"), folder.join("hooks"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sim/idle_cupti.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fakes/idle_cupti.c");
     let compiled = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&cupti).status();
     ensure!(compiled?.success(), "cannot compile {source}");
     let _ = std::fs::remove_dir_all(&results);

@@ -4,12 +4,40 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import build
+from harness import build, gpu
 from harness.python import Python, environment
 from harness.rig import Rig
 
 # A shell's background job ignores SIGINT, and every program under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    help = "run that part of tests/gpu and tests/portable, and both on the real GPU"
+    parser.addoption("--gpu", choices=["all", *gpu.PARTS], help=help)
+
+
+def is_real(test):
+    folder = test.path.parent.name
+    return folder == "gpu" or (folder == "portable" and test.config.getoption("gpu") is not None)
+
+
+def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("gpu"):
+        chosen = [it for it in items if is_real(it) and part in ("all", gpu.part_of(it))]
+        config.hook.pytest_deselected(items=[it for it in items if it not in chosen])
+        items[:] = chosen
+
+
+def pytest_generate_tests(metafunc):
+    """`each_cupti` is the variables that choose one: of the stand-in's versions, or of the
+    machine's own libcupti and any that TEST_CUPTI lists."""
+    if "each_cupti" in metafunc.fixturenames:
+        name, values = "SIM_CUPTI_VERSION", [18, 26, 130001, 130201, 130501]
+        if is_real(metafunc.definition):
+            listed = os.environ.get("TEST_CUPTI", "").split(":")
+            name, values = "KERNTALLY_CUPTI", ["", *filter(None, listed)]
+        metafunc.parametrize("each_cupti", [{name: it} for it in values], ids=map(str, values))
 
 
 @pytest.fixture(scope="session")
@@ -24,8 +52,17 @@ def stand_in():
     return build.stand_in()
 
 
+@pytest.fixture(scope="session")
+def toolkit():
+    return gpu.find_toolkit()
+
+
 @pytest.fixture
-def rig(installed, stand_in, tmp_path):
+def rig(installed, tmp_path, request):
+    if is_real(request.node):
+        is_timed = request.node.get_closest_marker("timed") is not None
+        return gpu.rig(request.getfixturevalue("toolkit"), installed, tmp_path, is_timed)
+    stand_in = request.getfixturevalue("stand_in")
     env = {
         "PATH": "/usr/bin:/bin",
         "HOME": installed.parent,
@@ -41,11 +78,6 @@ def nsys():
     """The real one."""
     path = os.environ.get("TEST_NSYS") or shutil.which("nsys")
     return path or pytest.skip("nsys is not on the PATH, and TEST_NSYS is not set")
-
-
-@pytest.fixture(params=[18, 26, 130001, 130201, 130501])
-def each_cupti(request):
-    return {"SIM_CUPTI_VERSION": request.param}
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-SEED = ROOT / "tests" / "exports" / "graphed.sqlite"
+SEED = ROOT / "tests" / "data" / "exports" / "graphed.sqlite"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 TABLES = ["NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME", KERNELS]
 TABLES += ["CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET"]

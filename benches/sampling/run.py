@@ -33,7 +33,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         flags = [
-            f"-I{ROOT}/tests/programs",
+            f"-I{ROOT}/tests/programs/c",
             f"-I{options.cuda}/include",
             f"-L{options.cuda}/lib64/stubs",
         ]

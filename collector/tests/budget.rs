@@ -29,7 +29,7 @@ fn check<P: FnMut(u64, u64) -> Step>(program: impl Fn(Rng) -> P) {
             let (launches, gpu_ns) = truth[row["path"].as_str()];
             let cell = |column| row[column].parse::<u64>().ok();
             assert_eq!([cell("calls"), cell("kernels")], [Some(launches); 2]);
-            assert!(cell("timed_kernels") < Some(launches / 2));
+            assert!((1..launches / 2).contains(&cell("timed_kernels").unwrap()));
             let interval = cell("gpu_low_ns").zip(cell("gpu_high_ns"));
             held += u32::from(interval.is_some_and(|(low, high)| (low..=high).contains(&gpu_ns)));
             intervals += 1;

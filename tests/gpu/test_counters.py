@@ -92,7 +92,11 @@ def test_training_gives_the_same_weights(rig, script):
 
     print(results.process.stderr)
     assert results.process.stdout == rig.execute(*program).stdout
-    assert results.counts["uncounted"] == 0 and results.ranges["step"]["kernels"] % 10 == 0
+    assert results.counts["uncounted"] == 0
+    # Two of the twelve steps were replayed, and so are in no count of kernels.
+    assert results.ranges["step > tensor cores"]["kernels"] == 10
+    in_step, rest = divmod(results.ranges["step"]["kernels"], 10)
+    assert in_step > 10 and rest == 0
     rows = [row for row in results.table("metrics.csv") if row["metric"] == "operations.sum"]
     (tensor,) = (float(row["mean"]) for row in rows if row["path"] == "step > tensor cores")
     assert tensor == pytest.approx(2 * 1024**3, rel=0.01)

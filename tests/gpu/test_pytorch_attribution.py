@@ -31,7 +31,9 @@ def test_two_threads_train_at_once_beside_a_prefetch_thread(python_rig, script):
     assert results.ranges["prefetch"]["inferred_kernels"] == 0
     assert "(no range)" not in results.kernel_counts()
     # Each step of one model is alike, so a stray kernel would show in the counts.
-    assert small["inferred_kernels"] % 10 == large["inferred_kernels"] % 10 == 0
+    for backward in [small, large]:
+        in_step, rest = divmod(backward["inferred_kernels"], 10)
+        assert in_step > 10 and rest == 0
     assert 2.5 < large["inferred_kernels"] / small["inferred_kernels"] < 3.5
 
 

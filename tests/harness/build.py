@@ -8,6 +8,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).parent.parent
 ROOT = TESTS.parent
+C_PROGRAMS = TESTS / "programs" / "c"
 BUILD = ROOT / "target" / "test-programs"
 WARNINGS = ["-O1", "-g", "-Wall", "-Wextra", "-Werror"]
 
@@ -50,14 +51,14 @@ def callback_id(function: str) -> int:
 
 def stand_in():
     """Returns the folder that holds `driver/`, `cupti/`, `nvml/` and `ncu/`."""
-    headers, sim, folder = wheel_headers(), TESTS / "sim", BUILD / "sim"
+    headers, fakes, folder = wheel_headers(), TESTS / "fakes", BUILD / "fakes"
     folder.mkdir(parents=True, exist_ok=True)
     callback_names(headers, folder / "callback_names.inc")
-    sources = list(sim.iterdir())
+    sources = list(fakes.iterdir())
     compiler = ["c++", "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-pthread", "-isystem", headers]
 
     def library(path, names, *flags):
-        files = [sim / f"{name}.cpp" for name in names]
+        files = [fakes / f"{name}.cpp" for name in names]
         soname = f"-Wl,-soname,{Path(path).name}"
         return make(folder / path, sources, [*compiler, *files, *flags, soname])
 
@@ -70,8 +71,9 @@ def stand_in():
 
 
 def cubin(name, toolkit, is_native):
-    """Compiles `programs/NAME.cu`, and links it with CUDA's runtime for the device."""
-    source, folder = TESTS / "programs" / f"{name}.cu", BUILD / ("gpu" if is_native else "stand-in")
+    """Compiles `programs/c/NAME.cu`, and links it with CUDA's runtime for the device."""
+    source = C_PROGRAMS / f"{name}.cu"
+    folder = BUILD / ("gpu" if is_native else "stand-in")
     nvcc = [toolkit / "bin" / "nvcc", "-arch=native" if is_native else "-arch=sm_90"]
     unlinked = make(folder / f"{name}.o", [source], [*nvcc, "--device-c", source])
     link = [*nvcc, "--device-link", "--cubin", "-L", toolkit / "lib", unlinked]
@@ -79,8 +81,8 @@ def cubin(name, toolkit, is_native):
 
 
 def c_program(name, folder, headers, driver, flags=()):
-    """Builds `programs/NAME.c`. A name that starts with `lib` is a shared library."""
-    source = TESTS / "programs" / f"{name}.c"
+    """Builds `programs/c/NAME.c`. A name that starts with `lib` is a shared library."""
+    source = C_PROGRAMS / f"{name}.c"
     kind = ["-shared", "-fPIC"] if name.startswith("lib") else []
     command = [
         "cc",

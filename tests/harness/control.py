@@ -1,4 +1,4 @@
-"""Drives `programs/controlled.c`, and reads what hardware sampling leaves."""
+"""Drives `programs/c/controlled.c`, and reads what hardware sampling leaves."""
 
 from .rig import Results, parse_csv
 

@@ -1,4 +1,4 @@
-"""The exports of Nsight Systems under `tests/exports/`, and ways to change them."""
+"""The exports of Nsight Systems under `tests/data/exports/`, and ways to change them."""
 
 import contextlib
 import shutil
@@ -8,7 +8,7 @@ from .build import TESTS
 
 
 def fixture(name):
-    return TESTS / "exports" / f"{name}.sqlite"
+    return TESTS / "data" / "exports" / f"{name}.sqlite"
 
 
 def copy_of(rig, name):

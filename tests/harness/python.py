@@ -14,7 +14,7 @@ import pytest
 
 from . import build
 
-SCRIPTS = build.TESTS / "scripts"
+SCRIPTS = build.TESTS / "programs" / "python"
 WHEEL = os.environ.get("TEST_WHEEL")
 # Where pandas and PyTorch are.
 PACKAGES = Path(os.environ.get("TEST_PACKAGES", sysconfig.get_path("purelib")))

@@ -1,4 +1,4 @@
-"""Writes the input of `programs/scripted.c`."""
+"""Writes the input of `programs/c/scripted.c`."""
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 

@@ -1,1 +1,1 @@
-"""Tests that hold both for the stand-in and for a real GPU, where `tests/gpu` runs them again."""
+"""Tests that hold both for the stand-in and for a real GPU, where `--gpu` runs them."""

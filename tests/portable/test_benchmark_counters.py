@@ -1,4 +1,4 @@
-"""Counters in `analyze.kernel`. `tests/standin/test_ncu.py` and `tests/gpu` run the `check_`
+"""Counters in `analyze.kernel`. `tests/simulated/test_ncu.py` and `tests/gpu` run the `check_`
 functions under `Tool.NCU` too."""
 
 import json

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from harness.rig import WAYS_TO_LOAD
 
@@ -116,4 +118,6 @@ def test_demo_measures_its_workload(rig):
 
     assert "recorded" not in shown
     assert shown.endswith("Complete: nothing was lost.\n")
-    assert "GPU time 42" in shown and "2,050 kernels" in shown
+    # Its kernels spin for 425 ms in all, and on a real GPU each reads a little longer.
+    (milliseconds,) = re.findall(r"GPU time (\d+) ms in 2,050 kernels", shown)
+    assert 425 <= int(milliseconds) <= (429 if rig.is_real else 425)

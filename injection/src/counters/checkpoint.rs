@@ -63,8 +63,8 @@ impl MemoryCheckpoint {
             }
         }
         let api = shared.api().map_err(|error| error.to_string())?;
-        // SAFETY: this function's conditions, which hold as long as the program's launch call
-        // waits.
+        // SAFETY: `Replay` alone makes this, while the launch call that has that context current
+        // waits and other threads are kept out.
         let checkpoint = unsafe { Checkpoint::save(api, context) };
         let checkpoint = checkpoint.map_err(|error| format!("memory cannot be saved: {error}"))?;
         Ok(Self { shared, checkpoint, fingerprint, bytes_on_device: used.min(free) })

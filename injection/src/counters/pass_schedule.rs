@@ -42,3 +42,47 @@ impl PassSchedule {
         is_alike.then_some(self.turn < std::mem::take(&mut self.seen))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One call of a function whose kernels each need so many passes. Returns the kernels that got
+    /// a pass, with its number, and what [`PassSchedule::end_call`] said.
+    fn call(schedule: &mut PassSchedule, kernels: &[(&str, usize)]) -> (String, Option<bool>) {
+        let mut got = String::new();
+        for &(name, passes) in kernels {
+            if schedule.is_turn_of(name) {
+                got += &format!("{name}{}", schedule.pass);
+                let is_last = schedule.pass + 1 == passes;
+                let end = CounterOutcome::Skipped(String::new());
+                schedule.note(if is_last { &end } else { &CounterOutcome::Pass });
+            }
+        }
+        (got, schedule.end_call())
+    }
+
+    #[test]
+    fn each_kernel_gets_all_its_passes_in_turn() {
+        let mut schedule = PassSchedule::default();
+        let calls = [(); 6].map(|()| call(&mut schedule, &[("a", 3), ("b", 1), ("a", 2)]));
+
+        assert_eq!(calls.each_ref().map(|it| &*it.0), ["a0", "a1", "a2", "b0", "a0", "a1"]);
+        assert_eq!(calls.map(|it| it.1), [true, true, true, true, true, false].map(Some));
+    }
+
+    #[test]
+    fn a_call_without_kernels_is_the_only_one() {
+        assert_eq!(call(&mut PassSchedule::default(), &[]), (String::new(), Some(false)));
+    }
+
+    #[test]
+    fn a_call_with_other_kernels_than_the_first_is_refused() {
+        let (a, b) = (("a", 2), ("b", 2));
+        for other in [&[a][..], &[b, a], &[a, b, b], &[("ab", 2)], &[]] {
+            let mut schedule = PassSchedule::default();
+            assert_eq!(call(&mut schedule, &[a, b]).1, Some(true));
+            assert_eq!(call(&mut schedule, other).1, None, "{other:?}");
+        }
+    }
+}

@@ -193,7 +193,7 @@ mod tests {
     fn a_dropped_client_leaves_nothing_on_and_makes_room_for_the_next() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("idle_cupti.so");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/sim/idle_cupti.c");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fakes/idle_cupti.c");
         let mut compile = std::process::Command::new("cc");
         assert!(
             compile.args(["-shared", "-fPIC", source, "-o"]).arg(&path).status().unwrap().success()

@@ -13,3 +13,5 @@ pub mod producer;
 pub mod record;
 mod ring;
 pub mod strings;
+#[cfg(test)]
+mod tests;

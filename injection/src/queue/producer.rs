@@ -17,7 +17,7 @@ const FIRST_RING_BYTES: usize = 16 << 10;
 const GROWTH: usize = 4;
 /// Records in the overflow queue. Starts may take half, which leaves room for the ends that they
 /// imply.
-const OVERFLOW_RECORDS: usize = 256 << 10;
+pub(super) const OVERFLOW_RECORDS: usize = 256 << 10;
 
 /// What happens to a record that does not fit.
 #[derive(Clone, Copy, PartialEq, Eq)]

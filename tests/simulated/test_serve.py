@@ -15,7 +15,7 @@ from harness.control import WHOLE_RUN, samples
 from harness.obeying import Obeying, eventually
 from harness.scripted import HOSTILE, kernel, ranged, record
 
-BERT = build.TESTS / "recorded" / "bert"
+BERT = build.TESTS / "data" / "recorded" / "bert"
 CALLS = 'kerntally_range_calls_total{path="step"}'
 
 

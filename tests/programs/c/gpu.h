@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../include/kerntally.h"
+#include "../../../include/kerntally.h"
 
 #define REQUIRE(condition)                                                   \
   do {                                                                       \

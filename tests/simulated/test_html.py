@@ -9,7 +9,7 @@ from harness.scripted import HOSTILE, kernel, ranged, record
 from playwright.sync_api import expect, sync_playwright
 
 # `examples/train.py` on an H100, with `--annotate torch --hardware`.
-BERT = build.TESTS / "recorded" / "bert"
+BERT = build.TESTS / "data" / "recorded" / "bert"
 
 
 @pytest.fixture(scope="module")

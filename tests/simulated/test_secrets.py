@@ -8,7 +8,7 @@ from harness.build import ROOT
 SECRETS = ["--api-key", "hunter1", "--url=db://ann:hunter2@host", "hf_Hunter3Hunter3Hunter3"]
 MASKED = ["--api-key", "***", "--url=db://ann:***@host", "***"]
 # Written by the first release, from `steps 1 0 --api-key hunter1`.
-OLD = ROOT / "tests" / "recorded" / "unmasked"
+OLD = ROOT / "tests" / "data" / "recorded" / "unmasked"
 
 
 def everything_shown(rig, folder):

@@ -1,4 +1,4 @@
-"""`programs/libspin.c` for the scripts here. CUDA starts at the first launch."""
+"""`programs/c/libspin.c` for the scripts here. CUDA starts at the first launch."""
 
 import ctypes
 import functools

@@ -92,7 +92,7 @@ def nsys(rig, other):
     """Whatever runs, its report is that of `details`."""
     command = rig.folder / "bin" / "nsys"
     command.parent.mkdir()
-    command.write_text(f"#!{sys.executable}\n{(TESTS / 'sim' / 'nsys.py').read_text()}")
+    command.write_text(f"#!{sys.executable}\n{(TESTS / 'fakes' / 'nsys.py').read_text()}")
     command.chmod(0o755)
     library = shutil.copy(
         rig.env.pop("NVTX_INJECTION64_PATH"), command.parent / "libToolsInjection64.so"

@@ -22,7 +22,7 @@ def version():
 def ncu(rig, stand_in, version):
     command = rig.folder / "bin" / "ncu"
     command.parent.mkdir()
-    command.write_text(f"#!{sys.executable}\n{(TESTS / 'sim' / 'ncu.py').read_text()}")
+    command.write_text(f"#!{sys.executable}\n{(TESTS / 'fakes' / 'ncu.py').read_text()}")
     command.chmod(0o755)
     rig.env |= {"SIM_NCU_FOLDER": stand_in / "ncu", "SIM_NCU_EVENTS": rig.folder / "events"}
     rig.env |= {"SIM_NCU_VERSION": version, "KERNTALLY_TOOL": "ncu", "TMPDIR": rig.folder}
