@@ -11,7 +11,8 @@ from ctypes import c_char_p, c_int, c_int32, c_uint16, c_uint32, c_uint64, c_voi
 from . import _library
 
 _VERSION, _COLOR_IS_ARGB, _PAYLOAD_IS_UNSIGNED, _MESSAGE_IS_TEXT = 3, 1, 1, 1
-# The upper half of a category that holds a recursion, as `collector/src/python.rs` reads it.
+# The upper half of a category that holds a recursion.
+# `collector/src/environment/python.rs` reads it.
 _RECURSION_TAG = 0x6B74_0000
 
 
@@ -56,7 +57,7 @@ class Tool:
     """The calls are too short to be worth giving up the GIL for."""
 
     def __init__(self, functions: list[int]) -> None:
-        # `injection/src/nvtx/client.rs` has the same order.
+        # `injection/src/entry/nvtx/client.rs` has the same order.
         self.push = ctypes.PYFUNCTYPE(c_int, c_char_p)(functions[0])
         self.pop = ctypes.PYFUNCTYPE(c_int)(functions[1])
         self._create_domain = ctypes.PYFUNCTYPE(c_void_p, c_char_p)(functions[2])

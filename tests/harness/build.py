@@ -9,7 +9,7 @@ from pathlib import Path
 TESTS = Path(__file__).parent.parent
 ROOT = TESTS.parent
 C_PROGRAMS = TESTS / "programs" / "c"
-BUILD = ROOT / "target" / "test-programs"
+BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "target" / "test-programs"))
 WARNINGS = ["-O1", "-g", "-Wall", "-Wextra", "-Werror"]
 
 

@@ -6,7 +6,12 @@ import pytest
 from harness import imports
 from harness.build import ROOT
 
-CRATES = ["injection/src/lib.rs", "collector/src/lib.rs", "src/main.rs"]
+CRATES = {
+    "library": "injection/src/lib.rs",
+    "collector": "collector/src/lib.rs",
+    "command": "src/main.rs",
+}
+ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text()
 SOURCES = ["injection/src", "collector/src", "src", "cupti-sys/src", "python/kerntally"]
 
 
@@ -26,10 +31,28 @@ def stray_circles(graph):
     return [it for it in imports.circles(graph) if any(child[:-1] != it[0] for child in it[1:])]
 
 
-@pytest.mark.parametrize("root", CRATES)
-def test_a_top_level_module_imports_only_from_the_layers_listed_before_its_own(root):
+def layers_in(root):
     paragraphs = (ROOT / root).read_text().split("\n\n")
-    layers = [re.findall(r"^(?:pub )?mod (\w+);", it, re.M) for it in paragraphs]
+    return list(filter(None, (re.findall(r"^(?:pub )?mod (\w+);", it, re.M) for it in paragraphs)))
+
+
+@pytest.mark.parametrize("crate", CRATES)
+def test_the_manual_shows_the_same_layers(crate):
+    table = ARCHITECTURE.split(f"### The {crate}\n\n")[1].split("\n\n")[0].splitlines()[2:]
+
+    assert [re.findall(r"`(\w+)`", row.split("|")[2]) for row in table] == layers_in(CRATES[crate])
+
+
+def test_the_files_that_the_manual_names_exist():
+    named = set(re.findall(r"`((?!(?:target|dist|bin|lib|newest)/)[\w-]+/[\w./-]*)`", ARCHITECTURE))
+
+    assert len(named) > 40
+    assert [it for it in named if not (ROOT / it).exists()] == []
+
+
+@pytest.mark.parametrize("root", CRATES.values())
+def test_a_top_level_module_imports_only_from_the_layers_listed_before_its_own(root):
+    layers = layers_in(root)
     graph = imports.between_children(imports.of_rust((ROOT / root).parent), ())
 
     assert upward_imports(graph, layers) == []

@@ -45,7 +45,7 @@ impl Writer {
         )
     }
 
-    pub fn of_journal(folder: &Path, limit: u64) -> Self {
+    pub fn of_samples(folder: &Path, limit: u64) -> Self {
         Self::at(
             folder.join(SAMPLES_NAME),
             "an import will lack the later samples and gauges",

@@ -203,7 +203,7 @@ impl Drain {
             let (folder, limit) =
                 (context.output.join(&identity.id), context.settings.timeline_bytes);
             let start = || {
-                TimelineWriter::start(context, timeline_file::Writer::of_journal(&folder, limit))
+                TimelineWriter::start(context, timeline_file::Writer::of_samples(&folder, limit))
             };
             self.samples_file.get_or_insert_with(start).send(chunks);
         }

@@ -48,7 +48,7 @@ impl TimelineWriter {
             }
         };
         // Without the thread the first chunk is refused, and that is said.
-        let _ = thread::spawn("kerntally-spool", work);
+        let _ = thread::spawn("kerntally-tline", work);
         Self { context, consequence, queue: Some(queue), sent_chunks: 0, slices: 0, done }
     }
 

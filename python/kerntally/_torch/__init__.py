@@ -1,7 +1,7 @@
 """Ranges for PyTorch's modules, backward passes, optimizers and data loading.
 
 The command embeds this folder with `_library.py` and `_nvtx.py`, so it may use nothing else of the
-package. `src/annotate.rs` lists the files.
+package. `src/embedded/annotate.rs` lists the files.
 """
 
 from __future__ import annotations
