@@ -62,7 +62,7 @@ def test_they_need_no_counters_and_no_further_call(python):
 
 def test_registers_are_rounded_up_and_divided_among_the_partitions(python):
     program = """
-        from kerntally._bench import launches
+        from kerntally._bench.gpu import launches
 
         start()
         launch = launches.Launch(0, [2, 3, 5], [3, 4, 8], [2, 3, 1], 34, 3000, 1000, 8192)

@@ -39,7 +39,7 @@ def test_a_fatal_error_makes_the_run_incomplete_and_cupti_is_left_alone(rig, pyt
     assert results.counts["cupti_failures"] == 1 and results.ranges["step"]["calls"] == 100
     assert "CUPTI has failed, and times nothing from now on (out of luck)" in results.process.stderr
     shown = python.alone("import kerntally; print(kerntally.load('out'))").stdout
-    assert "1 cupti failures" in shown
+    assert "1 fatal error in CUPTI" in shown
 
 
 def test_migrations_that_cannot_be_recorded_make_the_run_incomplete(rig):

@@ -33,11 +33,15 @@ static void before_fork(void) {
   if (IS(way, "stop")) puts("stopping"), fflush(stdout), raise(SIGSTOP), usleep(50000);
 }
 
+static void register_first(void) { pthread_atfork(before_fork, NULL, NULL); }
+
+// This runs before any library's constructor, where kerntally registers its own handlers.
+__attribute__((section(".preinit_array"), used)) static void (*const early)(void) = register_first;
+
 int main(int count, char **arguments) {
   REQUIRE(count == 2);
   way = arguments[1];
   sem_init(&is_held, 0, 0);
-  pthread_atfork(before_fork, NULL, NULL);
   printf("%d\n", getpid());
   domain = nvtxDomainCreateA("io");
   in_range("before");
