@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import build, gpu
+from harness import build, emulation, gpu
 from harness.python import Python, environment
 from harness.rig import Rig
 
@@ -15,6 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     help = "run that part of tests/gpu and tests/portable, and both on the real GPU"
     parser.addoption("--gpu", choices=["all", *gpu.PARTS], help=help)
+    parser.addoption("--emulated", action="store_true", help="the command runs under qemu-user")
 
 
 def is_real(test):
@@ -27,6 +28,10 @@ def pytest_collection_modifyitems(config, items):
         chosen = [it for it in items if is_real(it) and part in ("all", gpu.part_of(it))]
         config.hook.pytest_deselected(items=[it for it in items if it not in chosen])
         items[:] = chosen
+    if config.getoption("emulated"):
+        for test in items:
+            if reason := emulation.obstacle(test):
+                test.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_generate_tests(metafunc):

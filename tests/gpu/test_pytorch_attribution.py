@@ -68,8 +68,8 @@ def test_compiled_functions_have_complete_totals(python_rig, script, needs):
 
 
 def test_jax_ranges_inside_graphs_are_counted_once(python_rig, script):
-    results = python_rig.run(*script("compiled_jax", "jax", "cupy"))
+    results = python_rig.run(*script("training_jax", "jax", "cupy"))
 
     assert results.counts["kernels"] > results.counts["launches"] + 100, "no graph was replayed"
-    inner = [row for path, row in results.ranges.items() if path.startswith("decode > ")]
+    inner = [row for path, row in results.ranges.items() if path.startswith("train > ")]
     assert {row["calls"] for row in inner if row["self_kernels"] == 100} == {100}

@@ -17,12 +17,16 @@ def check_durations(rig, results, has_memsets=True):
     """A time that a later replay overwrote is too long by two rounds, which is 240 µs. A late stamp
     is off by less than that."""
     rows = [row for row in results.table("kernels.csv") if row["timed_kernels"]]
-    print({row["path"]: (row["timed_kernels"], row["min_ns"], row["max_ns"]) for row in rows})
+    shown = ["timed_kernels", "min_ns", "max_ns", "overlap_ns"]
+    print({row["path"]: [row[column] for column in shown] for row in rows})
     is_late = has_memsets and stamps_late(rig, results)
     longest_ns = (250_000 if is_late else 60_000) if rig.is_real else 20_000
     assert {row["path"] for row in rows} == {"plain", "replay > layer"}
     for row in rows:
-        assert row["min_ns"] >= 20_000 and row["max_ns"] <= longest_ns
+        # A kernel is charged from the end of the one before it. So it can read short, but only by
+        # what that one reads too long, and then the overlap is counted.
+        assert 20_000 - row["min_ns"] <= min(row["max_ns"] - 20_000, row["overlap_ns"])
+        assert 20_000 <= row["max_ns"] <= longest_ns
         assert float(row["mean_ns"]) == pytest.approx(row["p50_ns"], rel=0.02)
 
 
@@ -39,6 +43,8 @@ def test_switching_beside_eight_launching_threads(rig, each_cupti):
     counts = results.counts
     print(counts)
     check_durations(rig, results)
+    (raw,) = parse_csv(rig.report("out", "--report", "cuda_gpu_kern_sum", "--format", "csv"))
+    assert raw["Min (ns)"] >= 20_000
     assert counts["switches"] == switches and counts["dropped"] == counts["unplaced"] == 0
     # Every launch is in the totals, or is a replay that was counted as untimed.
     assert counts["kernels"] + counts["untimed"] == (
@@ -49,7 +55,7 @@ def test_switching_beside_eight_launching_threads(rig, each_cupti):
 
 @pytest.mark.timed
 def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti):
-    flags, threads, rounds = ["--budget", "5%" if rig.is_real else "0.3%"], 2, 15_000
+    flags, threads, rounds = ["--budget", "0.3%"], 2, 15_000
     program = [rig.program("switching"), threads, 0, rounds]
     results = rig.run(*program, flags=flags, env=each_cupti, complete=None)
     skip_if_refused(results)
