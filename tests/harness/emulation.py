@@ -1,7 +1,6 @@
 """The tests that cannot run where only kerntally and the test programs are for aarch64."""
 
 FOREIGN_PROGRAM = "it needs the library in one of the machine's own programs, such as sh or Python"
-NO_EXECVEAT = "QEMU cannot be started on a file that is named through a closed descriptor"
 
 # By a fixture that the test uses.
 FIXTURES = {
@@ -16,8 +15,6 @@ NAMES = {
     "python_keeps_its_interrupt": FOREIGN_PROGRAM,
     "skip_does_not_warn_of_a_helper": FOREIGN_PROGRAM,
     "so_is_one_with_an_allow_list": FOREIGN_PROGRAM,
-    "a_program_that_cannot_load_the_library_runs": NO_EXECVEAT,
-    "a_worker_with_a_cleared_environment_is_followed[execveat]": NO_EXECVEAT,
     "a_kernel_that_starts_early_is_charged": "the time between launches is over its tolerance",
     "a_merge_that_runs_out_of_memory": "QEMU itself needs more memory than the limit",
     "a_signal_arrives_once[launcher-34]": "QEMU renumbers real-time signals",

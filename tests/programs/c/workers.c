@@ -3,6 +3,7 @@
 #include "gpu.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -49,7 +50,7 @@ int main(int count, char **arguments) {
   if (IS(way, "execle")) execle(program, WORDS, variables);
   if (IS(way, "execve")) execve(program, words, variables);
   if (IS(way, "execvpe")) execvpe(program, words, variables);
-  if (IS(way, "execveat")) execveat(open("/", O_PATH), program + 1, words, variables, 0);
+  if (IS(way, "execveat")) execveat(open(dirname(strdup(program)), O_PATH), strrchr(program, '/') + 1, words, variables, 0);
   if (IS(way, "fexecve")) fexecve(open(program, O_RDONLY), words, variables);
 
   clearenv();
