@@ -31,6 +31,7 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn of_this_process() -> Self {
+        // The `procfs` crate gives no mapping at all if one has a name that it cannot parse.
         let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
         let mut mapped: Vec<PathBuf> = String::from_utf8_lossy(&maps)
             .lines()

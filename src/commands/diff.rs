@@ -1,7 +1,7 @@
+use super::loading;
 use crate::diff::gate::{Doubt, GateOutcome, Verdict};
 use crate::diff::{Comparison, Input, Rules};
-use crate::errors::{FAILURE, is_closed_pipe, say};
-use crate::results;
+use crate::errors::{FAILURE, is_closed_pipe};
 use crate::views::{Screen, diff};
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
@@ -85,12 +85,7 @@ fn load(folders: &[PathBuf]) -> Result<Vec<Input>> {
     let mut seen = HashSet::new();
     let load = |folder: &PathBuf| {
         let name = folder.display().to_string();
-        let folders = std::slice::from_ref(folder);
-        let still_running = crate::launch::still_running(folders, None);
-        let mut results = results::load(&results::find(folders)?, |_, _| true);
-        results.run.missing.extend(still_running);
-        results.note_unsaved(folders);
-        results.unreadable.iter().for_each(say);
+        let results = loading::load(std::slice::from_ref(folder), None, |_, _| true)?;
         ensure!(!results.profile.processes.is_empty(), "no profile in {name} can be read");
         // A run that is named twice would look like two that agree.
         let is_new = results.profile.processes.iter().all(|it| seen.insert(it.id.clone()));

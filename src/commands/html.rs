@@ -1,9 +1,9 @@
+use super::loading::load;
 use crate::destination::Output;
 use crate::errors::{FAILURE, say};
 use crate::html::{self, Samples};
-use crate::launch;
 use crate::newest::or_newest;
-use crate::results::{self, PerRank};
+use crate::results::PerRank;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,15 +23,11 @@ pub fn run(Arguments { folders, output }: Arguments) -> Result<u8> {
     let output = Output::new(output, &html::is_report)?;
     let folders = or_newest(folders);
     let (mut per_rank, mut files) = (PerRank::default(), BTreeMap::new());
-    let still_running = launch::still_running(&folders, None);
-    let mut results = results::load(&results::find(&folders)?, |file, profile| {
+    let mut results = load(&folders, None, |file, profile| {
         per_rank.add(profile);
         files.extend(profile.processes.iter().map(|it| (it.id.clone(), file.to_owned())));
         true
-    });
-    results.run.missing.extend(still_running);
-    results.note_unsaved(&folders);
-    results.unreadable.iter().for_each(say);
+    })?;
     ensure!(!results.profile.processes.is_empty(), "no profile can be read");
     results.spread = per_rank.spread(&results.profile);
     let samples = Samples::read(&results.profile.processes, &files);

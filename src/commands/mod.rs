@@ -9,6 +9,7 @@ mod env;
 mod html;
 mod import;
 mod inject;
+mod loading;
 mod metrics;
 mod report;
 mod run;

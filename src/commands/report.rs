@@ -1,7 +1,7 @@
-use crate::errors::{FAILURE, is_closed_pipe, say};
-use crate::launch;
+use super::loading::load;
+use crate::errors::{FAILURE, is_closed_pipe};
 use crate::newest::or_newest;
-use crate::results::{self, PerRank, Results};
+use crate::results::{PerRank, Results};
 use crate::views::{self, By, Options, Screen, nsight};
 use anyhow::{Context, Result, bail, ensure};
 use kerntally_collector::output::{RESULT_FILES, write_results};
@@ -32,13 +32,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     arguments.folders = or_newest(arguments.folders);
     let options = &arguments.options;
     let (mut per_thread, mut per_rank) = (nsight::PerThread::default(), PerRank::default());
-    let still_running = launch::still_running(&arguments.folders, arguments.attempt);
-    let files = results::find(&arguments.folders).inspect_err(|_| {
-        if arguments.folders.iter().any(|folder| launch::has_hidden_results(folder)) {
-            say("a run with --force has hidden the earlier results; if it was killed, the next run there without --force brings them back");
-        }
-    });
-    let mut results = results::load(&files?, |_, profile| {
+    let mut results = load(&arguments.folders, arguments.attempt, |_, profile| {
         let is_wanted =
             |process: &Process| arguments.attempt.is_none_or(|n| process.attempt.unwrap_or(1) == n);
         if !profile.processes.iter().all(is_wanted) {
@@ -50,16 +44,13 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
             per_rank.add(profile);
         }
         true
-    });
-    results.run.missing.extend(still_running);
-    results.note_unsaved(&arguments.folders);
+    })?;
     if options.by == By::Rank {
         results.spread = per_rank.spread(&results.profile);
     }
     if let Some(attempt) = arguments.attempt {
         ensure!(!results.profile.processes.is_empty(), "no process is from attempt {attempt}");
     }
-    results.unreadable.iter().for_each(say);
     if !results.profile.processes.is_empty() {
         if let Some(folder) = &arguments.output {
             write_merged(folder, &results)?;
@@ -84,6 +75,9 @@ fn check_merged(folder: &Path) -> Result<()> {
     ensure!(folder != Path::new("-"), "-o names a folder; for standard output, use --format");
     if let Some(file) = RESULT_FILES.iter().find_map(|file| file.find(folder)) {
         bail!("{} exists; name another folder with -o", file.display());
+    }
+    for file in RESULT_FILES {
+        file.check(folder)?;
     }
     Ok(())
 }

@@ -104,6 +104,16 @@ def write_to(rig, request):
     return run
 
 
+def test_report_writes_nothing_beside_a_users_file_of_one_of_its_names(rig):
+    rig.run(rig.program("steps"), 1)
+    (rig.folder / "mine").mkdir()
+    file = write(rig, "mine/kernels.csv", "my,own")
+    refused = rig.kerntally("report", "out", "-o", "mine", status=2)
+
+    assert "that kerntally wrote" in refused.stderr
+    assert list(file.parent.iterdir()) == [file] and file.read_text() == "my,own"
+
+
 @pytest.mark.parametrize("name", ["train.py", "index.html", "node.prom", "other.pftrace"])
 def test_no_command_replaces_a_users_file(rig, write_to, name):
     file = write(rig, name, "<!doctype html>\n# HELP mine")

@@ -85,6 +85,7 @@ impl PinnedMemory {
             start.zip(end).filter(|_| is_drivers)
         };
         if !self.has_searched.load(SeqCst) {
+            // The `procfs` crate gives no mapping at all if one has a name that it cannot parse.
             let maps = std::fs::read("/proc/self/maps").map_err(|error| {
                 format!("pinned host memory cannot be found without /proc/self/maps: {error}")
             })?;
