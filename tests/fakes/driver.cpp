@@ -250,7 +250,10 @@ CUresult cuDevicePrimaryCtxReset(CUdevice) {
   return result;
 }
 
-CUresult cuCtxSetCurrent(CUcontext context) { return current_context = uintptr_t(context), CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (context && sim_setting("SIM_CONTEXT_IS_GONE", 0)) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  return current_context = uintptr_t(context), CUDA_SUCCESS;
+}
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = reinterpret_cast<CUcontext>(current_context), CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = current_context - 1, CUDA_SUCCESS; }
 CUresult cuCtxResetPersistingL2Cache() { return CUDA_SUCCESS; }

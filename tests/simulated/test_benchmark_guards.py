@@ -136,3 +136,28 @@ def test_times_that_come_late_are_not_lost(rig, python):
     """
     env = {"LD_PRELOAD": rig.program("libfailures")}
     assert python.printed(bench(program), env=env) == {"a": [10000]}
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_the_caches_buffer_is_freed_only_in_its_own_context(python, is_gone):
+    program = f"""
+        import ctypes, os
+        from kerntally._bench.gpu import cache, driver
+
+        def free_bytes():
+            free, total = ctypes.c_size_t(), ctypes.c_size_t()
+            driver.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+            return free.value
+
+        start()
+        flusher = cache.Flusher()
+        with driver.context() as context:
+            flusher.flush(context)
+        before = free_bytes()
+        driver.call("cuCtxSetCurrent", None)
+        os.putenv("SIM_CONTEXT_IS_GONE", "{int(is_gone)}")
+        flusher.close()
+        show(free_bytes() > before)
+    """
+
+    assert python.printed(bench(program)) == (not is_gone)

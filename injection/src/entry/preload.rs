@@ -13,7 +13,6 @@ use std::path::Path;
 ctor::declarative::ctor! {
     #[ctor(unsafe)]
     fn on_load() {
-fork::install_handlers();
         panics::catch_panic((), original::find_all);
         panics::catch_panic((), || {
             let Some(library) = own_path().filter(|library| is_preloaded(library)) else { return };
@@ -23,6 +22,9 @@ fork::install_handlers();
             }
             super::interpose::remember(&library);
         });
+        // An allocator may register its handlers at its first use, and ours must run before those.
+        drop(std::hint::black_box(Box::new(0)));
+        fork::install_handlers();
     }
 }
 

@@ -2,7 +2,7 @@
 //! on.
 
 use crate::counters::l2_flush::{L2Buffer, L2Flusher};
-use crate::os::thread::STACK_BYTES;
+use crate::os::thread::{STACK_BYTES, with_signals_blocked};
 use cupti_sys::DriverError;
 use cupti_sys::driver::Driver;
 use kerntally_collector::base::secrets::Masker;
@@ -43,6 +43,8 @@ pub enum HelperRequest {
     EmptyCache(usize),
     /// Frees what that took in this context, which must be current.
     FreeCacheBuffer(usize),
+    /// For a context that is gone, and has taken its buffer with it.
+    ForgetCacheBuffer(usize),
 }
 
 /// A list of names or of parts of names.
@@ -66,7 +68,11 @@ pub fn serve(request: HelperRequest) -> Option<Value> {
         HelperRequest::Mask(words) => json!(Masker::default().command(&words)),
         HelperRequest::KernelNames(mangled) => {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let names = thread.spawn(move || kernel_names::readable(&mangled)).ok()?.join().ok()?;
+            let names =
+                with_signals_blocked(|| thread.spawn(move || kernel_names::readable(&mangled)))
+                    .ok()?
+                    .join()
+                    .ok()?;
             names.into_iter().map(|name| json!([name.short, name.full])).collect()
         }
         HelperRequest::Printable(shown) => json!(text::printable(&shown)),
@@ -96,6 +102,10 @@ pub fn serve(request: HelperRequest) -> Option<Value> {
                 drop(buffer);
                 flusher.unload();
             }
+            Value::Null
+        }
+        HelperRequest::ForgetCacheBuffer(context) => {
+            std::mem::forget(L2_FLUSHERS.lock().ok()?.remove(&context));
             Value::Null
         }
     })

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from ... import _library
 from ...exceptions import ProfilerException
 from . import driver
@@ -25,8 +23,9 @@ class Flusher:
     def close(self) -> None:
         while self._contexts:
             context = self._contexts.pop()
-            with contextlib.ExitStack() as stack:
-                # It fails only if the context has, and the library must forget that one too.
-                with contextlib.suppress(ProfilerException):
-                    stack.enter_context(driver.context(context))
-                _library.helper(free_cache_buffer=context)
+            try:
+                with driver.context(context):
+                    _library.helper(free_cache_buffer=context)
+            except ProfilerException:
+                # The buffer's address may be the program's by now.
+                _library.helper(forget_cache_buffer=context)
