@@ -10,6 +10,7 @@ FIXTURES = {
 # By how the test's name begins, after `test_`.
 NAMES = {
     "a_preload_is_idle_in_a_process_without_cuda": FOREIGN_PROGRAM,
+    "a_program_that_cannot_load_the_library_runs": FOREIGN_PROGRAM,
     "a_worker_keeps_what_its_parent_chose": FOREIGN_PROGRAM,
     "inside_a_program_a_bad_setting": FOREIGN_PROGRAM,
     "python_keeps_its_interrupt": FOREIGN_PROGRAM,
@@ -19,6 +20,8 @@ NAMES = {
     "a_merge_that_runs_out_of_memory": "QEMU itself needs more memory than the limit",
     "a_signal_arrives_once[launcher-34]": "QEMU renumbers real-time signals",
     "a_signal_arrives_once[group it has left-34]": "QEMU renumbers real-time signals",
+    "an_ignored_signal_stays_ignored": "QEMU does not pass on an ignored SIGQUIT",
+    "numbered_steps_fold": "the emulated drain thread can fall behind, and events are dropped",
     "our_threads_do_not_keep_a_process_alive": "QEMU has a thread of its own in the process",
     "real_chips_are_listed": "the installed libcupti is for the machine's processor",
 }
