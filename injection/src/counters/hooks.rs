@@ -39,8 +39,8 @@ struct CountedLaunch {
 }
 
 thread_local! {
-/// It is null between launches, so it needs no destructor.
-static COUNTED: Cell<*mut CountedLaunch> = const { Cell::new(std::ptr::null_mut()) };
+    /// It is null between launches, so it needs no destructor.
+    static COUNTED: Cell<*mut CountedLaunch> = const { Cell::new(std::ptr::null_mut()) };
 }
 
 /// What the CUDA callbacks call, once counters have been asked for.

@@ -51,8 +51,8 @@ struct Suspension {
 }
 
 thread_local! {
-/// Kept from the entry of such a launch to its exit.
-static SUSPENSION: Cell<Option<Suspension>> = const { Cell::new(None) };
+    /// Kept from the entry of such a launch to its exit.
+    static SUSPENSION: Cell<Option<Suspension>> = const { Cell::new(None) };
 }
 
 impl DeviceLaunches {

@@ -61,7 +61,7 @@ pub fn begin_sharing() {
 type Guards = [Option<MutexGuard<'static, Entries>>; 3];
 
 thread_local! {
-static HELD: Cell<ManuallyDrop<Guards>> = const { Cell::new(ManuallyDrop::new([None, None, None])) };
+    static HELD: Cell<ManuallyDrop<Guards>> = const { Cell::new(ManuallyDrop::new([None, None, None])) };
 }
 
 /// Holds the locks across a fork, so that the child gets whole tables that it can lock.
