@@ -76,14 +76,14 @@ fn check_merged(folder: &Path) -> Result<()> {
     if let Some(file) = RESULT_FILES.iter().find_map(|file| file.find(folder)) {
         bail!("{} exists; name another folder with -o", file.display());
     }
-    for file in RESULT_FILES {
-        file.check(folder)?;
-    }
     Ok(())
 }
 
 fn write_merged(folder: &Path, results: &Results) -> Result<()> {
-    std::fs::create_dir_all(folder)
+    let mut files = RESULT_FILES.into_iter().filter(|file| file.is_written_for(&results.profile));
+    files
+        .try_for_each(|file| file.check(folder).map(drop))
+        .and_then(|()| std::fs::create_dir_all(folder))
         .and_then(|()| write_results(folder, &results.profile, &results.run))
         .with_context(|| format!("cannot write the merged files in {}", folder.display()))
 }

@@ -113,6 +113,11 @@ def test_report_writes_nothing_beside_a_users_file_of_one_of_its_names(rig):
     assert "that kerntally wrote" in refused.stderr
     assert list(file.parent.iterdir()) == [file] and file.read_text() == "my,own"
 
+    # This run has no counters, so that name is not needed.
+    file = file.rename(file.with_name("metrics.csv"))
+    rig.report("out", "-o", "mine")
+    assert file.read_text() == "my,own" and file.with_name("ranges.csv").exists()
+
 
 @pytest.mark.parametrize("name", ["train.py", "index.html", "node.prom", "other.pftrace"])
 def test_no_command_replaces_a_users_file(rig, write_to, name):

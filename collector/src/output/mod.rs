@@ -16,13 +16,13 @@ pub use table::{Cell, FORMULA_STARTS, Table};
 use crate::base::kernel_names;
 use crate::files::replace::{Destination, is_recognised};
 use crate::files::{control, profile_file, timeline_file, unsaved};
-use crate::profile::{Process, Profile};
+use crate::profile::Profile;
 use std::fs::{self};
 use std::io;
 use std::path::{Path, PathBuf};
 
 /// A file that [`write_results`] may write, and how it begins in every release.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ResultFile {
     pub name: &'static str,
     beginning: &'static str,
@@ -53,6 +53,18 @@ impl ResultFile {
         head.starts_with(self.beginning.as_bytes())
     }
 
+    /// Whether [`write_results`] writes it. Some files are only for what was collected.
+    pub fn is_written_for(self, profile: &Profile) -> bool {
+        match self {
+            MEMORY => profile.processes.iter().any(|process| process.has_memory),
+            API => profile.processes.iter().any(|process| process.has_api),
+            GAUGES => profile.has_gauges(),
+            HARDWARE => profile.has_hardware(),
+            METRICS => profile.has_metrics(),
+            _ => true,
+        }
+    }
+
     /// Refuses what is in its place in `folder`, unless that may be replaced.
     pub fn check(self, folder: &Path) -> io::Result<Destination> {
         Destination::check_file(&folder.join(self.name), &|head| self.is_ours(head))
@@ -72,22 +84,19 @@ pub const SAMPLES_STEM: &str = "hardware_metrics";
 /// written.
 pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<()> {
     let names = kernel_names::readable(&profile.names);
-    let has = |is_collected: fn(&Process) -> bool| profile.processes.iter().any(is_collected);
     let mut tables = vec![
         (RANGES, ranges::table(profile, profile.ids())),
         (KERNELS, kernels::table(profile, &names)),
         (MARKS, details::MARKS.table(profile)),
     ];
-    tables.extend(
-        has(|process| process.has_memory).then(|| (MEMORY, details::MEMORY.table(profile))),
-    );
-    tables.extend(has(|process| process.has_api).then(|| (API, details::API.table(profile))));
-    tables.extend(profile.has_gauges().then(|| (GAUGES, details::GAUGES.table(profile))));
-    if profile.has_hardware() {
-        let lines = crate::output::hardware_lines::lines(profile).into_iter();
+    tables.extend(MEMORY.is_written_for(profile).then(|| (MEMORY, details::MEMORY.table(profile))));
+    tables.extend(API.is_written_for(profile).then(|| (API, details::API.table(profile))));
+    tables.extend(GAUGES.is_written_for(profile).then(|| (GAUGES, details::GAUGES.table(profile))));
+    if HARDWARE.is_written_for(profile) {
+        let lines = hardware_lines::lines(profile).into_iter();
         tables.push((HARDWARE, hardware::table(profile, lines)));
     }
-    if profile.has_metrics() {
+    if METRICS.is_written_for(profile) {
         tables.push((METRICS, metrics::table(profile, metrics::kernels(profile, &names))));
     }
     let mut outcome = Ok(());
