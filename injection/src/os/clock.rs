@@ -23,11 +23,13 @@ pub struct ClockReading {
 
 impl Clock {
     pub fn new() -> Self {
-        Self {
-            has_counter: counter::is_steady(),
-            origin: Instant::now(),
-            origin_unix_ns: wall_ns(),
-        }
+        // An interruption between the two readings would look like a change of the wall clock.
+        let tries = [(); 3].map(|()| {
+            let (origin, unix_ns) = (Instant::now(), wall_ns());
+            (origin.elapsed(), origin, unix_ns)
+        });
+        let (_, origin, origin_unix_ns) = tries.into_iter().fold(tries[0], Ord::min);
+        Self { has_counter: counter::is_steady(), origin, origin_unix_ns }
     }
 
     #[inline(always)]
