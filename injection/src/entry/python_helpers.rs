@@ -8,14 +8,21 @@ use cupti_sys::driver::Driver;
 use kerntally_collector::base::secrets::Masker;
 use kerntally_collector::base::stats::{Merge, student_95};
 use kerntally_collector::base::{kernel_names, text};
+use kerntally_collector::files::replace::Destination;
 use kerntally_collector::metrics::{NOT_COUNTERS, roofline};
 use kerntally_collector::output::FORMULA_STARTS;
 use kerntally_collector::output::hardware::rank_in_name;
 use kerntally_collector::profile::Counts;
+use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 
 /// One thing that the package asks for.
@@ -38,6 +45,9 @@ pub enum HelperRequest {
     RankInName(Option<u32>, Option<u32>),
     /// One of the lists that both sides go by.
     List(SharedList),
+    /// Copies the open file `source` to `path`, if what is there matches `our_head`. The answer is
+    /// null, or the system's number for the error, if it has one, and a message.
+    Replace { path: Vec<u8>, source: u32, our_head: String },
     /// Empties the L2 cache. That context must be current and idle. The answer is an error, or
     /// null.
     EmptyCache(usize),
@@ -93,6 +103,11 @@ pub fn serve(request: HelperRequest) -> Option<Value> {
         HelperRequest::List(SharedList::WorkedOut) => {
             json!([roofline::OPERATIONS, roofline::INTENSITY])
         }
+        HelperRequest::Replace { path, source, our_head } => {
+            let path = Path::new(OsStr::from_bytes(&path));
+            let error = replace(path, source, &Regex::new(&our_head).ok()?).err();
+            json!(error.map(|error| (error.raw_os_error(), error.to_string())))
+        }
         HelperRequest::EmptyCache(context) => {
             let error = empty_cache(L2_FLUSHERS.lock().ok()?.entry(context)).err();
             json!(error.map(|error| error.to_string()))
@@ -109,6 +124,12 @@ pub fn serve(request: HelperRequest) -> Option<Value> {
             Value::Null
         }
     })
+}
+
+fn replace(path: &Path, source: u32, our_head: &Regex) -> io::Result<()> {
+    let is_ours = |head: &[u8]| our_head.is_match(&String::from_utf8_lossy(head));
+    let mut source = File::open(format!("/proc/self/fd/{source}"))?;
+    Destination::check_file(path, &is_ours)?.write(|out| io::copy(&mut source, out).map(drop))
 }
 
 fn empty_cache(entry: Entry<usize, (L2Flusher, L2Buffer)>) -> Result<(), DriverError> {

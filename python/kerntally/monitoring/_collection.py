@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _csv, _library, _session
-from .._replace import replacing
+from .._replace import replace
 from . import _allocator
 from ._scope import tags_of, without_tags
 from ._summary import Summary
 
 _TEXT = ["scope", "module", "backend"]
+_OUR_HEAD = "^(unix_ns,elapsed_s,)?" + ",".join(_TEXT)
 
 
 def _rows(path: Path) -> Iterator[_csv.Row]:
@@ -32,11 +33,6 @@ def _described(sample: _csv.Row) -> _csv.Row:
     times = {column: sample.pop(column) for column in ["unix_ns", "elapsed_s"]}
     text = dict(zip(_TEXT, map(_csv.escaped, [without_tags(path), *tags_of(path)]), strict=True))
     return times | text | sample | _allocator.cells(sample["gauges"], sample["device"])
-
-
-def _has_samples(head: bytes) -> bool:
-    columns = ",".join(_TEXT).encode()
-    return head.startswith((columns, b"unix_ns,elapsed_s," + columns))
 
 
 def _claim(path: Path) -> bool:
@@ -128,10 +124,11 @@ class Collection:
     def _write(self, path: Path) -> Path:
         """A failure loses no sample, and leaves an older file whole."""
         try:
-            with replacing(path, _has_samples) as file:
+            with tempfile.TemporaryFile("w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerow(self._columns or _TEXT)
                 self._samples.seek(0)
                 shutil.copyfileobj(self._samples, file)
+                replace(path, file, _OUR_HEAD)
         finally:
             self._samples.seek(0, os.SEEK_END)
         return path

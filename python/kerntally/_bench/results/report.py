@@ -8,6 +8,7 @@ import math
 import os
 import re
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -17,7 +18,7 @@ from typing import Any
 
 from ... import _library, config
 from ..._library import KerntallyWarning
-from ..._replace import replacing
+from ..._replace import replace
 from ..gpu import driver
 from ..options import configs
 from ..runs.figures import geometric_mean
@@ -28,6 +29,7 @@ SCHEMA_VERSION = 1
 _MAX_BENCHMARKS, _MAX_CACHED_REPORTS = 1000, 100
 # A larger report is written only so often that this takes a twentieth of the time.
 _ALWAYS_WRITTEN_BYTES, _REST = 1 << 20, 20
+_OUR_HEAD = r'(?s)^\{"schema_version": .*"written": '
 _CACHED_NAME = re.compile(r"benchmarks-\d{8}-\d{6}-\d+\.json")
 
 
@@ -46,10 +48,6 @@ def _plain(value: Any) -> Any:
 def _object(members: dict[str, Any], name: str, items: list[str]) -> str:
     """With a last member that lists those texts, so that each is encoded only once."""
     return json.dumps(_plain(members))[:-1] + f', "{name}": [\n' + ",\n".join(items) + "\n]}"
-
-
-def _is_report(head: bytes) -> bool:
-    return head.startswith(b'{"schema_version": ') and b'"written": ' in head
 
 
 def _now() -> str:
@@ -169,8 +167,9 @@ class _Report:
             members |= {"host": os.uname().nodename, "command": _library.masked(sys.argv)}
             members |= {"benchmarks_left_out": self._added - len(self._entries)}
             text = _object(members, "benchmarks", [it.text() for it in list(self._entries)])
-            with replacing(path, _is_report) as file:
+            with tempfile.TemporaryFile("w", encoding="utf-8") as file:
                 file.write(text + "\n")
+                replace(path, file, _OUR_HEAD)
             rest = _REST * (time.monotonic() - began) * (len(text) > _ALWAYS_WRITTEN_BYTES)
             self._next_optional = time.monotonic() + rest
         return path
