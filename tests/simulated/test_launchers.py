@@ -62,7 +62,10 @@ def test_ranks_share_the_folder_that_is_named_and_another_job_is_refused(rig, na
     assert ranks(results) == [0, 1, 2] and results.ranges["step"]["calls"] == 3
     assert results.process.stderr.count("Wall time") == 1
     assert "in 3 processes" in results.process.stderr
-    again = rig.execute(*words, status=None)
+    # MPICH's launcher dies of SIGPIPE if its input ends just after the ranks have.
+    reading, writing = os.pipe()
+    with open(reading) as unended, open(writing, "w"):
+        again = rig.execute(*words, status=None, stdin=unended)
     assert again.returncode != 0 and "another job's results" in again.stderr
     assert len(list(results.folder.glob("*/profile.tally"))) == 3
 
