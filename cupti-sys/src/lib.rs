@@ -4,6 +4,7 @@
 //! `libloading`, so building needs no CUDA. `scripts/regen-bindings` remakes `generated/`.
 
 pub mod counters;
+pub mod idle;
 pub mod locate;
 
 mod devices;

@@ -2653,6 +2653,7 @@ pub struct Cupti {
         ) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiFinalize: Result<unsafe extern "C" fn() -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityEnableDeviceGraph:
         Result<unsafe extern "C" fn(enable: u8) -> CUptiResult, ::libloading::Error>,
 }
@@ -2701,6 +2702,7 @@ impl Cupti {
         let cuptiActivityConfigureUnifiedMemoryCounter =
             unsafe { __library.get(b"cuptiActivityConfigureUnifiedMemoryCounter\0") }
                 .map(|sym| *sym);
+        let cuptiFinalize = unsafe { __library.get(b"cuptiFinalize\0") }.map(|sym| *sym);
         let cuptiActivityEnableDeviceGraph =
             unsafe { __library.get(b"cuptiActivityEnableDeviceGraph\0") }.map(|sym| *sym);
         Ok(Cupti {
@@ -2723,6 +2725,7 @@ impl Cupti {
             cuptiActivityFlushAll,
             cuptiActivitySetAttribute,
             cuptiActivityConfigureUnifiedMemoryCounter,
+            cuptiFinalize,
             cuptiActivityEnableDeviceGraph,
         })
     }
@@ -2886,6 +2889,9 @@ impl Cupti {
                 .as_ref()
                 .expect("Expected function, got error."))(config, count)
         }
+    }
+    pub unsafe fn cuptiFinalize(&self) -> CUptiResult {
+        unsafe { (self.cuptiFinalize.as_ref().expect("Expected function, got error."))() }
     }
     pub unsafe fn cuptiActivityEnableDeviceGraph(&self, enable: u8) -> CUptiResult {
         unsafe {

@@ -419,6 +419,11 @@ pub struct CUlaunchConfig_st {
     pub numAttrs: ::std::os::raw::c_uint,
 }
 pub type CUlaunchConfig = CUlaunchConfig_st;
+pub const CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus_enum = 0;
+pub const CU_STREAM_CAPTURE_STATUS_ACTIVE: CUstreamCaptureStatus_enum = 1;
+pub const CU_STREAM_CAPTURE_STATUS_INVALIDATED: CUstreamCaptureStatus_enum = 2;
+pub type CUstreamCaptureStatus_enum = ::std::os::raw::c_uint;
+pub use self::CUstreamCaptureStatus_enum as CUstreamCaptureStatus;
 pub const CUDA_SUCCESS: cudaError_enum = 0;
 pub const CUDA_ERROR_INVALID_VALUE: cudaError_enum = 1;
 pub const CUDA_ERROR_OUT_OF_MEMORY: cudaError_enum = 2;
@@ -573,6 +578,8 @@ pub struct Driver {
         unsafe extern "C" fn(pctx: *mut CUcontext, dev: CUdevice) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuDevicePrimaryCtxRelease_v2:
+        Result<unsafe extern "C" fn(dev: CUdevice) -> CUresult, ::libloading::Error>,
     pub cuDevicePrimaryCtxGetState: Result<
         unsafe extern "C" fn(
             dev: CUdevice,
@@ -583,6 +590,8 @@ pub struct Driver {
     >,
     pub cuCtxSetCurrent:
         Result<unsafe extern "C" fn(ctx: CUcontext) -> CUresult, ::libloading::Error>,
+    pub cuCtxGetCurrent:
+        Result<unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult, ::libloading::Error>,
     pub cuCtxGetDevice:
         Result<unsafe extern "C" fn(device: *mut CUdevice) -> CUresult, ::libloading::Error>,
     pub cuCtxSynchronize: Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
@@ -640,11 +649,20 @@ pub struct Driver {
         ) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuStreamIsCapturing: Result<
+        unsafe extern "C" fn(
+            hStream: CUstream,
+            captureStatus: *mut CUstreamCaptureStatus,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuEventCreate: Result<
         unsafe extern "C" fn(phEvent: *mut CUevent, Flags: ::std::os::raw::c_uint) -> CUresult,
         ::libloading::Error,
     >,
     pub cuEventQuery:
+        Result<unsafe extern "C" fn(hEvent: CUevent) -> CUresult, ::libloading::Error>,
+    pub cuEventDestroy_v2:
         Result<unsafe extern "C" fn(hEvent: CUevent) -> CUresult, ::libloading::Error>,
     pub cuFuncGetName: Result<
         unsafe extern "C" fn(
@@ -728,9 +746,12 @@ impl Driver {
             unsafe { __library.get(b"cuDeviceGetAttribute\0") }.map(|sym| *sym);
         let cuDevicePrimaryCtxRetain =
             unsafe { __library.get(b"cuDevicePrimaryCtxRetain\0") }.map(|sym| *sym);
+        let cuDevicePrimaryCtxRelease_v2 =
+            unsafe { __library.get(b"cuDevicePrimaryCtxRelease_v2\0") }.map(|sym| *sym);
         let cuDevicePrimaryCtxGetState =
             unsafe { __library.get(b"cuDevicePrimaryCtxGetState\0") }.map(|sym| *sym);
         let cuCtxSetCurrent = unsafe { __library.get(b"cuCtxSetCurrent\0") }.map(|sym| *sym);
+        let cuCtxGetCurrent = unsafe { __library.get(b"cuCtxGetCurrent\0") }.map(|sym| *sym);
         let cuCtxGetDevice = unsafe { __library.get(b"cuCtxGetDevice\0") }.map(|sym| *sym);
         let cuCtxSynchronize = unsafe { __library.get(b"cuCtxSynchronize\0") }.map(|sym| *sym);
         let cuCtxResetPersistingL2Cache =
@@ -747,8 +768,11 @@ impl Driver {
         let cuMemsetD8Async = unsafe { __library.get(b"cuMemsetD8Async\0") }.map(|sym| *sym);
         let cuPointerGetAttribute =
             unsafe { __library.get(b"cuPointerGetAttribute\0") }.map(|sym| *sym);
+        let cuStreamIsCapturing =
+            unsafe { __library.get(b"cuStreamIsCapturing\0") }.map(|sym| *sym);
         let cuEventCreate = unsafe { __library.get(b"cuEventCreate\0") }.map(|sym| *sym);
         let cuEventQuery = unsafe { __library.get(b"cuEventQuery\0") }.map(|sym| *sym);
+        let cuEventDestroy_v2 = unsafe { __library.get(b"cuEventDestroy_v2\0") }.map(|sym| *sym);
         let cuFuncGetName = unsafe { __library.get(b"cuFuncGetName\0") }.map(|sym| *sym);
         let cuLaunchKernel = unsafe { __library.get(b"cuLaunchKernel\0") }.map(|sym| *sym);
         let cuLaunchKernelEx = unsafe { __library.get(b"cuLaunchKernelEx\0") }.map(|sym| *sym);
@@ -768,8 +792,10 @@ impl Driver {
             cuDeviceGetUuid_v2,
             cuDeviceGetAttribute,
             cuDevicePrimaryCtxRetain,
+            cuDevicePrimaryCtxRelease_v2,
             cuDevicePrimaryCtxGetState,
             cuCtxSetCurrent,
+            cuCtxGetCurrent,
             cuCtxGetDevice,
             cuCtxSynchronize,
             cuCtxResetPersistingL2Cache,
@@ -783,8 +809,10 @@ impl Driver {
             cuMemFree_v2,
             cuMemsetD8Async,
             cuPointerGetAttribute,
+            cuStreamIsCapturing,
             cuEventCreate,
             cuEventQuery,
+            cuEventDestroy_v2,
             cuFuncGetName,
             cuLaunchKernel,
             cuLaunchKernelEx,
@@ -857,6 +885,13 @@ impl Driver {
             )
         }
     }
+    pub unsafe fn cuDevicePrimaryCtxRelease_v2(&self, dev: CUdevice) -> CUresult {
+        unsafe {
+            (self.cuDevicePrimaryCtxRelease_v2.as_ref().expect("Expected function, got error."))(
+                dev,
+            )
+        }
+    }
     pub unsafe fn cuDevicePrimaryCtxGetState(
         &self,
         dev: CUdevice,
@@ -871,6 +906,9 @@ impl Driver {
     }
     pub unsafe fn cuCtxSetCurrent(&self, ctx: CUcontext) -> CUresult {
         unsafe { (self.cuCtxSetCurrent.as_ref().expect("Expected function, got error."))(ctx) }
+    }
+    pub unsafe fn cuCtxGetCurrent(&self, pctx: *mut CUcontext) -> CUresult {
+        unsafe { (self.cuCtxGetCurrent.as_ref().expect("Expected function, got error."))(pctx) }
     }
     pub unsafe fn cuCtxGetDevice(&self, device: *mut CUdevice) -> CUresult {
         unsafe { (self.cuCtxGetDevice.as_ref().expect("Expected function, got error."))(device) }
@@ -959,6 +997,18 @@ impl Driver {
             )
         }
     }
+    pub unsafe fn cuStreamIsCapturing(
+        &self,
+        hStream: CUstream,
+        captureStatus: *mut CUstreamCaptureStatus,
+    ) -> CUresult {
+        unsafe {
+            (self.cuStreamIsCapturing.as_ref().expect("Expected function, got error."))(
+                hStream,
+                captureStatus,
+            )
+        }
+    }
     pub unsafe fn cuEventCreate(
         &self,
         phEvent: *mut CUevent,
@@ -970,6 +1020,9 @@ impl Driver {
     }
     pub unsafe fn cuEventQuery(&self, hEvent: CUevent) -> CUresult {
         unsafe { (self.cuEventQuery.as_ref().expect("Expected function, got error."))(hEvent) }
+    }
+    pub unsafe fn cuEventDestroy_v2(&self, hEvent: CUevent) -> CUresult {
+        unsafe { (self.cuEventDestroy_v2.as_ref().expect("Expected function, got error."))(hEvent) }
     }
     pub unsafe fn cuFuncGetName(
         &self,
