@@ -59,6 +59,7 @@ impl Program {
             context: 1,
             stream: None,
             function: 1,
+            shape: Shape::NONE,
         }));
         correlation
     }
@@ -154,7 +155,7 @@ fn collector(criterion: &mut Criterion) {
 
     let mut budgeted = Program::new(Some(0.01));
     budgeted.act(Action::Function { key: 1, name: KERNEL.as_bytes() });
-    budgeted.act(Action::Timing(Timing::Off { corrupts_graph_launches: false }));
+    budgeted.act(Action::Timing(Timing::Off { is_detached: false }));
     measure("untimed kernel in a range", budgeted, 1, &|program| {
         program.within("step", |program| _ = program.launch(LaunchKind::Kernel))
     });

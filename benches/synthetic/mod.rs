@@ -24,6 +24,7 @@ pub fn profile(paths: u64) -> Profile {
                 context: 1,
                 stream: None,
                 function: 0,
+                shape: Shape::NONE,
             })
         };
         for action in pushes.chain((0..KERNELS_IN_PATH).map(launch)).chain([Action::Pop(domain); 2])

@@ -162,3 +162,16 @@ fn a_version_1_timeline_opens_whole() {
     assert_eq!(count(|entry| matches!(entry, TimelineEntry::Projection { depth: 0, .. })), 4);
     assert!(reader.next_section().unwrap().is_none());
 }
+
+/// Recorded by the first release under `--budget`, before launches had shapes. Keep it too.
+#[test]
+fn a_version_1_file_keeps_its_estimates() {
+    let stored = profile_file::decode(include_bytes!("fixtures/version-1-budget.tally")).unwrap();
+    let written_again = profile_file::decode(&profile_file::encode(&stored).unwrap()).unwrap();
+    for profile in [stored, written_again] {
+        assert_eq!(
+            ranges(&Profile::from_iter([profile]), "kernels timed_kernels gpu_ns gpu_low_ns"),
+            ["a: 60000 28606 434633884 362775744", "b: 60000 28606 181879959 157396292"]
+        );
+    }
+}

@@ -58,10 +58,10 @@ def lines(ranges: list[Row], kernels: list[Row]) -> list[Line]:
     def below(parent: str, depth: int) -> Iterator[Line]:
         for row in children[parent]:
             name = f"{row['domain']}:{row['name']}" if row["domain"] else row["name"]
-            times = (_time(row[column]) for column in ["gpu_mean_ns", "gpu_p99_ns", "host_ns"])
-            yield line(depth, name, row, "calls", _time(row["self_gpu_ns"], row), *times)
+            times = (_time(row[it], row) for it in ["self_gpu_ns", "gpu_mean_ns", "gpu_p99_ns"])
+            yield line(depth, name, row, "calls", *times, _time(row["host_ns"]))
             for kernel in kernels_of[row["id"]][:KERNELS_IN_RANGE]:
-                each = _time(kernel["mean_ns"]), _time(kernel["p99_ns"])
+                each = _time(kernel["mean_ns"], kernel), _time(kernel["p99_ns"], kernel)
                 yield line(depth + 1, kernel["kernel"], kernel, "count", "", *each, "")
             yield from below(row["id"], depth + 1)
 

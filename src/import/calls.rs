@@ -9,7 +9,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use kerntally_collector::base::text::function_name;
 use kerntally_collector::event::{
-    Action, Correlation, InstanceHandle, Launch, LaunchKind, NodeId, Prefetch,
+    Action, Correlation, InstanceHandle, Launch, LaunchKind, NodeId, Prefetch, Shape,
 };
 use rusqlite::Row;
 use std::rc::Rc;
@@ -165,7 +165,14 @@ impl CudaCalls {
             process.act(
                 at,
                 thread,
-                Action::Launch(Launch { correlation, kind, context, stream, function: 0 }),
+                Action::Launch(Launch {
+                    correlation,
+                    kind,
+                    context,
+                    stream,
+                    function: 0,
+                    shape: Shape::NONE,
+                }),
             );
             if has_failed {
                 process.act(at, thread, Action::LaunchFailed(correlation));

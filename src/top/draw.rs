@@ -145,7 +145,8 @@ fn ranges(screen: &TopView) -> grid::Grid {
             units::roughly(units::time(figures.known_ns().map(|_| ns)), figures.is_estimate)
         };
         let share = |part, whole| {
-            figures.known_ns().map_or(units::UNKNOWN.into(), |_| units::percent(part, whole))
+            let share = figures.known_ns().map(|_| units::percent(part, whole));
+            units::roughly(share.unwrap_or(units::UNKNOWN.into()), figures.is_estimate)
         };
         let recently = |text: String| {
             if recent_ns >= 1.0 || rates.calls > 0.0 { text } else { units::UNKNOWN.into() }

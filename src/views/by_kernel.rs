@@ -50,7 +50,8 @@ pub fn grid(context: &ViewInput) -> Grid {
             units::kernel_time(sum),
             units::margin(sum),
         ];
-        let times = [row.mean_ns, row.p99_ns, group.durations.max()].map(units::time);
+        let times = [row.mean_ns, row.p99_ns, group.durations.max()]
+            .map(|ns| units::roughly(units::time(ns), sum.is_estimate()));
         Line::new(&row.name, [&totals[..], &times].concat())
     };
     Grid::new("kernel", &COLUMNS, rows.iter().map(line))

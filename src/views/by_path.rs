@@ -26,9 +26,10 @@ pub fn figures(name: impl Into<String>, calls: &Calls, all: KernelSum, own: Kern
 
 /// The cells under [`COLUMNS`].
 pub fn cells(context: &ViewInput, row: &Figures) -> [String; 8] {
-    let gpu_time = |ns: Option<u64>| units::time(context.gpu(ns).flatten());
     let total = |sum| context.gpu(sum).map_or(units::UNKNOWN.into(), units::kernel_time);
     let [all, own] = &row.sums;
+    let gpu_time =
+        |ns: Option<u64>| units::roughly(units::time(context.gpu(ns).flatten()), all.is_estimate());
     [
         context.share_of(all),
         units::count(Some(row.calls).filter(|&calls| calls > 0)),

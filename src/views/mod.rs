@@ -67,7 +67,8 @@ impl ViewInput<'_> {
     }
 
     fn share_of(&self, sum: &KernelSum) -> String {
-        sum.known_ns().map_or(units::UNKNOWN.into(), |ns| self.share(ns))
+        let share = sum.known_ns().map_or(units::UNKNOWN.into(), |ns| self.share(ns));
+        units::roughly(share, self.has_estimates)
     }
 
     /// For a time that is not kept apart from the estimates in it.

@@ -21,14 +21,16 @@ pub fn line(profile: &Profile) -> Option<String> {
     let (total, process) = worst(profile)?;
     let overhead = process.overhead.as_ref()?;
     let timing = process.slowdown(|overhead| overhead.timing_ns)?;
-    let mut line = format!("Estimated slowdown {}", percent(total));
+    let budgeted = process.slowdown(|it| it.total_ns.saturating_sub(it.annotation_ns))?;
+    let is_within = overhead.budget.is_some_and(|budget| budgeted <= TOLERANCE * budget);
+    let how = if overhead.is_measured { "Measured" } else { "Estimated" };
+    let mut line = format!("{how} slowdown {}", percent(total));
     if let Some(budget) = overhead.budget {
-        let verdict = if timing > TOLERANCE * budget { "OVER" } else { "within" };
-        let budget = super::units::real(100.0 * budget);
-        line += &format!(
-            ", of which timing kernels {}: {verdict} the budget of {budget}%",
-            percent(timing)
-        );
+        if percent(budgeted) != percent(total) {
+            line += &format!(", or {} without --annotate torch", percent(budgeted));
+        }
+        let verdict = if is_within { "within" } else { "OVER" };
+        line += &format!(": {verdict} the budget of {}%", super::units::real(100.0 * budget));
     }
     if total > WORTH_LOWERING {
         let is_of_graphs = overhead.graph_ns > overhead.total_ns / 2;
@@ -36,13 +38,19 @@ pub fn line(profile: &Profile) -> Option<String> {
             _ if overhead.annotation_ns > overhead.total_ns / 2 => {
                 "; most of it is --annotate torch, so a few ranges of your own would cost less"
             }
+            _ if process.stayed_attached.is_some() => "",
             (None, true) if is_of_graphs => "; --budget 1% or --graphs whole lowers it",
             (None, true) => "; --budget 1% lowers it",
-            (Some(budget), true) if timing <= TOLERANCE * budget => {
-                "; a smaller --budget lowers it"
-            }
-            _ => "; the rest is the cost of attaching, and of the ranges, which no flag removes",
+            (Some(_), true) if is_within => "; a smaller --budget lowers it",
+            (Some(_), true) => "; start-up is timed whole, so a longer run costs less",
+            (_, false) => "; most of it is the cost of the ranges, which no flag removes",
         };
+    }
+    if let Some(reason) = &process.stayed_attached {
+        let rest = percent((budgeted - timing).max(0.0));
+        line += &format!(
+            "; CUPTI stayed attached with timing off, which cost {rest}, because {reason}"
+        );
     }
     Some(line)
 }

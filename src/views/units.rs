@@ -25,7 +25,7 @@ pub fn kernel_time(sum: &KernelSum) -> String {
 pub fn margin(sum: &KernelSum) -> String {
     match sum.margin_ns() {
         Some(margin) => percent(margin, sum.gpu_ns),
-        None if sum.is_estimate() => UNKNOWN.into(),
+        None if sum.is_estimate() => "too few samples".into(),
         None => String::new(),
     }
 }

@@ -117,15 +117,17 @@ struct Cupti : Tool {
   std::atomic<CUpti_BuffersCallbackRequestFunc> request{};
   std::atomic<CUpti_BuffersCallbackCompleteFunc> complete{};
   std::atomic<size_t> dropped{};
-  std::atomic<int> launchers{}, slow_flushes{};
+  std::atomic<int> launchers{}, slow_flushes{}, calls[2048]{};
   std::atomic<uint64_t> submissions{};
-  std::atomic<bool> has_failed{};
+  std::atomic<bool> has_failed{}, is_finalized{}, has_come_back{};
 
   std::mutex lock;
   std::condition_variable changed;
   std::list<Buffer> buffers;
   std::list<Work> late;
   std::map<const void *, uint32_t> last_replays;
+  // Instances that have been timed, and whose last replay was not.
+  std::set<const void *> stale_instances;
   uint64_t flushes_asked = 0, flushes_done = 0;
   bool is_forced = false, has_faulted = false;
 
@@ -133,7 +135,11 @@ struct Cupti : Tool {
     if (callbacks[domain][id]) subscriber(subscriber_data, domain, id, data);
   }
 
-  void submitted(const Work &work) override {
+  void submitted(const Work &submitted) override {
+    Work work = submitted;
+    // It has not seen the graph being made, so it takes the driver's own kernel for the program's.
+    if (work.instance && work.kind == CUPTI_ACTIVITY_KIND_MEMCPY && has_come_back)
+      work.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, work.name = work.stale_name = "memcpy32_post";
     sim_count(work, kinds[work.kind]);
     static const uint64_t fails_at = sim_setting("SIM_CUPTI_FAILS_AT", 0), hoard = sim_setting("SIM_CUPTI_HOARDS", 0);
     uint64_t number = ++submissions;
@@ -141,7 +147,7 @@ struct Cupti : Tool {
     if (number == 1) borrow_at_once(hoard);
     std::lock_guard guard(lock);
     if (!kinds[work.kind]) return overwrite_last_replay(work);
-    if (work.instance) last_replays[work.instance] = work.correlation;
+    if (work.instance) last_replays[work.instance] = work.correlation, stale_instances.erase(work.instance);
     work.is_late ? late.push_back(work) : reserve(work);
   }
 
@@ -178,11 +184,27 @@ struct Cupti : Tool {
     for (Buffer &buffer : buffers)
       for (Work &record : buffer.records)
         if (record.correlation == last->second) record.end = work.end, buffer.last_end = std::max(buffer.last_end, work.end);
-    last_replays.erase(last);
+    stale_instances.insert(work.instance), last_replays.erase(last);
   }
 
   bool records(CUpti_ActivityKind kind) override { return kinds[kind]; }
   void launching(int change) override { launchers += change; }
+
+  void calling(uint32_t id, int change) override { calls[id] += change; }
+
+  // A thread that is in a call with a callback crashes. A graph that has a stale way to be timed
+  // faults the GPU, as does any once whole graphs have been timed.
+  void finalize() {
+    sim_stop_the_gpu(2);
+    for (size_t id = 0; id < std::size(calls); id++)
+      if (calls[id] && callbacks[CUPTI_CB_DOMAIN_DRIVER_API][id]) abort();
+    std::lock_guard guard(lock);
+    if (!stale_instances.empty() || kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]) sim_fault_the_gpu();
+    for (auto &domain : callbacks) std::fill(std::begin(domain), std::end(domain), false);
+    std::fill(std::begin(kinds), std::end(kinds), false);
+    buffers.clear(), late.clear(), last_replays.clear();
+    subscriber = nullptr, is_finalized = true;
+  }
 
   CUptiResult set(CUpti_ActivityKind kind, bool is_on) {
     if (launchers + slow_flushes > 0 && kind != CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER) abort();
@@ -287,6 +309,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc subscriber, void *data) {
   if (auto refusal = sim_setting("SIM_CUPTI_REFUSES", 0)) return CUptiResult(refusal);
   if (cupti.subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  if (cupti.is_finalized.exchange(false)) sim_stop_the_gpu(6), sim_next_correlation = 1, cupti.has_come_back = true;
   cupti.subscriber = subscriber, cupti.subscriber_data = data;
   sim_tool = &cupti;
   return *handle = reinterpret_cast<CUpti_SubscriberHandle>(&cupti), CUPTI_SUCCESS;
@@ -311,6 +334,11 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle, CUpti_Cal
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   for (int domain = 0; domain < CUPTI_CB_DOMAIN_SIZE; domain++) cuptiEnableDomain(0, handle, CUpti_CallbackDomain(domain));
   return cupti.subscriber = nullptr, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+  SIM_MAY_FAIL(CUptiResult);
+  return cupti.finalize(), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetGraphId(CUgraph graph, uint32_t *id) {
@@ -344,6 +372,8 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return cupti.set(kin
 
 // In a forked child this hangs, as the real one does, because the delivering thread is gone.
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  // The real one would come back to life.
+  if (cupti.is_finalized) abort();
   if (cupti.has_failed && (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)) abort();
   cupti.slow_flushes++;
   auto status = SIM_TROUBLE();

@@ -18,7 +18,8 @@
 #include <vector>
 
 Tool *sim_tool;
-std::atomic<int> sim_destroyed_contexts;
+std::atomic<int> sim_destroyed_contexts, capturing_streams, spoiled_captures;
+std::atomic<uint32_t> sim_next_correlation = sim_setting("SIM_FIRST_CORRELATION", 1);
 
 struct CUmod_st {
   std::map<std::string, CUfunction> functions;
@@ -116,8 +117,15 @@ uint64_t sim_busy_ns(int number, uint64_t from, uint64_t to) {
   return sum;
 }
 
+void sim_stop_the_gpu(unsigned ms) {
+  std::lock_guard guard(lock);
+  while (sim_now() < everything_busy_until) usleep(100);
+  usleep(1000 * ms);
+}
+
+void sim_fault_the_gpu() { has_faulted = true; }
+
 Call::Call(uint32_t id, const char *name, const void *parameters) : id(id) {
-  static std::atomic<uint32_t> next_correlation = sim_setting("SIM_FIRST_CORRELATION", 1);
   data.callbackSite = CUPTI_API_ENTER;
   data.functionName = name;
   data.functionParams = parameters;
@@ -130,13 +138,14 @@ Call::Call(uint32_t id, const char *name, const void *parameters) : id(id) {
   data.context = reinterpret_cast<CUcontext>(current_context);
   data.contextUid = current_context;
   data.correlationData = &correlation_data;
-  data.correlationId = next_correlation++;
-  if (sim_tool) sim_tool->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  data.correlationId = sim_next_correlation++;
+  if ((tool = sim_tool)) tool->calling(id, 1), tool->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
 }
 
 CUresult Call::end() {
   bool has_ended = std::exchange(data.callbackSite, CUPTI_API_EXIT) == CUPTI_API_EXIT;
   if (sim_tool && !has_ended) sim_tool->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  if (tool && !has_ended) tool->calling(id, -1);
   return result;
 }
 
@@ -316,7 +325,21 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) { return *event = new CUevent_st, CUDA_SUCCESS; }
-CUresult cuCtxRecordEvent(CUcontext, CUevent event) { return event->time = read_locked(everything_busy_until), CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { return delete event, CUDA_SUCCESS; }
+
+CUresult cuCtxRecordEvent(CUcontext, CUevent event) {
+  if (capturing_streams) return spoiled_captures++, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return event->time = read_locked(everything_busy_until), CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return *status = resolve(stream)->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int, cuuint64_t, CUdriverProcAddressQueryResult *) {
+  *function = name == std::string_view("cuLaunchKernel") ? reinterpret_cast<void *>(cuLaunchKernel) : nullptr;
+  return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
 
 CUresult cuEventQuery(CUevent event) {
   if (has_faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;

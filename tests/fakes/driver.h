@@ -31,6 +31,7 @@ class Call {
 
  private:
   uint32_t id;
+  Tool *tool = nullptr;
   uint64_t correlation_data = 0;
   CUpti_CallbackData data{};
 };
@@ -39,6 +40,9 @@ class Call {
   function##_params parameters{__VA_ARGS__}; \
   Call call(CUPTI_DRIVER_TRACE_CBID_##function, #function, &parameters)
 #define CALL_WITHOUT_PARAMETERS(function) Call call(CUPTI_DRIVER_TRACE_CBID_##function, #function, nullptr)
+
+// Recording an event for a whole context spoils the captures that are under way.
+extern std::atomic<int> capturing_streams, spoiled_captures;
 
 void announce(CUpti_CallbackIdResource id, void *descriptor);
 // Has a kernel's effect on memory and the cache, and returns its DRAM traffic.

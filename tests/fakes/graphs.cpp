@@ -176,20 +176,21 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   CALL(cuStreamBeginCapture_v2, stream, mode);
-  return stream->capture = create(), CUDA_SUCCESS;
+  return capturing_streams++, stream->capture = create(), CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
                                      const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode) {
   CALL(cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode);
   graph->last_captured.assign(after, after + count);
-  return stream->capture = graph, CUDA_SUCCESS;
+  return capturing_streams++, stream->capture = graph, CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   CALL(cuStreamEndCapture, stream, graph);
   *graph = stream->capture;
-  return stream->capture = nullptr, CUDA_SUCCESS;
+  capturing_streams--, stream->capture = nullptr;
+  return call.result = spoiled_captures.exchange(0) ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,

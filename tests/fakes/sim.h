@@ -68,11 +68,17 @@ struct Tool {
   virtual bool records(CUpti_ActivityKind kind) = 0;
   // A thread enters (1) or leaves (-1) the part of a call in which switching would crash.
   virtual void launching(int change) = 0;
+  // The same for a whole call.
+  virtual void calling(uint32_t, int) {}
   virtual void synchronized() = 0;
   virtual void faulted() = 0;
 };
 extern Tool *sim_tool;
 extern std::atomic<int> sim_destroyed_contexts;
+extern std::atomic<uint32_t> sim_next_correlation;
+// Waits for all work and then takes that long, while no other thread can launch.
+void sim_stop_the_gpu(unsigned ms);
+void sim_fault_the_gpu();
 
 inline uint64_t sim_now() {
   timespec now;

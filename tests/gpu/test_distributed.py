@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from harness.rig import Results
 
@@ -36,3 +38,14 @@ def test_ddp_with_nccl_leaves_no_range_open(rig, script, groups):
     assert (calls["forward"], calls["backward"], calls["collectives"]) == (3, 3, 1)
     assert any(path.startswith("NCCL:") for path in calls)
     assert results.counts["unbalanced_pops"] == 0
+
+
+def test_cupti_is_detached_and_attached_beside_ddp_and_nccl(python_rig, script, each_cupti):
+    cycles = int(os.environ.get("TEST_CYCLES", 100))
+    words, env = [*script("cycling_torch", "torch"), cycles], {"NCCL_SOCKET_IFNAME": "lo"}
+    results = python_rig.run(*words, flags=["--max-gap", "1us"], env=env | each_cupti)
+
+    print(results.counts)
+    assert results.counts["detaches"] >= cycles
+    assert results.counts["unlabelled_graph_kernels"] == 0
+    assert results.ranges["replay > layers"]["kernels"] == results.ranges["replay"]["kernels"] > 0

@@ -62,7 +62,9 @@ def stand_in():
         soname = f"-Wl,-soname,{Path(path).name}"
         return make(folder / path, sources, [*compiler, *files, *flags, soname])
 
-    driver = library("driver/libcuda.so.1", ["driver", "graphs", "memory"], "-ldl")
+    # Like the real one, it does not call its own functions through a preloaded library.
+    own = "-Wl,-Bsymbolic-functions"
+    driver = library("driver/libcuda.so.1", ["driver", "graphs", "memory"], own, "-ldl")
     library("cupti/libcupti.so.13", ["cupti", "profiler"], "-I", folder, driver)
     library("cupti/libcheckpoint.so", ["checkpoint"], driver)
     library("nvml/libnvidia-ml.so.1", ["nvml"], driver)

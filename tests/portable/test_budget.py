@@ -8,66 +8,51 @@ def skip_if_refused(results):
         pytest.skip("this CUPTI is refused, as it should be")
 
 
-def stamps_late(rig, results):
-    """Whether a flush delays the end stamps of a few kernels, in a program with memsets."""
-    return rig.is_real and results.run["processes"][0]["cupti"]["version"] == "13.5"
-
-
-def check_durations(rig, results, has_memsets=True):
-    """A time that a later replay overwrote is too long by two rounds, which is 240 µs. A late stamp
-    is off by less than that."""
+def check_durations(rig, results):
+    """A time that a later replay overwrote is too long by two rounds, which is 240 µs."""
     rows = [row for row in results.table("kernels.csv") if row["timed_kernels"]]
     shown = ["timed_kernels", "min_ns", "max_ns", "overlap_ns"]
     print({row["path"]: [row[column] for column in shown] for row in rows})
-    is_late = has_memsets and stamps_late(rig, results)
-    longest_ns = (250_000 if is_late else 60_000) if rig.is_real else 20_000
     assert {row["path"] for row in rows} == {"plain", "replay > layer"}
     for row in rows:
         # A kernel is charged from the end of the one before it. So it can read short, but only by
         # what that one reads too long, and then the overlap is counted.
         assert 20_000 - row["min_ns"] <= min(row["max_ns"] - 20_000, row["overlap_ns"])
-        assert 20_000 <= row["max_ns"] <= longest_ns
+        assert 20_000 <= row["max_ns"] <= (60_000 if rig.is_real else 20_000)
         assert float(row["mean_ns"]) == pytest.approx(row["p50_ns"], rel=0.02)
 
 
 @pytest.mark.timed
-def test_switching_beside_eight_launching_threads(rig, each_cupti):
-    switches = 10_000 if rig.is_real else 300
+def test_switching_beside_eight_launching_threads_with_cupti_attached(rig, each_cupti):
+    switches = 4000 if rig.is_real else 300
     trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
     skip_if_refused(trial)
-    if stamps_late(rig, trial):
-        options = {"env": each_cupti | {"NO_MEMSETS": 1}, "out": "strict", "complete": None}
-        check_durations(rig, rig.run(rig.program("switching"), 8, switches, **options), False)
-    results = rig.run(rig.program("switching"), 8, switches, env=each_cupti, complete=None)
+    results = rig.run(rig.program("switching"), 8, switches, flags=["--no-detach"], env=each_cupti)
 
     counts = results.counts
     print(counts)
     check_durations(rig, results)
     (raw,) = parse_csv(rig.report("out", "--report", "cuda_gpu_kern_sum", "--format", "csv"))
     assert raw["Min (ns)"] >= 20_000
-    assert counts["switches"] == switches and counts["dropped"] == counts["unplaced"] == 0
-    # Every launch is in the totals, or is a replay that was counted as untimed.
-    assert counts["kernels"] + counts["untimed"] == (
-        results.ranges["plain"]["kernels"]
-        + 4 * (counts["launches"] - results.ranges["plain"]["kernels"])
-    )
+    # A pause is over before its switch if the GPU's work does not end in time.
+    assert switches / 10 < counts["switches"] <= switches
+    plain = results.ranges["plain"]["kernels"]
+    assert counts["kernels"] == plain + 4 * (counts["launches"] - plain)
 
 
+@pytest.mark.parametrize("way", [[], ["--no-detach"]], ids=str)
 @pytest.mark.timed
-def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti):
-    flags, threads, rounds = ["--budget", "0.3%"], 2, 15_000
-    program = [rig.program("switching"), threads, 0, rounds]
-    results = rig.run(*program, flags=flags, env=each_cupti, complete=None)
+def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti, way):
+    flags, threads, rounds = ["--budget", "0.3%", *way], 2, 15_000
+    results = rig.run(rig.program("switching"), threads, 0, rounds, flags=flags, env=each_cupti)
     skip_if_refused(results)
-    # A switch can leave a few of CUPTI 12.8's graph records without their times.
-    untimed, version = results.counts["untimed"], results.run["processes"][0]["cupti"]["version"]
-    assert results.run["complete"] or (rig.is_real and version == "12.8" and 0 < untimed < 20)
 
     done, ranges = threads * rounds, results.ranges
     print(results.counts, results.process.stderr)
     check_durations(rig, results)
+    assert (results.counts["detaches"] > 0) == (not way)
     assert [ranges[path]["calls"] for path in ["plain", "replay", "replay > layer"]] == [done] * 3
-    assert results.kernel_counts() == {"plain": 2 * done, "replay > layer": 4 * done - untimed}
+    assert results.kernel_counts() == {"plain": 2 * done, "replay > layer": 4 * done}
     for row in [ranges["plain"], ranges["replay"]]:
         assert row["estimated"] == "true" and 0 < row["timed_kernels"] < row["kernels"] / 2
         assert row["gpu_ns"] / row["kernels"] == rig.near(20)

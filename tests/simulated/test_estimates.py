@@ -69,7 +69,7 @@ def test_a_failed_launch_does_not_hide_the_replay_that_a_pause_corrupts(rig):
 
 
 def test_timing_can_be_switched_between_overlapping_copies(rig):
-    flags, env = ["--start-paused"], {"SIM_DEVICES": 2}
+    flags, env = ["--start-paused", "--no-detach"], {"SIM_DEVICES": 2}
     results = rig.run(rig.program("sampled"), "copies", flags=flags, env=env, complete=None)
 
     assert (results.counts["switches"], results.counts["kernels"]) == (1, 1)

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from harness.build import ROOT
+from harness.build import ROOT, callback_id
 from harness.rig import Results
 
 
@@ -182,7 +182,10 @@ def test_the_library_exports_only_its_entry_points(rig):
     symbols = rig.execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
 
     header = (ROOT / "include" / "kerntally.h").read_text()
-    assert set(symbols.split()) == {
+    wrappers = {name for name in symbols.split() if name.startswith("cu")}
+    assert "cuLaunchKernel" in wrappers and all(map(callback_id, wrappers))
+    assert set(symbols.split()) - wrappers == {
+        "dlsym",
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
         *(
             f"kerntally_python_{name}"

@@ -14,6 +14,8 @@ pub const PATHS: usize = 100_000;
 pub const KERNEL_NAMES_BYTES: usize = 32 << 20;
 /// Rows of `kernels.csv` and its kin in one process. New ones then go to `(other)`.
 pub const DETAIL_ROWS: usize = 500_000;
+/// Shapes of launches that a budget estimates apart. Later ones are estimated with their kernel's.
+pub const STRATA: usize = 200_000;
 /// Launches, plus the records of graph launches, that wait to be settled.
 pub const PENDING_WORK: usize = 400_000;
 /// Separate busy intervals that one unfinished call keeps for one device.

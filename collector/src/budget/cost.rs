@@ -1,4 +1,5 @@
 //! What profiling costs a program, from counts and from figures that `benches/overhead` measured.
+//! It stands in where [`super::pace`] has nothing to compare.
 //!
 //! Time spent on the host slows a program only if its GPU is kept waiting. So the host's costs
 //! count no further than the GPU was then seen to wait for that thread's launches. Threads that
@@ -12,6 +13,8 @@ const TIMED_LAUNCH_NS: u64 = 1700;
 const TIMED_NODE_NS: u64 = 1300;
 pub const UNTIMED_LAUNCH_NS: u64 = 400;
 pub const UNTIMED_NODE_NS: u64 = 250;
+/// For a launch that is only counted, while CUPTI is detached.
+pub const DETACHED_LAUNCH_NS: u64 = 40;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it.
 pub const ANNOTATION_NS: u64 = 12_000;
@@ -44,8 +47,6 @@ pub struct Costs {
     /// How much of it slowed the program.
     pub exposed_ns: u64,
     pub gpu_ns: u64,
-    /// Those whose operations have been seen.
-    pub launches: u64,
 }
 
 impl Costs {
@@ -56,12 +57,11 @@ impl Costs {
         (host_ns as f64 * share) as u64
     }
 
-    fn charge(&mut self, is_first: bool, is_node: bool, [host_ns, exposed_ns, gpu_ns]: [u64; 3]) {
+    fn charge(&mut self, is_node: bool, [host_ns, exposed_ns, gpu_ns]: [u64; 3]) {
         self.host_ns += host_ns;
         self.graph_ns += u64::from(is_node) * TIMED_NODE_NS;
         self.exposed_ns += exposed_ns;
         self.gpu_ns += gpu_ns;
-        self.launches += u64::from(is_first);
     }
 }
 
@@ -163,13 +163,13 @@ impl Meter {
         feed.unmatched_ns -= exposed_ns;
         feed.waited_ns -= exposed_ns;
         let costs = [host_ns, self.shared(exposed_ns), self.shared(OPERATION_NS)];
-        self.costs.charge(is_first, is_node, costs);
+        self.costs.charge(is_node, costs);
     }
 
     /// An operation whose wait is unknown is taken to cost what those before it did.
     pub fn add_alike(&mut self, is_first: bool, is_node: bool) {
         let host_ns = self.host_ns(is_first, is_node);
         let costs = [host_ns, self.costs.exposed(host_ns), self.shared(OPERATION_NS)];
-        self.costs.charge(is_first, is_node, costs);
+        self.costs.charge(is_node, costs);
     }
 }

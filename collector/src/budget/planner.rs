@@ -1,175 +1,257 @@
 //! Decides when kernels are timed.
 //!
-//! Windows and gaps are counted in launches, not in time. Timing slows a program, and slows some
-//! parts more than others, so windows of a set time would see too few launches of those parts.
-//! Each gap has a random length, so that no period of the program can stay in step with them.
+//! The budget earns credit while the program uses the GPU, and all that profiling costs is paid
+//! from it. A window opens once the credit covers its two switches twice over, and lasts as long as
+//! the rest pays for.
+//!
+//! CUPTI leaks memory each time that it is attached, so where it is detached in gaps, they also
+//! grow with the run. Each has a random length, so that no period of the program can stay in step.
 
-use super::cost::{RESIDUE_NS, coldness};
+use super::pace::Compared;
+use crate::event::Shape;
 
-const WINDOW_NS: f64 = 25e6;
-const MAX_WINDOW_NS: f64 = 3.2e9;
-/// Where windows are dear they shrink so that one comes this often, since an interval rests on
-/// their number. They stay long enough to cost more than their switches.
-const CYCLE_NS: f64 = 500e6;
-const MIN_COST_NS: f64 = 500e3;
-const MIN_IN_WINDOW: f64 = 8.0;
+const MIN_WINDOW_NS: f64 = 25e6;
+const MAX_WINDOW_NS: f64 = 10e9;
+/// The most that is saved up, or owed. It is under 1% of any half minute.
+const MAX_CREDIT_NS: f64 = 240e6;
 /// How often a program that can afford timing throughout is looked at again.
 const REVIEW_NS: f64 = 200e6;
-/// Feedback is about this far behind the program.
-const LAG_NS: u64 = 200_000_000;
-/// How much of the past each decision keeps.
-const MEMORY: f64 = 0.6;
 /// The share of the budget that is aimed at, since costs are estimates.
 const AIM: f64 = 0.8;
+/// The share of that which windows get even while the budget is overspent.
+const MIN_SHARE: f64 = 0.6;
+/// What detaching and attaching are taken to cost together, until they have been measured.
+const DETACHED_CYCLE_NS: f64 = 14e6;
+/// A gap is about this many times the run before it, which gives 15 windows in a day.
+const EARLY_GROWTH: f64 = 0.5;
+const EARLY_WINDOWS: u32 = 7;
+const LATE_GROWTH: f64 = 1.5;
+/// Work that was never timed gets so many windows ahead of their time, and one more each time that
+/// the run doubles in length.
+const EXTRA_WINDOWS: f64 = 6.0;
+/// The mean gap where CUPTI stays attached, and switches are cheap.
+const ATTACHED_GAP_NS: f64 = 250e6;
+/// How long a window that is due waits for a wanted launch.
+const AWAIT_NS: f64 = 3e9;
+/// How much of the past each look at a cost keeps.
+const MEMORY: f64 = 0.25;
+
+/// The launches that a window should open at.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Wanted {
+    /// Filled up with [`Shape::NONE`].
+    pub shapes: [Shape; 8],
+    pub was_never_timed: bool,
+}
 
 /// Running totals from the collector, which are a little behind the program.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Feedback {
-    pub launches: u64,
-    /// The time that those took, without the program's long pauses.
+    /// The time in which the program has launched, without its long pauses.
     pub active_ns: u64,
-    /// Timed launches whose operations have come, what they cost on the host, and of that and of
-    /// their cost on the GPU, what slowed the program.
-    pub costed_launches: u64,
-    pub host_ns: u64,
-    pub exposed_ns: u64,
-    pub gpu_ns: u64,
-    /// Graph launches that were timed, and how many of those a switch made useless.
-    pub graph_launches: u64,
-    pub discarded_graph_launches: u64,
+    /// All that profiling has cost it.
+    pub lost_ns: u64,
+    /// What the model says that timing cost, for launches that took `costed_ns` on the host and
+    /// `costed_gpu_ns` on the GPU.
+    pub modelled_ns: u64,
+    pub costed_ns: u64,
+    pub costed_gpu_ns: u64,
+    pub compared: Compared,
+    /// How many switches there have been, and how long launchers waited for them.
+    pub switches: u64,
+    pub switching_ns: u64,
+    pub wanted: Wanted,
 }
 
-/// What to do until the next decision.
+/// What to do for now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TimingPlan {
-    pub is_timing: bool,
-    /// For a window, how many unsampled launches each of its own stands for.
-    pub weight: f32,
-    /// The next decision is after this many launches, or this much active time if they slow down.
-    pub launches: u64,
-    pub most_active_ns: u64,
+pub enum Plan {
+    Time,
+    Rest,
+    /// Rest until one of those is launched.
+    Await(Wanted),
 }
 
-impl TimingPlan {
-    /// Given the launches and the active time since it came into force.
-    pub fn is_over(&self, launches: u64, active_ns: u64) -> bool {
-        launches >= self.launches || (launches > 0 && active_ns > self.most_active_ns + LAG_NS)
-    }
-}
-
-/// A quotient of two running totals, in which the recent past counts most.
+/// A cost as a share of the time that it was spent in, in which the recent past counts most.
 #[derive(Default)]
-struct MovingRatio {
-    seen: [u64; 2],
-    sums: [f64; 2],
-}
+struct MovingShare([f64; 2]);
 
-impl MovingRatio {
-    fn follow(&mut self, totals: [u64; 2]) -> Option<f64> {
-        if totals[1] > self.seen[1] {
-            let added = |index: usize| totals[index].saturating_sub(self.seen[index]) as f64;
-            self.sums = [0, 1].map(|index| MEMORY * self.sums[index] + added(index));
-            self.seen = totals;
+impl MovingShare {
+    fn add(&mut self, cost_ns: f64, ns: f64) {
+        if ns > 0.0 {
+            self.0 = [MEMORY * self.0[0] + cost_ns, MEMORY * self.0[1] + ns];
         }
-        (self.sums[1] > 0.0).then(|| self.sums[0] / self.sums[1])
+    }
+
+    fn get(&self) -> Option<f64> {
+        (self.0[1] > 0.0).then(|| self.0[0] / self.0[1])
     }
 }
 
-/// Chooses the lengths of windows and gaps that keep timing within the budget.
+/// A window or a gap.
+#[derive(Clone, Copy)]
+enum Phase {
+    /// It is looked at again once it has lasted this long, or [`Feedback::lost_ns`] has passed that.
+    Window { until_ns: f64, most_lost_ns: f64 },
+    /// When it began, by [`Feedback::active_ns`], and the random factor in its length.
+    Gap { began_ns: f64, factor: f64, due_since_ns: Option<f64> },
+}
+
+/// Chooses the lengths of windows and gaps that keep profiling within the budget.
 pub struct Planner {
     budget: f64,
+    max_gap_ns: f64,
     random: fastrand::Rng,
-    window_ns: f64,
-    /// How many launches the window after this gap will have.
-    window: f64,
-    period: MovingRatio,
-    cost: MovingRatio,
-    exposure: MovingRatio,
-    switch_cost: MovingRatio,
-    /// The counts of graph launches when the window's length was last judged.
-    judged: Feedback,
-    is_timing: bool,
+    phase: Phase,
+    credit_ns: f64,
+    /// As of the last plan, and of the last look at the cost of timing.
+    seen: Feedback,
+    costed: Feedback,
+    modelled: MovingShare,
+    measured: MovingShare,
+    /// Whether the last gap was spent detached.
+    is_detaching: bool,
+    windows: u32,
+    extra_windows: u32,
 }
 
 impl Planner {
-    pub const FIRST_PLAN: TimingPlan = TimingPlan {
-        is_timing: true,
-        weight: 0.0,
-        launches: 2000,
-        most_active_ns: REVIEW_NS as u64,
-    };
-
-    pub fn new(budget: f64, seed: u64) -> Self {
+    /// A run begins in a window.
+    pub fn new(budget: f64, max_gap_ns: Option<u64>, seed: u64) -> Self {
         Self {
             budget,
+            max_gap_ns: max_gap_ns.map_or(f64::INFINITY, |ns| ns as f64),
             random: fastrand::Rng::with_seed(seed),
-            window_ns: WINDOW_NS,
-            window: MIN_IN_WINDOW,
-            period: MovingRatio::default(),
-            cost: MovingRatio::default(),
-            exposure: MovingRatio::default(),
-            switch_cost: MovingRatio::default(),
-            judged: Feedback::default(),
-            is_timing: true,
+            phase: Phase::Window { until_ns: REVIEW_NS, most_lost_ns: f64::INFINITY },
+            credit_ns: 0.0,
+            seen: Feedback::default(),
+            costed: Feedback::default(),
+            modelled: MovingShare::default(),
+            measured: MovingShare::default(),
+            is_detaching: false,
+            windows: 0,
+            extra_windows: 0,
         }
     }
 
-    /// `launches` is how many the last plan lasted. `switches` is how long launchers have waited
-    /// for switches, and how many those were.
-    pub fn next(&mut self, launches: u64, seen: Feedback, switches: [u64; 2]) -> TimingPlan {
-        let period = self.period.follow([seen.active_ns, seen.launches]).unwrap_or(0.0).max(1.0);
-        let plan = |is_timing, weight, launches: f64, slack: f64| TimingPlan {
-            is_timing,
-            weight,
-            launches: launches.ceil() as u64,
-            most_active_ns: (slack * launches * period) as u64,
-        };
-        if !std::mem::replace(&mut self.is_timing, true) {
-            return plan(true, (launches as f64 / self.window) as f32, self.window, 4.0);
-        }
-
-        let needs_long_windows = self.judge_window(seen);
-        let Some(cost) = self.cost.follow([seen.exposed_ns + seen.gpu_ns, seen.costed_launches])
-        else {
-            return Self::FIRST_PLAN;
-        };
-        let exposure = self.exposure.follow([seen.exposed_ns, seen.host_ns]).unwrap_or(1.0);
-        if cost <= self.budget * period {
-            return plan(true, 0.0, (REVIEW_NS / period).max(MIN_IN_WINDOW), 2.0);
-        }
-        // Gaps cost something too. Where that alone is too much, starving the windows gains little.
-        let allowed = AIM * self.budget * period;
-        let residue = exposure * coldness(period) * RESIDUE_NS as f64;
-        let allowed = (allowed - residue).max(allowed / 2.0);
-        let switching = 2.0 * self.switch_cost.follow(switches).unwrap_or(0.0);
-        let mut window = self.window_ns / period;
-        if !needs_long_windows {
-            let affordable_ns = CYCLE_NS / period * allowed - switching;
-            window = window.min(affordable_ns.max(switching).max(MIN_COST_NS) / cost);
-        }
-        self.window = window.max(MIN_IN_WINDOW).ceil();
-        let gap = (self.window * cost + switching) / allowed - self.window;
-        self.is_timing = false;
-        TimingPlan {
-            launches: (gap * (0.25 + 1.5 * self.random.f64())).ceil() as u64,
-            ..plan(false, 0.0, gap, 2.0)
+    /// `window_ns` is how long the program has launched in the current window, with no lag.
+    pub fn plan(&mut self, seen: Feedback, window_ns: u64) -> Plan {
+        let earlier = std::mem::replace(&mut self.seen, seen);
+        let earned_ns = AIM * self.budget * (seen.active_ns - earlier.active_ns) as f64;
+        let spent_ns = seen.lost_ns as f64 - earlier.lost_ns as f64;
+        self.credit_ns =
+            (self.credit_ns + earned_ns - spent_ns).clamp(-MAX_CREDIT_NS, MAX_CREDIT_NS);
+        match self.phase {
+            Phase::Window { until_ns, most_lost_ns }
+                if (window_ns as f64) < until_ns && (seen.lost_ns as f64) < most_lost_ns =>
+            {
+                Plan::Time
+            }
+            Phase::Window { .. } => self.review(window_ns as f64),
+            Phase::Gap { began_ns, factor, due_since_ns } => {
+                self.plan_gap(began_ns, factor, due_since_ns)
+            }
         }
     }
 
-    /// Each graph's last launch in a window is lost, so a window must hold several of each.
-    /// Returns whether any has been lost since this was last called.
-    fn judge_window(&mut self, seen: Feedback) -> bool {
-        let graph_launches = seen.graph_launches - self.judged.graph_launches;
-        let discarded = seen.discarded_graph_launches - self.judged.discarded_graph_launches;
-        if let Some(each) = graph_launches.checked_div(discarded) {
-            let factor = match each {
-                0..3 => 2.0,
-                3..12 => 1.0,
-                _ => 0.5,
-            };
-            self.window_ns = (self.window_ns * factor).clamp(WINDOW_NS, MAX_WINDOW_NS);
-            self.judged = seen;
+    /// A gap has begun.
+    pub fn begin_gap(&mut self, is_detached: bool) {
+        self.is_detaching = is_detached;
+        let (began_ns, factor) = (self.seen.active_ns as f64, 0.75 + 0.5 * self.random.f64());
+        self.phase = Phase::Gap { began_ns, factor, due_since_ns: None };
+    }
+
+    /// A window has begun. One that was not planned ends as soon as it can. One that is ahead of
+    /// its time is short, since more work that was never timed may be waiting for its own.
+    pub fn begin_window(&mut self, was_planned: bool) {
+        let (mut until_ns, mut most_lost_ns) = (0.0, f64::INFINITY);
+        if let (Phase::Gap { began_ns, due_since_ns, .. }, true) = (self.phase, was_planned) {
+            // The program may now be dearer to time than it was in the last window.
+            most_lost_ns = self.seen.lost_ns as f64 + 2.0 * self.usable_ns(began_ns);
+            let left_ns = self.usable_ns(began_ns) - self.cycle_ns();
+            let share = self.look_at_cost().unwrap_or(1.0).max(f64::EPSILON);
+            let most_ns = if due_since_ns.is_some() { MAX_WINDOW_NS } else { MIN_WINDOW_NS };
+            until_ns = (left_ns / share).clamp(MIN_WINDOW_NS, most_ns);
+            *if due_since_ns.is_some() { &mut self.windows } else { &mut self.extra_windows } += 1;
         }
-        discarded > 0
+        self.phase = Phase::Window { until_ns, most_lost_ns };
+    }
+
+    /// Whether a window that has had its time goes on.
+    fn review(&mut self, window_ns: f64) -> Plan {
+        let Some(share) = self.look_at_cost() else { return Plan::Time };
+        // What the start has saved is spent here, so that a passing burst costs no exactness.
+        let has_savings = self.seen.switches == 0 && self.credit_ns > share * REVIEW_NS;
+        if share > self.budget && !has_savings {
+            return Plan::Rest;
+        }
+        self.phase = Phase::Window { until_ns: window_ns + REVIEW_NS, most_lost_ns: f64::INFINITY };
+        Plan::Time
+    }
+
+    fn plan_gap(&mut self, began_ns: f64, factor: f64, due_since_ns: Option<f64>) -> Plan {
+        let (now_ns, wanted) = (self.seen.active_ns as f64, self.seen.wanted);
+        let share = self.cost().unwrap_or(0.0);
+        let worthwhile_ns = if wanted.was_never_timed { 0.0 } else { self.cycle_ns() };
+        let price_ns = self.cycle_ns() + worthwhile_ns.max(share * MIN_WINDOW_NS);
+        if due_since_ns.is_none() && self.usable_ns(began_ns) < factor * price_ns {
+            return Plan::Rest;
+        }
+        let growth = if self.windows < EARLY_WINDOWS { EARLY_GROWTH } else { LATE_GROWTH };
+        let gap_ns = if self.is_detaching { growth * began_ns } else { ATTACHED_GAP_NS };
+        if now_ns - began_ns < (factor * gap_ns).min(self.max_gap_ns) {
+            let most = EXTRA_WINDOWS + (1.0 + now_ns / 1e9).log2();
+            let is_extra =
+                self.is_detaching && wanted.was_never_timed && f64::from(self.extra_windows) < most;
+            return if is_extra { Plan::Await(wanted) } else { Plan::Rest };
+        }
+
+        let due_ns = due_since_ns.unwrap_or(now_ns);
+        self.phase = Phase::Gap { began_ns, factor, due_since_ns: Some(due_ns) };
+        // Windows that all opened at one launch would see only what follows it.
+        let is_steered = wanted.was_never_timed || self.windows % 2 == 1;
+        let may_wait = now_ns - due_ns < AWAIT_NS && now_ns - began_ns < self.max_gap_ns;
+        if self.is_detaching && is_steered && may_wait && wanted.shapes[0] != Shape::NONE {
+            Plan::Await(wanted)
+        } else {
+            Plan::Time
+        }
+    }
+
+    /// What the window after a gap that began then may cost.
+    fn usable_ns(&self, began_ns: f64) -> f64 {
+        let earned_ns = AIM * self.budget * (self.seen.active_ns as f64 - began_ns);
+        self.credit_ns.max(MIN_SHARE * earned_ns).min(MAX_CREDIT_NS)
+    }
+
+    /// What the two switches of a window cost.
+    fn cycle_ns(&self) -> f64 {
+        let Feedback { switches, switching_ns, .. } = self.seen;
+        if self.is_detaching && switches < 2 {
+            return DETACHED_CYCLE_NS;
+        }
+        // A dearer one could never be saved up for.
+        (2.0 * switching_ns as f64 / switches.max(1) as f64).min(MAX_CREDIT_NS / 4.0)
+    }
+
+    /// Takes in what has been timed since the last look, and returns [`Self::cost`].
+    fn look_at_cost(&mut self) -> Option<f64> {
+        let (now, then) = (self.seen, std::mem::replace(&mut self.costed, self.seen));
+        let ns = (now.costed_ns - then.costed_ns).max(now.costed_gpu_ns - then.costed_gpu_ns);
+        self.modelled.add((now.modelled_ns - then.modelled_ns) as f64, ns as f64);
+        let compared_ns = now.compared.ns - then.compared.ns;
+        if compared_ns == 0 && ns as f64 > REVIEW_NS / 2.0 {
+            self.measured = MovingShare::default();
+        }
+        self.measured
+            .add((now.compared.lost_ns - then.compared.lost_ns) as f64, compared_ns as f64);
+        self.cost()
+    }
+
+    /// The share of a window's time that timing takes. The model knows whether the GPU waits for
+    /// the host, so a noisy measurement is kept within reach of it.
+    fn cost(&self) -> Option<f64> {
+        let modelled = self.modelled.get()?;
+        Some(self.measured.get().map_or(modelled, |it| it.clamp(modelled / 2.0, modelled * 8.0)))
     }
 }

@@ -88,9 +88,6 @@ pub enum Event<'a> {
     Answered(Correlation),
     /// The wall clock was set, and is now this far ahead of the host events' times.
     WallOffset(i64),
-    /// The operations before this were delivered before the oldest [`Timing::Off`] that no such
-    /// event has answered yet.
-    Switched,
     /// The source gave up waiting for records, so a graph launch that has not settled may lack
     /// some.
     Abandoned,
@@ -116,6 +113,8 @@ pub enum Action<'a> {
     },
     /// A launch call began.
     Launch(Launch),
+    /// A launch call succeeded while the source was detached. It has no correlation id.
+    DetachedLaunch(Launch),
     /// That launch call failed, so no operation will come.
     LaunchFailed(Correlation),
     Graph(GraphChange),
@@ -158,10 +157,9 @@ pub enum Action<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Timing {
     /// A new window begins. Timing is on at the start too.
-    On { weight: f32 },
-    /// `corrupts_graph_launches`: later graph launches may overwrite the times of each instance's
-    /// last one.
-    Off { corrupts_graph_launches: bool },
+    On,
+    /// A gap begins. All that was launched in the window has ended.
+    Off { is_detached: bool },
     /// Graph launches are timed as one, and always.
     WholeGraphs,
     /// So are the graphs that are launched from the device.
@@ -283,6 +281,8 @@ pub enum GraphChange {
     },
     /// The thread has changed some node's parameters.
     Edited,
+    /// The instance was made, changed or destroyed unseen, so nothing is known of it any more.
+    Forgotten(InstanceHandle),
     Destroyed(GraphId),
 }
 
@@ -377,6 +377,18 @@ pub struct Launch {
     pub stream: Option<u64>,
     /// Says which kernel, where no operation will or its name may be wrong. Otherwise it may be 0.
     pub function: u64,
+    /// Only under a budget.
+    pub shape: Shape,
+}
+
+/// A hash that is the same for launches that should take the same time. That of a kernel is of its
+/// name and dimensions, and of those of the thread's launch before it, since some kernels have one
+/// grid for inputs of every size. That of a graph is of its instance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shape(pub u32);
+
+impl Shape {
+    pub const NONE: Self = Self(0);
 }
 
 /// What a launch runs.

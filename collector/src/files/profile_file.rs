@@ -14,7 +14,7 @@ use crate::base::stats::Distribution;
 use crate::event::Transfer;
 use crate::profile::{
     CallKey, Calls, CounterKey, KernelKey, Label, NameId, Process, Profile, RangeId, Row, Sampled,
-    Slowest, Totals, Transfers,
+    Slowest, Stratum, Totals, Transfers,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -43,7 +43,9 @@ const TRANSFERS: Tag = *b"XFER";
 const MIGRATIONS: Tag = *b"MIGR";
 const API: Tag = *b"CAPI";
 const MARKS: Tag = *b"MARK";
-const SAMPLED: Tag = *b"SMPL";
+const SAMPLED: Tag = *b"STRA";
+/// What the first release wrote in its place, with no shapes.
+const SAMPLED_WITHOUT_SHAPES: Tag = *b"SMPL";
 const GAUGES: Tag = *b"GAUG";
 const HARDWARE: Tag = *b"HWRD";
 const COUNTERS: Tag = *b"CNTR";
@@ -279,6 +281,14 @@ impl ProfileReader {
                 |&name| Some(name),
                 Sampled::is_consistent,
             ),
+            SAMPLED_WITHOUT_SHAPES => {
+                self.entries(bytes, size_of::<Stratum>(), |profile, (id, name, stored)| {
+                    let sampled = Sampled::of_one_stratum(stored);
+                    check(NameId::index(name) < profile.names.len(), "an entry has no name")?;
+                    check(sampled.is_consistent(), "statistics contradict themselves")?;
+                    check(row(profile, id)?.sampled.insert(name, sampled).is_none(), REPEATED)
+                })
+            }
             SLOWEST => self.entries(bytes, 0, |profile, (id, slowest): (_, Slowest)| {
                 check(slowest.is_consistent(), "a row has too many slowest calls")?;
                 row(profile, id).map(|totals| totals.slowest = slowest)

@@ -31,15 +31,18 @@ impl KernelSum {
 
     /// Only the unsampled launches of one kernel in one path, given all those that were `timed`.
     pub fn unsampled(sampled: &Sampled, timed: &Distribution) -> Self {
-        let counted =
-            Self { kernels: sampled.unsampled, unsampled: sampled.unsampled, ..Self::default() };
-        let Some(Estimate { ns, margin_ns }) = sampled.estimate(timed) else {
-            return Self { unknown: sampled.unsampled, ..counted };
-        };
-        let ns = ns.round() as u64;
-        let (margin_ns, unbounded_ns) =
-            margin_ns.map_or((0, ns), |margin| (margin.ceil() as u64, 0));
-        Self { gpu_ns: ns, estimated_ns: ns, margin_ns, unbounded_ns, ..counted }
+        let Estimate { ns, margin_ns, unbounded_ns, unknown } = sampled.estimate(timed);
+        let (unsampled, ns) = (sampled.unsampled(), ns.round() as u64);
+        Self {
+            kernels: unsampled,
+            unsampled,
+            unknown,
+            gpu_ns: ns,
+            estimated_ns: ns,
+            margin_ns: margin_ns.ceil() as u64,
+            unbounded_ns: unbounded_ns.round() as u64,
+            ..Self::default()
+        }
     }
 
     /// Takes out the share of unsampled launches that goes with `part` of the timed ones that are
@@ -80,11 +83,12 @@ impl KernelSum {
         (self.unknown == 0 || self.unknown < self.kernels).then_some(self.gpu_ns)
     }
 
-    /// Half the width of an estimate's 95% interval. There is none if over a hundredth of the time
-    /// rests on too few windows, or of the kernels on none.
+    /// Half the width of an estimate's 95% interval. Time that rests on too few windows counts in
+    /// it whole. There is none if that is over a tenth, or if over a hundredth of the kernels are
+    /// unknown.
     pub fn margin_ns(&self) -> Option<u64> {
         let is_bounded =
-            self.unbounded_ns <= self.gpu_ns / 100 && self.unknown <= self.kernels / 100;
+            self.unbounded_ns <= self.gpu_ns / 10 && self.unknown <= self.kernels / 100;
         (self.is_estimate() && is_bounded).then(|| self.margin_ns.saturating_add(self.unbounded_ns))
     }
 

@@ -15,7 +15,7 @@ mod slowest;
 mod totals;
 
 pub use counters::{Counter, CounterKey};
-pub use estimate::{Estimate, Sampled, TimingWindow};
+pub use estimate::{Estimate, Sampled, Stratum, TimingWindow};
 pub use kernel_sum::KernelSum;
 pub use labels::{Label, NameId, OTHER, RangeId, RowKind, WHOLE_GRAPH};
 pub use merge::Merger;

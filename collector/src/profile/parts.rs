@@ -69,8 +69,9 @@ fn since(now: &Process, then: &Process) -> Process {
             total_ns: now.total_ns.saturating_sub(then.total_ns),
             timing_ns: now.timing_ns.saturating_sub(then.timing_ns),
             graph_ns: now.graph_ns.saturating_sub(then.graph_ns),
-            budget: now.budget,
             annotation_ns: now.annotation_ns.saturating_sub(then.annotation_ns),
+            in_use_ns: now.in_use_ns.map(|ns| ns.saturating_sub(then.in_use_ns.unwrap_or(0))),
+            ..*now
         };
     }
     process

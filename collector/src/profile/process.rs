@@ -57,6 +57,9 @@ pub struct Process {
     pub nsys_report: Option<NsysReport>,
     /// Unknown where another tool did the timing.
     pub overhead: Option<Overhead>,
+    /// Why CUPTI stayed attached while timing was off, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stayed_attached: Option<String>,
     pub hardware: Option<Collection>,
     /// In a snapshot, one more than the resets before it. `id` then ends in `-part-N`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -193,6 +196,8 @@ counts! {
     unsampled_transfers,
     /// Times that kernel timing was turned on or off.
     switches,
+    /// Of those, the times that it was turned off by detaching from CUPTI.
+    detaches,
     /// Times that the hardware was read while recording was on.
     hardware_samples,
     /// Samples that were due while the sampler was held up for a second or more.
@@ -319,11 +324,15 @@ impl Process {
         }
     }
 
-    /// How much longer it ran for losing `ns` of its overhead, as a share of its time without any.
+    /// How much longer it used the GPU for losing `ns` of its overhead, as a share of that time
+    /// without any. A process that hardly used one is judged by all its time.
     pub fn slowdown(&self, ns: impl Fn(&Overhead) -> u64) -> Option<f64> {
-        let (overhead, wall_ns) = (self.overhead.as_ref()?, self.end.since(self.start));
+        const MIN_IN_USE_NS: u64 = 10_000_000;
+        let overhead = self.overhead.as_ref()?;
+        let in_use_ns = overhead.in_use_ns.filter(|&ns| ns >= MIN_IN_USE_NS);
+        let with_ns = in_use_ns.unwrap_or(self.end.since(self.start));
         // The estimate could exceed the run, on a faster host or with many launching threads.
-        let without_ns = wall_ns.saturating_sub(overhead.total_ns).max(wall_ns / 4).max(1);
+        let without_ns = with_ns.saturating_sub(overhead.total_ns).max(with_ns / 4).max(1);
         Some(ns(overhead) as f64 / without_ns as f64)
     }
 

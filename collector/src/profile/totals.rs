@@ -181,7 +181,7 @@ impl Totals {
     /// configuration of an unsampled launch are unknown, so those are shared out as the timed ones
     /// were. A kernel that was never timed has a row with no durations.
     pub fn each_kernel(&self, mut give: impl FnMut(&KernelKey, &Distribution, KernelSum)) {
-        let with_unsampled = self.sampled.iter().filter(|(_, sampled)| sampled.unsampled > 0);
+        let with_unsampled = self.sampled.iter().filter(|(_, sampled)| sampled.unsampled() > 0);
         let mut by_name: HashMap<_, _> =
             with_unsampled.map(|(&name, sampled)| (name, (sampled, Vec::new()))).collect();
         for (key, durations) in &self.kernels {

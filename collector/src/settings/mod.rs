@@ -49,6 +49,8 @@ pub struct Settings {
     pub obeys_profiler_calls: bool,
     /// A share of the program's time.
     pub budget: Option<f64>,
+    pub max_gap: Option<Duration>,
+    pub no_detach: bool,
     pub whole_graphs: bool,
     pub start_paused: bool,
     pub hardware: bool,
@@ -121,6 +123,8 @@ impl Default for Settings {
             duration: None,
             obeys_profiler_calls: false,
             budget: None,
+            max_gap: None,
+            no_detach: false,
             whole_graphs: false,
             start_paused: false,
             hardware: false,

@@ -143,6 +143,18 @@ pub const ALL: &[Setting] = &[
         apply: |settings, value| set(&mut settings.budget, percent(value).map(Some)),
     },
     Setting {
+        name: "max-gap",
+        form: Form::One("TIME"),
+        help: "Under a budget, time kernels at least this often, though CUPTI leaks 0.7 MB each time",
+        apply: |settings, value| set(&mut settings.max_gap, duration(value).map(Some)),
+    },
+    Setting {
+        name: "no-detach",
+        form: Form::Switch,
+        help: "Keep CUPTI attached in a pause and between a budget's windows, which costs more",
+        apply: |settings, value| set(&mut settings.no_detach, boolean(value)),
+    },
+    Setting {
         name: "graphs",
         form: Form::One("HOW"),
         help: "nodes times each kernel of a CUDA graph; whole, each launch of it as one [default: nodes]",

@@ -109,6 +109,7 @@ impl Timeline {
             context: 1,
             stream: Some(self.stream),
             function: 0,
+            shape: Shape::NONE,
         }))
     }
 
@@ -144,7 +145,7 @@ impl Timeline {
         self.event(Event::Settled { before: now, now, gpu_floor: 0 })
     }
 
-    pub fn feedback(&self) -> kerntally_collector::budget::Feedback {
+    pub fn feedback(&mut self) -> kerntally_collector::budget::Feedback {
         self.collector.feedback()
     }
 

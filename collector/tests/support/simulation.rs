@@ -2,15 +2,13 @@
 
 use super::{Timeline, timeline_with};
 use kerntally_collector::base::time::Interval;
-use kerntally_collector::budget::{Feedback, Planner};
+use kerntally_collector::budget::{Feedback, Plan, Planner};
 use kerntally_collector::event::*;
 use kerntally_collector::profile::Profile;
 use std::collections::BTreeMap;
 
-/// What timing adds to a launch, what a switch takes, and how often the planner hears of the
-/// totals.
-const TIMING_NS: u64 = 2000;
-const SWITCH_NS: u64 = 50_000;
+/// What a switch takes once the GPU is idle, and how often the planner hears of the totals.
+const SWITCH_NS: u64 = 7_000_000;
 const ROUND_NS: u64 = 100_000_000;
 /// How far the host can run ahead of the GPU.
 const QUEUE_NS: u64 = 50_000_000;
@@ -18,8 +16,11 @@ const QUEUE_NS: u64 = 50_000_000;
 /// One launch of the kernel `k`, in a range of its own.
 pub struct Step {
     pub range: &'static str,
+    pub shape: u32,
     pub host_ns: u64,
     pub gpu_ns: u64,
+    /// What timing adds to `host_ns`.
+    pub timing_ns: u64,
 }
 
 pub struct Outcome {
@@ -27,6 +28,7 @@ pub struct Outcome {
     /// The launches and the GPU time that each range really had.
     pub truth: BTreeMap<&'static str, (u64, u64)>,
     pub slowdown: f64,
+    pub windows: u32,
 }
 
 #[derive(Default)]
@@ -44,10 +46,17 @@ impl Clocks {
     }
 }
 
-fn launch(timeline: &mut Timeline, range: &str, correlation: Correlation) {
-    let launch =
-        Launch { correlation, kind: LaunchKind::Kernel, context: 1, stream: None, function: 1 };
-    timeline.push(range).act(Action::Launch(launch)).pop();
+fn launch(timeline: &mut Timeline, step: &Step, correlation: Option<Correlation>) {
+    let launch = Launch {
+        correlation: correlation.unwrap_or(Correlation(0)),
+        kind: LaunchKind::Kernel,
+        context: 1,
+        stream: None,
+        function: 1,
+        shape: Shape(step.shape),
+    };
+    let action = if correlation.is_some() { Action::Launch } else { Action::DetachedLaunch };
+    timeline.push(step.range).act(action(launch)).pop();
 }
 
 /// `program` gives each step from its number, and from the time that the steps so far take with no
@@ -60,46 +69,50 @@ pub fn simulate(
 ) -> Outcome {
     let mut timeline = timeline_with(&[("budget", &format!("{}%", 100.0 * budget))]);
     timeline.act(Action::Function { key: 1, name: b"k" });
-    let (mut planner, mut plan) = (Planner::new(budget, seed), Planner::FIRST_PLAN);
+    let (mut planner, mut feedback) = (Planner::new(budget, None, seed), Feedback::default());
     let (mut clocks, mut bare) = (Clocks::default(), Clocks::default());
-    let (mut feedback, mut began, mut switches) = (Feedback::default(), (0, 0), 0);
     let (mut truth, mut round) = (BTreeMap::<_, (u64, u64)>::new(), 0);
+    // How long the current window has lasted, if one is open.
+    let (mut window_ns, mut windows) = (Some(0), 0);
 
-    for number in 0.. {
+    for number in 1.. {
         if bare.host > seconds * 1_000_000_000 {
             break;
         }
-        let Step { range, host_ns, gpu_ns } = program(number, bare.host);
-        let totals = truth.entry(range).or_default();
-        *totals = (totals.0 + 1, totals.1 + gpu_ns);
-        bare.run(host_ns, gpu_ns);
-        let time = clocks.run(host_ns + u64::from(plan.is_timing) * TIMING_NS, gpu_ns);
-        timeline.now = timeline.now.max(clocks.host.saturating_sub(5000));
-        launch(&mut timeline, range, Correlation(number as u32));
-        if plan.is_timing {
-            timeline.ran(number as u32, time.start, time.end);
+        let step = program(number, bare.host);
+        let should_time = match planner.plan(feedback, window_ns.unwrap_or(0)) {
+            Plan::Await(wanted) => wanted.shapes.contains(&Shape(step.shape)),
+            plan => plan == Plan::Time,
+        };
+        if should_time != window_ns.is_some() {
+            let waited_ns = clocks.gpu.saturating_sub(clocks.host) + SWITCH_NS;
+            let timing = if should_time { Timing::On } else { Timing::Off { is_detached: true } };
+            timeline.act(Action::Timing(timing)).act(Action::Timing(Timing::Waited(waited_ns)));
+            if should_time {
+                planner.begin_window(true)
+            } else {
+                planner.begin_gap(true)
+            }
+            clocks.host += waited_ns;
+            (window_ns, windows) = (should_time.then_some(0), windows + u32::from(should_time));
         }
 
+        let totals = truth.entry(step.range).or_default();
+        *totals = (totals.0 + 1, totals.1 + step.gpu_ns);
+        bare.run(step.host_ns, step.gpu_ns);
+        let began = clocks.host;
+        let time = clocks.run(step.host_ns + u64::from(should_time) * step.timing_ns, step.gpu_ns);
+        window_ns = window_ns.map(|ns| ns + (clocks.host - began).min(40_000_000));
+        timeline.now = timeline.now.max(clocks.host.saturating_sub(5000));
+        launch(&mut timeline, &step, should_time.then_some(Correlation(number as u32)));
+        if should_time {
+            timeline.ran(number as u32, time.start, time.end);
+        }
         if clocks.host / ROUND_NS > round {
             round = clocks.host / ROUND_NS;
             feedback = timeline.settle().feedback();
         }
-        let launches = number + 1 - began.0;
-        if plan.is_over(launches, feedback.active_ns - began.1) {
-            let was_timing = plan.is_timing;
-            plan = planner.next(launches, feedback, [switches * SWITCH_NS, switches]);
-            began = (number + 1, feedback.active_ns);
-            timeline.act(Action::Timing(if plan.is_timing {
-                Timing::On { weight: plan.weight }
-            } else {
-                Timing::Off { corrupts_graph_launches: false }
-            }));
-            if plan.is_timing != was_timing {
-                timeline.act(Action::Timing(Timing::Waited(SWITCH_NS)));
-                (switches, clocks.host) = (switches + 1, clocks.host + SWITCH_NS);
-            }
-        }
     }
     let slowdown = clocks.gpu as f64 / bare.gpu as f64 - 1.0;
-    Outcome { profile: timeline.finish(), truth, slowdown }
+    Outcome { profile: timeline.finish(), truth, slowdown, windows }
 }

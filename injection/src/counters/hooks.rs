@@ -10,6 +10,7 @@ use super::shared::Shared;
 use super::turn::PassTurn;
 use super::worker::{Worker, WorkerJob};
 use crate::cupti::activity::kernel_name;
+use crate::cupti::api_calls::ApiCalls;
 use crate::cupti::flush_requests::FlushRequests;
 use crate::cupti::gated_call::{self, IS_INSIDE};
 use crate::cupti::launch_gate::LaunchGate;
@@ -47,6 +48,7 @@ thread_local! {
 pub struct CounterHooks {
     pub worker: &'static Worker,
     pub(super) queries: &'static CounterQueries,
+    pub(super) calls: &'static ApiCalls,
     pub(super) gate: &'static LaunchGate,
     pub(super) flushes: &'static FlushRequests,
 }
@@ -111,7 +113,7 @@ impl CounterHooks {
         if !asks || availability.is_ending() {
             return None;
         }
-        let correlation = Correlation(call.correlationId);
+        let correlation = self.calls.correlations.of(call.correlationId);
         let answer = self.queries.ask(correlation, &kernel);
         if answer.is_done && !arming.is_done.swap(true, SeqCst) {
             self.release_now();

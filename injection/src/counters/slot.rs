@@ -6,6 +6,7 @@ use super::queries::CounterQueries;
 use super::shared::Shared;
 use super::worker::Worker;
 use crate::cupti::CuptiParts;
+use crate::cupti::obstacle::Obstacle;
 use crate::os::leak;
 use crate::process::{self, Context};
 use cupti_sys::driver::Driver;
@@ -31,6 +32,9 @@ impl CountersSlot {
 
     /// Starts the worker, the first time.
     pub fn get_or_start(&self, cupti: &'static CuptiParts) -> Result<&CounterHooks, String> {
+        if self.hooks.get().is_none() && !cupti.timing.stay_attached_for(Obstacle::Counters) {
+            return Err("CUPTI is detached, and cannot be attached just now".into());
+        }
         let hooks = self.hooks.get_or_init(|| {
             let driver = Driver::open().map_err(|error| error.to_string())?;
             let shared = leak(Shared::new(cupti, driver));
@@ -41,6 +45,7 @@ impl CountersSlot {
             Ok(CounterHooks {
                 worker,
                 queries: self.queries,
+                calls: cupti.calls,
                 gate: cupti.gate,
                 flushes: cupti.flushes,
             })

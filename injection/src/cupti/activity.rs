@@ -1,5 +1,6 @@
 //! Copies what matters out of a CUPTI buffer.
 
+use super::api_calls::Correlations;
 use super::versions::Version;
 use cupti_sys::cupti::*;
 use foldhash::HashMap;
@@ -60,6 +61,20 @@ pub unsafe fn kernel_name<'a>(name: *const c_char) -> Option<&'a [u8]> {
     })
 }
 
+/// The driver runs some of a graph's copies and memsets as kernels of its own, such as
+/// `memcpy32_post`. CUPTI reports them as such if it was attached after the graph was made.
+fn transfer_by(kernel: &str) -> Option<Transfer> {
+    let (verb, rest) = kernel.split_at_checked("memcpy".len())?;
+    let (width, part) = rest.split_once('_').unwrap_or((rest, ""));
+    let has_width = ["8", "16", "32", "64", "128"].contains(&width);
+    let is_end = width.is_empty() && ["pre", "post"].contains(&part);
+    match (has_width || is_end).then_some(verb)? {
+        "memcpy" => Some(Transfer::Copy(Memory::Unknown, Memory::Unknown)),
+        "memset" => Some(Transfer::Memset),
+        _ => None,
+    }
+}
+
 /// The operations of one buffer.
 #[derive(Default)]
 pub struct Batch {
@@ -71,17 +86,11 @@ pub struct Batch {
     /// Migrations that came without a usable time.
     pub untimed_migrations: u64,
     pub cut_names: u64,
-    /// It has no operations, and only marks the moment at which timing went off.
-    pub is_switch: bool,
     /// Why the rest of the buffer could not be read.
     pub failure: Option<String>,
 }
 
 impl Batch {
-    pub fn switch() -> Self {
-        Self { is_switch: true, ..Self::default() }
-    }
-
     /// # Safety
     ///
     /// `buffer` must hold `valid` bytes of CUPTI's records.
@@ -91,6 +100,7 @@ impl Batch {
         buffer: *mut u8,
         valid: usize,
         time_check: &TimeCheck,
+        correlations: &Correlations,
     ) -> Self {
         let mut batch = Self::default();
         batch.operations.reserve(valid / MIN_KERNEL_RECORD);
@@ -105,7 +115,7 @@ impl Batch {
             };
             ($record:ident, $work:expr, $has_source:expr) => {
                 Operation {
-                    correlation: Correlation((*$record).correlationId),
+                    correlation: correlations.of((*$record).correlationId),
                     device: (*$record).deviceId,
                     stream: (*$record).streamId,
                     time: time((*$record).start, (*$record).end),
@@ -144,6 +154,14 @@ impl Batch {
                         name = *name_indices
                             .entry((*kernel).name)
                             .or_insert_with(|| batch.add_name((*kernel).name));
+                        if (*kernel).graphNodeId != 0
+                            && correlations.has_restarted()
+                            && let Some(kind) = transfer_by(&batch.names[name as usize])
+                        {
+                            let work = Work::Transfer { kind, bytes: 0 };
+                            batch.operations.push((operation!(kernel, work), name));
+                            continue;
+                        }
                         let config = LaunchConfig {
                             grid: [(*kernel).gridX, (*kernel).gridY, (*kernel).gridZ]
                                 .map(i32::cast_unsigned),
@@ -194,7 +212,7 @@ impl Batch {
                     CUPTI_ACTIVITY_KIND_GRAPH_TRACE => {
                         let graph = record.cast::<CUpti_ActivityGraphTrace2>();
                         Operation {
-                            correlation: Correlation((*graph).correlationId),
+                            correlation: correlations.of((*graph).correlationId),
                             device: (*graph).deviceId,
                             stream: (*graph).streamId,
                             time: time((*graph).start, (*graph).end),
@@ -287,6 +305,10 @@ impl Batch {
     pub fn operation(&self, index: usize) -> Operation<'_> {
         let (operation, name) = &self.operations[index];
         operation.with_name(self.names.get(*name as usize).map_or("", String::as_str))
+    }
+
+    pub fn correlations(&self) -> impl DoubleEndedIterator<Item = Correlation> {
+        self.operations.iter().map(|(operation, _)| operation.correlation).filter(|id| id.0 != 0)
     }
 
     /// When each operation started, or 0 if that is unknown.

@@ -1,9 +1,11 @@
 //! Lends CUPTI buffers from a pool, and passes on what comes back in them.
 
 use super::activity::{Batch, MIN_KERNEL_RECORD, TimeCheck};
+use super::api_calls::Correlations;
 use super::exit_filter::{self, ExitFilter};
 use super::flush_requests::FlushRequests;
 use super::library::Library;
+use super::unanswered::UnansweredGraphs;
 use crate::process::{Lifecycle, Stage};
 use crossbeam::queue::SegQueue;
 use cupti_sys::cupti::CUcontext;
@@ -52,6 +54,7 @@ struct Loans {
 /// The buffers that CUPTI has, and the batches of records that wait for the drain thread.
 pub struct Buffers {
     library: &'static Library,
+    correlations: &'static Correlations,
     flushes: &'static FlushRequests,
     exit_filter: &'static ExitFilter,
     lifecycle: &'static Lifecycle,
@@ -62,6 +65,7 @@ pub struct Buffers {
     /// More has been lent than [`LENT_BYTES`].
     has_overdraft: AtomicBool,
     pub dropped_records: AtomicU64,
+    pub unanswered_graphs: UnansweredGraphs,
 }
 
 /// Counts of the buffers that CUPTI has been lent. Loans are numbered from 0 as they are made.
@@ -84,12 +88,14 @@ impl LoanCounts {
 impl Buffers {
     pub fn new(
         library: &'static Library,
+        correlations: &'static Correlations,
         flushes: &'static FlushRequests,
         exit_filter: &'static ExitFilter,
         lifecycle: &'static Lifecycle,
     ) -> Self {
         Self {
             library,
+            correlations,
             flushes,
             exit_filter,
             lifecycle,
@@ -99,6 +105,7 @@ impl Buffers {
             time_check: TimeCheck::from_now(&library.cupti),
             has_overdraft: false.into(),
             dropped_records: 0.into(),
+            unanswered_graphs: UnansweredGraphs::default(),
         }
     }
 
@@ -119,11 +126,6 @@ impl Buffers {
 
     pub fn take_overdraft(&self) -> bool {
         self.has_overdraft.swap(false, Relaxed)
-    }
-
-    /// Tells the batches that were delivered before timing went off from those after.
-    pub fn mark_switch(&self) {
-        self.batches.push(Batch::switch());
     }
 
     /// The batches that are queued now.
@@ -180,7 +182,7 @@ impl Buffers {
         let (status, mut batch) = unsafe {
             (
                 cupti.cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped),
-                Batch::read(cupti, *version, buffer, valid, &self.time_check),
+                Batch::read(cupti, *version, buffer, valid, &self.time_check, self.correlations),
             )
         };
         if let Err(reason) = cupti.check(status) {
@@ -189,6 +191,8 @@ impl Buffers {
         if let Some(reason) = &batch.failure {
             self.library.count_error("read a buffer's records", reason);
         }
+        self.unanswered_graphs.answer(&batch);
+        batch.correlations().next_back().inspect(|&id| self.correlations.note(id));
         let records = batch.len();
         let exit_filter = self.exit_filter;
         if exit_filter.is_set() {

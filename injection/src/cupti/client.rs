@@ -26,7 +26,7 @@ pub struct CuptiClient {
     subscriber: CUpti_SubscriberHandle,
     /// A bit for each kind of record that is on.
     record_kinds: AtomicU64,
-    follows_waits: AtomicBool,
+    is_finalized: AtomicBool,
 }
 
 // SAFETY: CUPTI's handle is not tied to a thread, and its calls may overlap.
@@ -53,7 +53,7 @@ impl CuptiClient {
             return Err(Refusal::Taken);
         }
         library.cupti.check(status).map_err(Refusal::Unusable)?;
-        Ok(Self { library, subscriber, record_kinds: 0.into(), follows_waits: false.into() })
+        Ok(Self { library, subscriber, record_kinds: 0.into(), is_finalized: false.into() })
     }
 
     pub fn enable_domain(&self, domain: CUpti_CallbackDomain) -> Result<(), String> {
@@ -90,7 +90,7 @@ impl CuptiClient {
 impl Drop for CuptiClient {
     /// No thread may be inside a launch call, as for any switch of timing.
     fn drop(&mut self) {
-        if self.library.has_failed() {
+        if self.library.has_failed() || self.is_finalized.load(SeqCst) {
             return;
         }
         if !self.library.version.may_deadlock_in_disabling() {
@@ -111,17 +111,34 @@ pub struct ClientSlot {
     calls: &'static ApiCalls,
     /// The lock is never held across a CUPTI call.
     client: Mutex<Option<Arc<CuptiClient>>>,
+    follows_waits: AtomicBool,
 }
 
 impl ClientSlot {
     pub fn new(library: &'static Library, calls: &'static ApiCalls) -> Self {
-        Self { library, calls, client: Mutex::default() }
+        Self { library, calls, client: Mutex::default(), follows_waits: false.into() }
     }
 
     /// The earlier client is dropped, here or at the end of a call that is using it.
     pub fn set(&self, client: Option<CuptiClient>) {
         let earlier = std::mem::replace(&mut *self.lock(), client.map(Arc::new));
         drop(earlier);
+    }
+
+    /// Takes CUPTI out of the process, with timing still on. Any later call into it but a new
+    /// subscription would bring some of it back.
+    ///
+    /// # Safety
+    ///
+    /// No thread may be in one of CUPTI's callbacks, and the GPU must have no work.
+    pub unsafe fn finalize(&self) -> Result<(), String> {
+        let (client, cupti) = (self.get()?, &self.library.cupti);
+        let finalize = cupti.cuptiFinalize.as_ref().map_err(ToString::to_string)?;
+        // SAFETY: this function's conditions.
+        cupti.check(unsafe { finalize() })?;
+        client.is_finalized.store(true, SeqCst);
+        self.set(None);
+        Ok(())
     }
 
     pub fn get(&self) -> Result<Arc<CuptiClient>, String> {
@@ -174,10 +191,15 @@ impl ClientSlot {
 
     /// From now on, waits for the GPU tell when work that has no record of its own was over.
     pub fn follow_waits(&self) {
-        if self.get().is_ok_and(|client| !client.follows_waits.swap(true, SeqCst)) {
-            for id in self.calls.waits() {
-                self.follow_call(id);
-            }
+        if !self.follows_waits.swap(true, SeqCst) {
+            self.restore_waits();
+        }
+    }
+
+    /// Does that again for a new client.
+    pub fn restore_waits(&self) {
+        for id in self.calls.waits().filter(|_| self.follows_waits.load(SeqCst)) {
+            self.follow_call(id);
         }
     }
 }

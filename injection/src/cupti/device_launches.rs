@@ -5,6 +5,7 @@ use super::api_calls::{ApiCalls, FastPathBlock, handle};
 use super::client::ClientSlot;
 use super::flush_requests::FlushRequests;
 use super::launch_gate::{LaunchGate, Lease};
+use super::obstacle::Obstacle;
 use super::timing::TimingState;
 use super::{cubin, kernel_names};
 use crate::os::wait::wait_until;
@@ -135,6 +136,7 @@ impl DeviceLaunches {
         for &(kernel, call) in &callers {
             if call == DeviceCall::LaunchKernel {
                 self.exist.store(true, SeqCst);
+                self.timing.add_obstacle(Obstacle::DeviceLaunches);
                 self.calls.block_fast_path(FastPathBlock::ForDeviceLaunches, true);
                 if let Some(mut known) = self.known() {
                     known.kernels.insert(kernel_names::key_of(kernel));

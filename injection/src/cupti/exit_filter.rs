@@ -95,10 +95,17 @@ impl ExitBoundary {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use kerntally_collector::event::{InstanceHandle, NodeId, Transfer};
+    use kerntally_collector::event::{InstanceHandle, NodeId, Shape, Transfer};
 
     fn launch(id: u32, kind: LaunchKind) -> Launch {
-        Launch { correlation: Correlation(id), kind, context: 0, stream: None, function: 0 }
+        Launch {
+            correlation: Correlation(id),
+            kind,
+            context: 0,
+            stream: None,
+            function: 0,
+            shape: Shape::NONE,
+        }
     }
 
     fn record(id: u32, node: Option<NodeId>) -> Operation<'static> {

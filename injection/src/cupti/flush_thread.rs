@@ -2,11 +2,14 @@
 //! it, the drain thread still saves what has arrived.
 
 use super::backlog::{self, Backlog, BacklogMonitor};
+use super::driver_calls::DRIVER_CALLS;
 use super::library::Library;
 use super::parts::CuptiParts;
-use super::timing_switcher::TimingSwitcher;
+use super::subscribe::Callbacks;
+use super::switcher::TimingSwitcher;
 use crate::os::{panics, thread};
 use crate::process::{Context, Stage};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -16,9 +19,10 @@ const IDLE_PERIOD: Duration = Duration::from_secs(1);
 /// How often the driver is asked for its devices before that is given up.
 const MAX_LISTINGS: u32 = 3;
 
-pub fn start(parts: &'static CuptiParts) {
+/// `callbacks` are those of the first client, and will serve the later ones.
+pub fn start(parts: &'static CuptiParts, callbacks: Callbacks) {
     let Context { mailbox, warnings, .. } = parts.context;
-    match thread::spawn("kerntally-flush", move || flush_until_exit(parts)) {
+    match thread::spawn("kerntally-flush", move || flush_until_exit(parts, callbacks)) {
         Ok(thread) => mailbox.flush_thread.set(thread),
         Err(error) => warnings
             .warn(format!("cannot start a thread, so the last kernels will be untimed: {error}")),
@@ -43,14 +47,14 @@ fn list_devices(library: &Library, is_last_try: bool) {
     }
 }
 
-fn flush_until_exit(parts: &'static CuptiParts) {
+fn flush_until_exit(parts: &'static CuptiParts, callbacks: Callbacks) {
     let CuptiParts { library, buffers, flushes, .. } = *parts;
     let Context { lifecycle, mailbox, warnings, .. } = parts.context;
     let is_ending = || lifecycle.has_reached(Stage::Ending);
     let (mut last_flush, mut monitor) = (Instant::now(), BacklogMonitor::default());
-    let (mut switcher, mut listings) = (TimingSwitcher::new(parts), 0);
+    let (mut switcher, mut listings) = (TimingSwitcher::new(parts, callbacks), 0);
     while !lifecycle.has_reached(Stage::Writing) && !panics::has_panicked() {
-        let is_in_a_hurry = !is_ending() && switcher.step();
+        let next_step = if is_ending() { None } else { switcher.step() };
         let request = mailbox.flushes.pending();
         // Once the program is ending, CUDA may be torn down as soon as we stop asking.
         if flushes.is_cuda_up() && (request.is_some() || !is_ending()) {
@@ -72,7 +76,10 @@ fn flush_until_exit(parts: &'static CuptiParts) {
             if backlog == Backlog::Growing {
                 warnings.warn(backlog::WARNING.into());
             }
-            if request.is_some() || is_due || last_flush.elapsed() > IDLE_PERIOD {
+            // The switcher's looks at a window are no reason to flush more often.
+            let is_due = is_due && (next_step.is_none() || last_flush.elapsed() >= PERIOD);
+            let is_wanted = request.is_some() || is_due || last_flush.elapsed() > IDLE_PERIOD;
+            if is_wanted && !DRIVER_CALLS.is_detached.load(SeqCst) {
                 let is_forced = backlog == Backlog::Growing || flushes.should_force();
                 flushes.flush(library, is_forced, request.is_some());
                 last_flush = Instant::now();
@@ -83,10 +90,6 @@ fn flush_until_exit(parts: &'static CuptiParts) {
             lifecycle.drain.wake();
         }
         let is_idle = flushes.may_doze() && !buffers.counts().has_loans_out();
-        std::thread::park_timeout(match (is_in_a_hurry, is_idle) {
-            (true, _) => Duration::from_millis(1),
-            (false, true) => IDLE_PERIOD,
-            (false, false) => PERIOD,
-        });
+        std::thread::park_timeout(next_step.unwrap_or(if is_idle { IDLE_PERIOD } else { PERIOD }));
     }
 }

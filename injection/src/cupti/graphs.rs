@@ -383,7 +383,7 @@ impl GraphTracker {
             let function = (*kernel).func;
             let handle: *mut c_void =
                 if function.is_null() { (*kernel).kern.cast() } else { function.cast() };
-            kernel_names::announce(state, driver.kernel_name(handle), self.calls.unloads.count())
+            kernel_names::announce_handle(state, driver, handle, self.calls.unloads.count())
         }
     }
 
@@ -395,7 +395,7 @@ impl GraphTracker {
     /// `call` must be CUPTI's for the exit of a launch.
     pub unsafe fn note_captured_kernel(&self, state: &mut ThreadState, call: &CUpti_CallbackData) {
         if let Some((correlation, graph)) = state.call.graphs.captured.take()
-            && correlation.0 == call.correlationId
+            && correlation == self.calls.correlations.of(call.correlationId)
             && self.device_launches.exist()
             // SAFETY: this function's conditions.
             && let Some(name) = unsafe { kernel_name(call.symbolName) }

@@ -20,8 +20,6 @@ const CLOSING: u64 = 1 << 62;
 const SHUT: u64 = 1 << 63;
 const CALLS: u64 = HELD - 1;
 
-/// How long a launcher waits for CUPTI to switch.
-const SHUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A longer step in a wait means that the whole process was stopped, the switch included.
 const MAX_STEP: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(2);
@@ -31,12 +29,15 @@ const POLL: Duration = Duration::from_millis(2);
 pub struct Lease(u64);
 
 /// Keeps launch calls out while timing is switched or a kernel is replayed.
-#[derive(Default)]
 pub struct LaunchGate {
     state: AtomicU64,
+    /// How long a launcher waits for CUPTI to switch.
+    switch_timeout: Duration,
     /// How long a launcher waits for other threads' calls to return.
     patience_ns: AtomicU64,
-    /// The longest wait since this was last taken.
+    /// How long the launcher that came first has waited so far.
+    waiting_ns: AtomicU64,
+    /// The longest wait that has ended since this was last taken.
     waited_ns: AtomicU64,
     /// Calls that went in during a switch, because it took too long.
     pub breaches: AtomicU64,
@@ -48,6 +49,20 @@ pub struct LaunchGate {
 }
 
 impl LaunchGate {
+    pub const fn new(switch_timeout: Duration) -> Self {
+        Self {
+            state: AtomicU64::new(0),
+            switch_timeout,
+            patience_ns: AtomicU64::new(0),
+            waiting_ns: AtomicU64::new(0),
+            waited_ns: AtomicU64::new(0),
+            breaches: AtomicU64::new(0),
+            holder: AtomicU32::new(0),
+            leases: AtomicU64::new(0),
+            hold: Mutex::new(None),
+        }
+    }
+
     /// Each call must be followed by one of [`Self::leave`].
     #[inline]
     pub fn enter(&self) {
@@ -70,7 +85,7 @@ impl LaunchGate {
             if self.wait_while_held() {
                 continue;
             }
-            if waited > SHUT_TIMEOUT {
+            if waited > self.switch_timeout {
                 self.breaches.fetch_add(1, Relaxed);
                 self.state.fetch_add(1, AcqRel);
                 self.open();
@@ -85,8 +100,10 @@ impl LaunchGate {
             std::thread::yield_now();
             let now = Instant::now();
             waited += (now - std::mem::replace(&mut last_look, now)).min(MAX_STEP);
+            self.waiting_ns.fetch_max(waited.as_nanos() as u64, Relaxed);
         }
         self.waited_ns.fetch_max(waited.as_nanos() as u64, Relaxed);
+        self.waiting_ns.store(0, Relaxed);
     }
 
     /// Returns whether this was the last call that a switch was waiting for.
@@ -95,12 +112,28 @@ impl LaunchGate {
         self.state.fetch_sub(1, AcqRel) == CLOSING + 1
     }
 
+    /// Makes launchers wait, for no longer than `patience` unless [`Self::shut`] follows.
+    pub fn close(&self, patience: Duration) {
+        self.patience_ns.store(patience.as_nanos() as u64, Relaxed);
+        let closed = |state| (state & SHUT == 0).then_some(state | CLOSING);
+        let _ = self.state.fetch_update(AcqRel, Acquire, closed);
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.state.load(Relaxed) & CALLS == 0
+    }
+
+    /// In a forked child, which has none of the threads that were inside.
+    pub fn reset(&self) {
+        self.state.store(0, Relaxed);
+    }
+
     /// Returns false, with the gate open, if some call did not return within `timeout`, or kept a
     /// launcher waiting beyond `patience`. `leave`'s caller must unpark this thread.
     pub fn shut(&self, timeout: Duration, patience: Duration) -> bool {
-        self.patience_ns.store(patience.as_nanos() as u64, Relaxed);
         let deadline = Instant::now() + timeout;
-        self.state.fetch_or(CLOSING, AcqRel);
+        self.close(patience);
         while let Err(state) = self.state.compare_exchange(CLOSING, SHUT, AcqRel, Acquire) {
             if state & CLOSING == 0 || Instant::now() >= deadline {
                 self.open();
@@ -192,6 +225,11 @@ impl LaunchGate {
         self.hold.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The longest wait so far, since [`Self::take_waited_ns`].
+    pub fn waiting_for(&self) -> Duration {
+        Duration::from_nanos(self.waiting_ns.load(Relaxed).max(self.waited_ns.load(Relaxed)))
+    }
+
     pub fn take_waited_ns(&self) -> u64 {
         self.waited_ns.swap(0, Relaxed)
     }
@@ -203,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_call_that_never_returns_stops_the_switch_and_not_the_other_launchers() {
-        let gate = LaunchGate::default();
+        let gate = LaunchGate::new(Duration::from_secs(1));
         gate.enter();
         std::thread::scope(|scope| {
             let switch = scope.spawn(|| gate.shut(Duration::from_secs(600), POLL));
@@ -220,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_hold_that_has_lapsed_can_neither_renew_nor_end_the_next() {
-        let gate = LaunchGate::default();
+        let gate = LaunchGate::new(Duration::from_secs(1));
         let first = gate.try_hold(POLL).unwrap();
         assert!(gate.wait_while_held());
         let second = gate.try_hold(Duration::from_secs(600)).unwrap();

@@ -4,6 +4,8 @@
 use super::api_calls::{ManagedCall, PrefetchForm, shared_stream};
 use super::client::ClientSlot;
 use super::library::Library;
+use super::obstacle::Obstacle;
+use super::timing::TimingState;
 use crate::queue::host_queues::HostQueues;
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
@@ -18,6 +20,7 @@ pub struct ManagedMemory {
     library: &'static Library,
     client: &'static ClientSlot,
     queues: &'static HostQueues,
+    timing: &'static TimingState,
     is_used: AtomicBool,
     lacks_migrations: AtomicBool,
 }
@@ -27,8 +30,16 @@ impl ManagedMemory {
         library: &'static Library,
         client: &'static ClientSlot,
         queues: &'static HostQueues,
+        timing: &'static TimingState,
     ) -> Self {
-        Self { library, client, queues, is_used: false.into(), lacks_migrations: false.into() }
+        Self {
+            library,
+            client,
+            queues,
+            timing,
+            is_used: false.into(),
+            lacks_migrations: false.into(),
+        }
     }
 
     /// Whether the program uses managed memory, and CUPTI has refused to record its migrations.
@@ -87,6 +98,7 @@ impl ManagedMemory {
             enable: 1,
         });
         self.queues.emit_timing_event(Timing::Migrations);
+        self.timing.add_obstacle(Obstacle::ManagedMemory);
         self.client.follow_waits();
         // CUPTI starts a thread for them.
         let outcome = crate::os::thread::with_signals_blocked(|| {

@@ -17,11 +17,16 @@ use crate::queue::host_queues::HostQueues;
 use cupti_sys::cupti::Cupti;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
+
+/// How long a launcher waits in its callback for CUPTI to turn timing on or off.
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A bundle of those parts. They are never freed, so a callback can use them whatever has become of
 /// the client.
 pub struct CuptiParts {
     pub calls: &'static ApiCalls,
+    /// Launchers wait at it inside CUPTI's callback.
     pub gate: &'static LaunchGate,
     pub flushes: &'static FlushRequests,
     pub context: &'static Context,
@@ -50,10 +55,11 @@ impl CuptiParts {
         let calls =
             leak(ApiCalls::classify(&library.cupti, settings, library.version.has_stale_names()));
         let client = leak(ClientSlot::new(library, calls));
-        let gate = leak(LaunchGate::default());
+        let gate = leak(LaunchGate::new(SWITCH_TIMEOUT));
         let flushes = leak(FlushRequests::new(mailbox));
-        let buffers = leak(Buffers::new(library, flushes, exit_filter, lifecycle));
-        let timing = leak(TimingState::new(library, client, queues, buffers, !settings.no_memory));
+        let buffers =
+            leak(Buffers::new(library, &calls.correlations, flushes, exit_filter, lifecycle));
+        let timing = leak(TimingState::new(library, client, flushes, settings));
         let device_launches =
             leak(DeviceLaunches::new(calls, client, gate, flushes, timing, warnings));
         let times_whole_graphs = settings.whole_graphs && library.version.can_time_whole_graphs();
@@ -69,7 +75,7 @@ impl CuptiParts {
             timing,
             device_launches,
             graphs: GraphTracker { library, calls, client, device_launches, times_whole_graphs },
-            managed_memory: ManagedMemory::new(library, client, queues),
+            managed_memory: ManagedMemory::new(library, client, queues, timing),
         }
     }
 }

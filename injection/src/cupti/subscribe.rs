@@ -8,24 +8,33 @@ use crate::process::Context;
 use cupti_sys::cupti::*;
 use kerntally_collector::event::Timing;
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The functions that CUPTI is to call, and which of its events they want besides the driver's
 /// calls.
-pub struct Callbacks<'a> {
+pub struct Callbacks {
     pub on_callback: CUpti_CallbackFunc,
     pub data: *mut c_void,
-    pub resources: &'a [CUpti_CallbackId],
-    pub states: &'a [CUpti_CallbackId],
+    pub resources: Vec<CUpti_CallbackId>,
+    pub states: &'static [CUpti_CallbackId],
     pub on_buffer_requested: CUpti_BuffersCallbackRequestFunc,
     pub on_buffer_completed: CUpti_BuffersCallbackCompleteFunc,
 }
 
-/// Puts a new client in `parts.client`. After a failure there is none.
+// SAFETY: `data` is shared with every thread that CUPTI calls back on.
+unsafe impl Send for Callbacks {}
+
+/// Puts a new client in `parts.client`, and has `enable_records` turn its records on. After a
+/// failure there is none.
 ///
 /// # Safety
 ///
 /// As for [`CuptiClient::subscribe`], and the buffer callbacks must keep CUPTI's contract.
-pub unsafe fn subscribe(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(), Refusal> {
+pub unsafe fn subscribe(
+    parts: &CuptiParts,
+    callbacks: &Callbacks,
+    enable_records: impl FnOnce() -> Result<(), String>,
+) -> Result<(), Refusal> {
     let cupti = &parts.library.cupti;
     // SAFETY: the conditions above.
     let status = unsafe {
@@ -42,7 +51,7 @@ pub unsafe fn subscribe(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(),
     let outcome = cupti.check(status).and_then(|()| {
         limit_timestamp_buffers(parts.library);
         enable_callbacks(parts, callbacks)?;
-        enable_records(parts)
+        enable_records()
     });
     if outcome.is_err() {
         parts.client.set(None);
@@ -74,6 +83,7 @@ fn enable_callbacks(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(), Str
     if calls == 0 || resources == 0 {
         return Err("it enabled no callback".into());
     }
+    parts.client.restore_waits();
     for &id in callbacks.states {
         enable(CUPTI_CB_DOMAIN_STATE, id);
     }
@@ -85,7 +95,8 @@ fn enable_callbacks(parts: &CuptiParts, callbacks: &Callbacks) -> Result<(), Str
     Ok(())
 }
 
-fn enable_records(parts: &CuptiParts) -> Result<(), String> {
+/// For the process's first client.
+pub fn enable_first_records(parts: &CuptiParts) -> Result<(), String> {
     let Library { cupti, version, .. } = parts.library;
     let Context { settings, warnings, pause, .. } = parts.context;
     let can_switch = parts.timing.can_switch();
@@ -115,8 +126,10 @@ fn enable_records(parts: &CuptiParts) -> Result<(), String> {
             parts.queues.emit_timing_event(Timing::DeviceGraphs);
         }
     }
-    if can_switch && pause.request().is_on() {
-        parts.timing.announce_off();
+    // Where it can, a pause waits with timing on until start-up is over, and then detaches.
+    if can_switch && pause.request().is_on() && parts.timing.obstacle().is_some() {
+        parts.queues.emit_timing_event(Timing::Off { is_detached: false });
+        parts.timing.has_stayed_attached.store(true, Relaxed);
         return Ok(());
     }
     parts.timing.set_timing(true)

@@ -24,11 +24,6 @@ impl Version {
         (V13_0..V13_0_UPDATE_1).contains(&self.0)
     }
 
-    /// An untimed graph launch overwrites the times of its instance's last timed one.
-    pub fn corrupts_graph_launches(self) -> bool {
-        self.0 >= V13_0
-    }
-
     /// 12.8 never completes the records of a few whole graph launches, which then hold back their
     /// buffers.
     pub fn can_time_whole_graphs(self) -> bool {

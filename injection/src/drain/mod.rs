@@ -174,8 +174,8 @@ impl Drain {
         for query in queries {
             query.answer(&mut self.collector);
         }
-        for batches in batches.split_inclusive(|batch| batch.is_switch) {
-            self.handle_batches(batches);
+        if !batches.is_empty() {
+            self.handle_batches(&batches);
         }
 
         if let Some(settled) = self.settler.settle(first_out, now.time) {
@@ -185,7 +185,9 @@ impl Drain {
         let loans_made =
             || self.profiler.cupti.get().map_or(0, |cupti| cupti.buffers.counts().loans_made);
         self.settler.seal(|ticks| self.merger.is_launching_since_before(ticks), loans_made);
-        if let Some(cupti) = self.profiler.cupti.get() {
+        if let Some(cupti) =
+            self.profiler.cupti.get().filter(|_| self.context.settings.budget.is_some())
+        {
             cupti.timing.tell(self.collector.feedback());
         }
         self.send_chunks();
@@ -249,7 +251,7 @@ impl Drain {
         self.reached = now;
     }
 
-    /// Only the last can be a switch. Operations go in the order of their starts, so that each
+    /// Operations go in the order of their starts, so that each
     /// kernel follows the one before it on its stream, whichever thread launched that.
     fn handle_batches(&mut self, batches: &[Batch]) {
         self.has_changed = true;
@@ -272,8 +274,7 @@ impl Drain {
             self.untimed_migrations += batch.untimed_migrations;
             let graphs = batch.device_graphs.iter().copied().map(Event::DeviceGraph);
             let migrations = batch.migrations.iter().copied().map(Event::Migration);
-            for event in graphs.chain(migrations).chain(batch.is_switch.then_some(Event::Switched))
-            {
+            for event in graphs.chain(migrations) {
                 self.collector.handle(event);
             }
         }

@@ -1,6 +1,7 @@
 //! What a profile says of its process that the collector cannot know.
 
 use super::Drain;
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::queue::losses;
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::profile::{Counts, Device, Process, Tracing};
@@ -45,7 +46,10 @@ impl Drain {
                 dropped: self
                     .dropped_at_end
                     .unwrap_or_else(|| profiler.queues.dropped.load(Relaxed))
-                    + cupti.map_or(0, |cupti| cupti.gate.breaches.load(Relaxed)),
+                    + cupti.map_or(0, |cupti| cupti.gate.breaches.load(Relaxed))
+                    + DRIVER_CALLS.gate.breaches.load(Relaxed),
+                skipped_launches: DRIVER_CALLS.skipped.load(Relaxed),
+                detaches: cupti.map_or(0, |cupti| cupti.timing.detaches.load(Relaxed)),
                 switches: cupti.map_or(0, |cupti| cupti.timing.switches.load(Relaxed)),
                 dropped_records: cupti
                     .map_or(0, |cupti| cupti.buffers.dropped_records.load(Relaxed)),
@@ -62,6 +66,7 @@ impl Drain {
                 unwritten_samples: profiler.sampler.file.unwritten(false),
                 ..Counts::default()
             },
+            stayed_attached: cupti.and_then(|cupti| cupti.timing.why_attached()),
             hardware: profiler.sampler.output.collection().clone(),
             warnings: self.context.warnings.to_vec(),
             ..self.identity.clone()

@@ -5,6 +5,7 @@
 //! CUDA itself.
 
 use super::nvtx::{handles, hooks};
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::{panics, thread};
 use crate::sampler::forks;
 use crate::shutdown::{fatal_signal, signals};
@@ -34,6 +35,7 @@ extern "C" fn in_child() {
         process::after_fork();
         thread::after_fork();
         forks::after_fork_in_child();
+        DRIVER_CALLS.after_fork();
         thread_state::after_fork();
         hooks::after_fork();
         signals::after_fork();

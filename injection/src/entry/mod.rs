@@ -3,6 +3,7 @@
 mod activation;
 mod c_api;
 mod cuda;
+mod driver;
 mod fork;
 mod interpose;
 mod nvtx;

@@ -19,6 +19,7 @@ ctor::declarative::ctor! {
             if crate::process::choices::is_enabled() {
                 point_at(&library);
                 keep_annotations();
+                super::driver::begin_wrapping();
             }
             super::interpose::remember(&library);
         });

@@ -5,14 +5,18 @@ use super::nvtx::client::{self, ToolFunctions};
 use super::python_helpers;
 use crate::control::requests::{self, wait_for_kernels};
 use crate::counters::benchmark::{self, BenchmarkResponse};
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::{panics, variables};
 use crate::process::Status;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const IS_RECORDING: c_int = 1;
 const IS_SAMPLING: c_int = 2;
+/// For the tests and the benchmarks.
+const IS_DETACHED: c_int = 4;
 
 /// # Safety
 ///
@@ -55,6 +59,7 @@ pub extern "C" fn kerntally_python_state() -> c_int {
         activation::active().map_or(0, |profiler| {
             c_int::from(!profiler.context.pause.request().is_on()) * IS_RECORDING
                 + c_int::from(profiler.sampler.is_on()) * IS_SAMPLING
+                + c_int::from(DRIVER_CALLS.is_detached.load(Relaxed)) * IS_DETACHED
         })
     })
 }

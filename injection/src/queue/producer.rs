@@ -60,7 +60,13 @@ impl EventProducer {
     /// queue.
     #[inline(always)]
     pub fn stamp(&mut self) -> u64 {
-        self.last_ticks = self.clock.ticks().max(self.last_ticks + 1);
+        self.stamp_at(self.clock.ticks())
+    }
+
+    /// A thread's records are in order, so this may give later ticks.
+    #[inline(always)]
+    pub fn stamp_at(&mut self, ticks: u64) -> u64 {
+        self.last_ticks = ticks.max(self.last_ticks + 1);
         self.last_ticks
     }
 

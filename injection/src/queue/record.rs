@@ -12,7 +12,8 @@
 //! | `Push`, `Mark`, `Start` | payload | range id | registered string, or recursion | see below | name |
 //! | `Gauge` | value | | | see below | name |
 //! | `End` | | range id | | | |
-//! | `Launch` | stream | correlation id | context | kind of launch | instance handle, or function |
+//! | `Launch` | stream | correlation id | context | kind of launch | instance handle or function, shape |
+//! | `DetachedLaunch` | stream | | context | the same | the same |
 //! | `Function` | function | | | | kernel's name |
 //! | `Timing`, `Graph`, `Prefetch`, `Wait` | | | | | the value, by postcard |
 //! | `DeviceCall` | | which call | | | kernel's name |
@@ -26,7 +27,7 @@ use super::strings;
 use kerntally_collector::base::text::function_name;
 use kerntally_collector::event::{
     Action, Annotation, Correlation, DeviceCall, DomainId, InstanceHandle, Launch, LaunchKind,
-    StackAfterGap, StartId,
+    Shape, StackAfterGap, StartId,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,7 +51,7 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge Prefetch Wait DeviceCall);
+kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge Prefetch Wait DeviceCall DetachedLaunch);
 
 /// The fixed part of a record in a ring.
 #[derive(Clone, Copy)]
@@ -152,6 +153,7 @@ impl RecordHeader {
             RecordKind::Mark => Action::Mark(annotation()),
             RecordKind::Gauge => Action::Gauge { name: body, value: f64::from_bits(self.wide) },
             RecordKind::Launch => Action::Launch(self.decode_launch(body)),
+            RecordKind::DetachedLaunch => Action::DetachedLaunch(self.decode_launch(body)),
             RecordKind::LaunchFailed => Action::LaunchFailed(Correlation(self.word)),
             RecordKind::Graph => Action::Graph(decode_value(body)),
             RecordKind::Prefetch => Action::Prefetch(decode_value(body)),
@@ -177,7 +179,7 @@ impl RecordHeader {
         act(action);
     }
 
-    /// The body is to be left out where it is `None`.
+    /// Without its shape. The body is to be left out where it is `None`.
     #[inline(always)]
     pub fn launch(launch: Launch) -> (Self, Option<[u8; 8]>) {
         let function = (launch.function != 0).then_some(launch.function.to_ne_bytes());
@@ -199,8 +201,17 @@ impl RecordHeader {
         )
     }
 
+    /// The same with its shape.
+    #[inline(always)]
+    pub fn shaped_launch(launch: Launch) -> (Self, [u8; 16]) {
+        let (header, handle) = Self::launch(launch);
+        let words = [handle.unwrap_or_default(), u64::from(launch.shape.0).to_ne_bytes()];
+        (header, std::array::from_fn(|index| words.as_flattened()[index]))
+    }
+
     fn decode_launch(self, mut body: &[u8]) -> Launch {
         let [handle] = take_words(&mut body).unwrap_or_default();
+        let [shape] = take_words(&mut body).unwrap_or_default();
         let kind = match self.flags {
             0 => LaunchKind::Kernel,
             1 => LaunchKind::Kernels,
@@ -213,11 +224,13 @@ impl RecordHeader {
             context: self.extra,
             stream: present(self.wide),
             function: handle,
+            shape: Shape(shape as u32),
         }
     }
 
     pub fn name_was_cut(&self) -> bool {
-        self.flags & CUT != 0 && self.kind != RecordKind::Launch
+        self.flags & CUT != 0
+            && !matches!(self.kind, RecordKind::Launch | RecordKind::DetachedLaunch)
     }
 }
 

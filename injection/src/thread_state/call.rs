@@ -18,6 +18,8 @@ pub struct CallState {
     pub depth: u32,
     pub entered: u64,
     pub sent: SentNames,
+    /// Under a budget, a hash of its last launch.
+    pub last_form: u64,
 }
 
 /// What a thread is doing to graphs.
@@ -48,7 +50,7 @@ pub struct Instantiation {
 /// The kernel names that a thread has sent since the last unload of a module.
 #[derive(Default)]
 pub struct SentNames {
-    /// By the name's address.
+    /// By the name's address, or by the kernel's handle.
     keys: HashMap<usize, u64>,
     unloads: u32,
 }

@@ -215,12 +215,20 @@ impl ThreadState {
     #[inline]
     pub fn enter_launch(&mut self, launch: Launch) {
         self.launch = Some(launch);
-        let (mut header, handle) = RecordHeader::launch(launch);
+        let (mut header, body) = RecordHeader::shaped_launch(launch);
         let producer = self.producer();
         header.ticks = producer.stamp();
         // Before the record, so that the drain thread never sees the launch without the flag.
         producer.set_in_launch(header.ticks);
-        self.write_stamped(header, handle.as_ref().map_or(&[], |handle| handle), IfFull::Drop);
+        self.write_stamped(header, &body, IfFull::Drop);
+    }
+
+    /// For a launch that has succeeded while CUPTI is detached.
+    #[inline]
+    pub fn write_detached_launch(&mut self, began: u64, launch: Launch) {
+        let (header, body) = RecordHeader::shaped_launch(launch);
+        let (kind, ticks) = (RecordKind::DetachedLaunch, self.producer().stamp_at(began));
+        self.write_stamped(RecordHeader { kind, ticks, ..header }, &body, IfFull::Drop);
     }
 
     /// [`Self::enter_launch`] as [`Self::try_push_fast`] is.

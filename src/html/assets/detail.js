@@ -8,19 +8,20 @@ const detail = (() => {
     return make("dl", {}, known.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
   }
 
-  function histogram(title, calls, kind) {
+  function histogram(title, calls, kind, isSample) {
     if (!calls?.max) return [];
     const { count, min, median, p99, max, isWide, bars } = calls;
     const counts = bars.split(",").map(Number);
     const [width, most] = [counts.length, Math.max(...counts)];
+    const shown = (ns) => rough(duration(ns), isSample);
     const heading = make("h3", {}, title, make("span.quiet", {}, ` of ${counted(count, "call")}`, isWide ? ", log scale" : ""));
-    if (width < MIN_BARS) return [heading, make("p", {}, [...new Set([min, max].map(duration))].join(" to "))];
+    if (width < MIN_BARS) return [heading, make("p", {}, [...new Set([min, max].map(shown))].join(" to "))];
     const edge = (index) => duration(isWide ? min * (max / min) ** (index / width) : min + ((max - min) * index) / width);
     const columns = counts.map((count, index) => {
       const style = { height: count ? `max(2px, ${(100 * count) / most}%)` : 0 };
       return make("div", { style, title: `${counted(count, "call")}, about ${edge(index + 0.5)}` });
     });
-    const ticks = [duration(min), `median ${duration(median)}, p99 ${duration(p99)}`, duration(max)];
+    const ticks = [shown(min), `median ${shown(median)}, p99 ${shown(p99)}`, shown(max)];
     return [
       heading,
       make(`div.histogram${kind}`, { role: "img", "aria-label": `From ${ticks[0]} to ${ticks[2]}` }, columns),
@@ -66,7 +67,8 @@ const detail = (() => {
 
   function draw() {
     const range = state.selected;
-    const margin = range.time.margin ? ` ± ${percent(range.time.margin, range.time.ns)}` : "";
+    const lacking = range.time.isEstimate && range !== root ? ", too few samples for an interval" : "";
+    const margin = range.time.margin ? ` ± ${percent(range.time.margin, range.time.ns)}` : lacking;
     byId("detail").replaceChildren(make("div", {},
       make("h2", {}, range === root ? "The whole run" : range.name),
       range.depth > 0 && make("p.quiet.path", {}, `in ${pathOf(range.parent)}`),
@@ -76,7 +78,7 @@ const detail = (() => {
         ["Calls", range.calls && grouped(range.calls)],
         ["Kernels", grouped(range.launches)],
       ]),
-      histogram("GPU time", range.gpu, ""),
+      histogram("GPU time", range.gpu, "", range.time.isEstimate),
       histogram("Host time", range.host, ".second"),
       spread(range),
       kernels(range)));

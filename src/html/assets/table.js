@@ -15,8 +15,8 @@ const table = (() => {
     ["Total", "GPU time, children included", (it) => it.time.ns, (it) => timeText(it.time)],
     ["Self", "GPU time without children", (it) => it.own.ns, (it) => timeText(it.own)],
     ["Calls", "", (it) => it.calls, (it) => (it.calls ? grouped(it.calls) : UNKNOWN)],
-    ["Mean", "GPU time for each call", (it) => it.gpu?.mean, (it) => duration(it.gpu?.mean)],
-    ["p99", "GPU time for each call", (it) => it.gpu?.p99, (it) => duration(it.gpu?.p99)],
+    ["Mean", "GPU time for each call", (it) => it.gpu?.mean, (it) => rough(duration(it.gpu?.mean), it.time.isEstimate)],
+    ["p99", "GPU time for each call", (it) => it.gpu?.p99, (it) => rough(duration(it.gpu?.p99), it.time.isEstimate)],
     ["Host", "Time open on the CPU", (it) => it.host?.sum, (it) => duration(it.host?.sum)],
     ["Busy", "The median call's GPU busy time over its host time. Below 0.5 it is launch-bound", busyRatio, ratio],
   ];

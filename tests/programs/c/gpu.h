@@ -164,6 +164,11 @@ static inline void set_paused(int is_paused) {
   REQUIRE(change() == KERNTALLY_OK);
 }
 
+static inline int is_detached(void) {
+  int (*state)(void) = dlsym(RTLD_DEFAULT, "kerntally_python_state");
+  return state() & 4;
+}
+
 static inline pthread_t start_thread(void *(*body)(void *), void *argument) {
   pthread_t thread;
   REQUIRE(pthread_create(&thread, NULL, body, argument) == 0);

@@ -1,13 +1,13 @@
 // Threads launch kernels of 20 µs and replay graphs of four such, while another pauses and resumes.
 // With no switches asked for, each thread does ROUNDS rounds. Prints the rounds that were done.
-// Usage: [NO_MEMSETS=1] switching THREADS SWITCHES [ROUNDS]
+// Usage: switching THREADS SWITCHES [ROUNDS]
 #include "gpu.h"
 
 #include <stdatomic.h>
 
 static atomic_long rounds_done;
 static atomic_int is_over;
-static long rounds, has_memsets;
+static long rounds;
 
 static void *launch(void *unused) {
   CU(cuCtxSetCurrent(context));
@@ -23,7 +23,7 @@ static void *launch(void *unused) {
   for (long round = 0; rounds ? round < rounds : !is_over; round++, rounds_done++) {
     RANGE("plain") REPEAT(2) spin_on(stream, 20);
     RANGE("replay") CU(cuGraphLaunch(instances[round % 2], stream));
-    if (has_memsets) CU(cuMemsetD8Async(memory, 0, 256, stream));
+    CU(cuMemsetD8Async(memory, 0, 256, stream));
     if (round % 3 == 0) CU(cuStreamSynchronize(stream));
   }
   CU(cuStreamSynchronize(stream));
@@ -33,7 +33,6 @@ static void *launch(void *unused) {
 int main(int count, char **arguments) {
   start_gpu();
   rounds = count > 3 ? atol(arguments[3]) : 0;
-  has_memsets = !getenv("NO_MEMSETS");
   pthread_t threads[64];
   REPEAT(atoi(arguments[1])) threads[i] = start_thread(launch, NULL);
   REPEAT(atol(arguments[2])) {

@@ -2,3 +2,4 @@
 
 pub mod switching;
 pub mod unsampled_graphs;
+pub mod wanted;

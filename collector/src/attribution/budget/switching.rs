@@ -1,48 +1,60 @@
-//! Follows the switching of kernel timing: which window a launch is in, which graph launches a
-//! switch may have corrupted, and what all of it costs.
+//! Follows the switching of kernel timing: which window a launch is in, and what all of it costs.
 
 use crate::attribution::launches::origin::Origin;
 use crate::base::time::Nanos;
 use crate::budget::Feedback;
 use crate::budget::cost::{self, Meter, Timed};
-use crate::event::{
-    Correlation, DomainId, InstanceHandle, Launch, LaunchKind, Operation, ThreadId, Timing,
-};
+use crate::budget::pace::Paces;
+use crate::event::{DomainId, Launch, LaunchKind, Operation, ThreadId, Timing};
 use crate::profile::{Overhead, TimingWindow};
 use crate::settings::Settings;
-use foldhash::HashMap;
-use std::collections::VecDeque;
 
 /// A longer time between launches counts as only this long, so that a server's idle time does not
 /// pay for slowing its requests.
 const MAX_PAUSE_NS: u64 = 25_000_000;
-/// Past this many, handles are forgotten whose graph launches are long over.
-const MAX_INSTANCES: usize = 1 << 16;
+
+/// Whether launches are timed.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Timing,
+    /// CUPTI is attached, and not timing.
+    Disabled,
+    Detached,
+}
+
+/// How long the program launched in a window and around it.
+#[derive(Default)]
+struct LatestWindow {
+    before_ns: u64,
+    own_ns: u64,
+    after_ns: u64,
+}
 
 /// The state of kernel timing, and what it has cost so far.
 #[derive(Default)]
 pub struct Switching {
     budget: Option<f64>,
     has_whole_graphs: bool,
-    /// `None` while timing is off.
-    window: Option<TimingWindow>,
-    windows: u32,
-    /// Each instance's last launch since timing came on, and the one before in case it is
-    /// cancelled.
-    last_launches: HashMap<InstanceHandle, [Option<Correlation>; 2]>,
-    /// Those, for each switch that the operations have not reached yet.
-    suspects: VecDeque<Vec<Correlation>>,
-    /// From then on, an operation of an unknown graph launch could be one.
-    pub has_had_suspects: bool,
+    state: State,
+    /// The one that began last.
+    pub window: TimingWindow,
+    latest: LatestWindow,
     pub meter: Meter,
-    seen: Feedback,
-    last_launch: Nanos,
+    paces: Paces,
+    last_launch: Option<Nanos>,
+    /// The time in which the program launched, and the part of that in windows.
+    active_ns: u64,
+    timed_ns: u64,
+    /// The same for the launches whose operations have come, and those operations' time.
+    costed_ns: u64,
+    costed_gpu_ns: u64,
     has_come_back_on: bool,
-    /// On the host, for launches that were not timed: what attaching costs, and what CUPTI adds
-    /// once timing has come back on.
+    /// On the host, for launches that were not timed.
     untimed_ns: u64,
-    residue_ns: u64,
+    switches: u64,
     switching_ns: u64,
+    longest_stall_ns: u64,
     /// The domain of `--annotate torch`, and how many ranges it has had.
     torch_domain: Option<DomainId>,
     annotations: u64,
@@ -50,7 +62,7 @@ pub struct Switching {
 
 impl Switching {
     pub fn new(settings: &Settings) -> Self {
-        Self { budget: settings.budget, window: Some(TimingWindow::default()), ..Self::default() }
+        Self { budget: settings.budget, ..Self::default() }
     }
 
     pub fn has_budget(&self) -> bool {
@@ -58,7 +70,7 @@ impl Switching {
     }
 
     pub fn is_timing(&self) -> bool {
-        self.window.is_some()
+        self.state == State::Timing
     }
 
     pub fn name_torch_domain(&mut self, id: DomainId) {
@@ -71,79 +83,80 @@ impl Switching {
     }
 
     pub fn change(&mut self, timing: Timing) {
-        match timing {
-            Timing::On { weight } => {
-                self.windows += 1;
-                self.has_come_back_on |= self.window.is_none();
-                self.window = Some(TimingWindow { number: self.windows, weight });
+        let state = match timing {
+            Timing::On => State::Timing,
+            Timing::Off { is_detached: true } => State::Detached,
+            Timing::Off { is_detached: false } => State::Disabled,
+            Timing::WholeGraphs => return self.has_whole_graphs = true,
+            Timing::Waited(ns) => {
+                self.longest_stall_ns = self.longest_stall_ns.max(ns);
+                return self.switching_ns += ns;
             }
-            Timing::Off { corrupts_graph_launches } => {
-                self.window = None;
-                let last = self.last_launches.drain().filter_map(|(_, [last, _])| last);
-                self.suspects.push_back(last.filter(|_| corrupts_graph_launches).collect());
-            }
-            Timing::WholeGraphs => self.has_whole_graphs = true,
-            Timing::Waited(ns) => self.switching_ns += ns,
-            _ => {}
+            _ => return,
+        };
+        if state == State::Timing {
+            self.window.0 += 1;
+            self.latest =
+                LatestWindow { before_ns: self.latest.after_ns, ..LatestWindow::default() };
         }
+        self.has_come_back_on |= self.state == State::Disabled;
+        self.switches += u64::from(state != self.state);
+        self.state = state;
+        self.paces.switch();
     }
 
-    /// The graph launches whose operations can no longer be trusted.
-    pub fn reach_switch(&mut self) -> Vec<Correlation> {
-        let suspects = self.suspects.pop_front().unwrap_or_default();
-        self.seen.discarded_graph_launches += suspects.len() as u64;
-        self.has_had_suspects |= !suspects.is_empty();
-        suspects
+    /// The latest window's, if it stands for that share of the gap after it. Start-up is no sample
+    /// of what follows, so its window stands only for itself.
+    pub fn weight(&self, share: f64) -> f64 {
+        let LatestWindow { before_ns, own_ns, after_ns } = self.latest;
+        let [before, after] = match self.window.0 {
+            0 => [0.0, 0.0],
+            1 => [1.0, share],
+            _ => [0.5, share],
+        };
+        1.0 + (before * before_ns as f64 + after * after_ns as f64) / own_ns.max(1) as f64
     }
 
-    /// The window that a launch of so many graph nodes is timed in, if it is.
+    /// The window that a launch of so many graph nodes is timed in, if it is, and its
+    /// [`Origin::interval_ns`].
     pub fn launch(
         &mut self,
         at: Nanos,
         thread: ThreadId,
         launch: &Launch,
         nodes: usize,
-        is_pending: impl Fn(Correlation) -> bool,
-    ) -> Option<TimingWindow> {
-        self.seen.launches += 1;
-        let pause_ns = at.since(std::mem::replace(&mut self.last_launch, at));
-        self.seen.active_ns += pause_ns.min(MAX_PAUSE_NS);
+    ) -> (Option<TimingWindow>, u32) {
+        let pause_ns = self.last_launch.replace(at).map_or(0, |last| at.since(last));
+        let interval_ns = pause_ns.min(MAX_PAUSE_NS);
+        self.active_ns += interval_ns;
+        *if self.is_timing() { &mut self.latest.own_ns } else { &mut self.latest.after_ns } +=
+            interval_ns;
         self.meter.follow_pace(pause_ns);
         self.meter.follow_threads(at, thread);
-        let is_whole = self.has_whole_graphs && matches!(launch.kind, LaunchKind::Graph(_));
-        if is_whole || self.window.is_none() {
-            self.untimed_ns +=
-                self.meter.at_pace(cost::UNTIMED_LAUNCH_NS) + nodes as u64 * cost::UNTIMED_NODE_NS;
-            if self.has_come_back_on {
-                self.residue_ns += self.meter.at_pace(cost::RESIDUE_NS);
-            }
-        } else if let LaunchKind::Graph(handle) = launch.kind {
-            if self.last_launches.len() >= MAX_INSTANCES
-                && self.last_launches.len().is_power_of_two()
-            {
-                self.last_launches.retain(|_, [last, _]| last.is_some_and(&is_pending));
-            }
-            let last = self.last_launches.entry(handle).or_default();
-            *last = [Some(launch.correlation), last[0]];
-            self.seen.graph_launches += 1;
+        if self.has_budget() {
+            self.paces.add(launch.shape, interval_ns, self.is_timing());
         }
-        self.window.or(is_whole.then_some(TimingWindow { number: self.windows, weight: 0.0 }))
-    }
 
-    pub fn cancel(&mut self, kind: LaunchKind, correlation: Correlation) {
-        if let LaunchKind::Graph(handle) = kind
-            && let Some([last, before]) = self.last_launches.get_mut(&handle)
-            && *last == Some(correlation)
-        {
-            *last = before.take();
+        let is_whole = self.has_whole_graphs && matches!(launch.kind, LaunchKind::Graph(_));
+        match self.state {
+            State::Timing if !is_whole => self.timed_ns += interval_ns,
+            State::Detached => self.untimed_ns += self.meter.at_pace(cost::DETACHED_LAUNCH_NS),
+            State::Timing | State::Disabled => {
+                let residue_ns = u64::from(self.has_come_back_on) * cost::RESIDUE_NS;
+                self.untimed_ns += self.meter.at_pace(cost::UNTIMED_LAUNCH_NS + residue_ns)
+                    + nodes as u64 * cost::UNTIMED_NODE_NS;
+            }
         }
+        ((self.is_timing() || is_whole).then_some(self.window), interval_ns as u32)
     }
 
     pub fn operation(&mut self, origin: &Origin, operation: &Operation) {
         let Origin { launched, is_first, thread, .. } = *origin;
         let (is_node, device) = (operation.node.is_some(), operation.device);
+        self.costed_ns += u64::from(is_first) * u64::from(origin.interval_ns);
         match origin.window.zip(operation.time) {
-            Some((TimingWindow { number: window, .. }, time)) => {
+            Some((TimingWindow(window), time)) => {
+                self.costed_gpu_ns = self.costed_gpu_ns.saturating_add(time.length());
                 self.meter.add(Timed { window, launched, is_first, is_node, thread, device, time })
             }
             None if is_node => self.meter.add_alike(is_first, is_node),
@@ -151,24 +164,47 @@ impl Switching {
         }
     }
 
-    pub fn feedback(&self) -> Feedback {
-        let cost::Costs { host_ns, exposed_ns, gpu_ns, launches, .. } = self.meter.costs;
-        Feedback { costed_launches: launches, host_ns, exposed_ns, gpu_ns, ..self.seen }
+    /// `ranges` is how many have opened.
+    pub fn feedback(&self, ranges: u64) -> Feedback {
+        Feedback {
+            active_ns: self.active_ns,
+            lost_ns: self.lost_ns(ranges),
+            modelled_ns: self.meter.costs.exposed_ns + self.meter.costs.gpu_ns,
+            costed_ns: self.costed_ns,
+            costed_gpu_ns: self.costed_gpu_ns,
+            compared: self.paces.compared,
+            switches: self.switches,
+            switching_ns: self.switching_ns,
+            wanted: Default::default(),
+        }
     }
 
-    pub fn overhead(&self, ranges: u64) -> Overhead {
+    /// What was measured, and the model's figure for the rest of the windows' time.
+    fn timing_ns(&self) -> u64 {
+        let (costs, compared) = (self.meter.costs, self.paces.compared);
+        let rest = 1.0 - (compared.ns as f64 / self.timed_ns.max(1) as f64).min(1.0);
+        let modelled_ns = rest * (costs.exposed_ns + costs.gpu_ns) as f64;
+        (modelled_ns as u64).saturating_add_signed(compared.lost_ns) + self.switching_ns
+    }
+
+    /// All that a budget is for.
+    fn lost_ns(&self, ranges: u64) -> u64 {
+        self.timing_ns() + self.meter.costs.exposed(self.untimed_ns + ranges * cost::RANGE_NS)
+    }
+
+    /// `busy_ns` is that of the busiest device.
+    pub fn overhead(&self, ranges: u64, busy_ns: u64) -> Overhead {
         let costs = self.meter.costs;
-        let timing_ns =
-            costs.exposed_ns + costs.gpu_ns + costs.exposed(self.switching_ns + self.residue_ns);
         let annotation_ns = costs.exposed(self.annotations * cost::ANNOTATION_NS);
         Overhead {
             annotation_ns,
-            total_ns: timing_ns
-                + annotation_ns
-                + costs.exposed(self.untimed_ns + ranges * cost::RANGE_NS),
-            timing_ns,
+            total_ns: self.lost_ns(ranges) + annotation_ns,
+            timing_ns: self.timing_ns(),
             graph_ns: costs.exposed(costs.graph_ns),
             budget: self.budget,
+            in_use_ns: Some(self.active_ns.max(busy_ns)),
+            is_measured: self.paces.compared.ns > self.timed_ns / 2,
+            longest_stall_ns: self.longest_stall_ns,
         }
     }
 }

@@ -2,9 +2,11 @@
 //! instance ran.
 
 use crate::attribution::graphs::{Captured, Contents, KnownContents, NodeLabel};
+use crate::attribution::launches::origin::Origin;
 use crate::attribution::tally::Tally;
 use crate::attribution::tree::{Node, Path, Tree};
 use crate::base::time::Nanos;
+use crate::event::Shape;
 use foldhash::HashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -14,6 +16,7 @@ struct WaitingLaunches {
     path: Path,
     is_inferred: bool,
     contents: KnownContents,
+    shape: Shape,
     first: Nanos,
     count: u64,
 }
@@ -24,13 +27,18 @@ struct WaitingLaunches {
 pub struct UnsampledGraphs(HashMap<(*const Node, *const RefCell<Contents>), WaitingLaunches>);
 
 impl UnsampledGraphs {
-    pub fn add(&mut self, path: &Path, is_inferred: bool, contents: KnownContents, at: Nanos) {
-        let path = path.live().clone();
+    pub fn add(&mut self, origin: &Origin, contents: KnownContents) {
+        let Origin { shape, launched: first, .. } = *origin;
+        let (path, is_inferred) = (origin.ranges.path.live().clone(), origin.ranges.is_inferred);
         let key = (Rc::as_ptr(&path), Rc::as_ptr(&contents));
-        self.0
-            .entry(key)
-            .or_insert(WaitingLaunches { path, is_inferred, contents, first: at, count: 0 })
-            .count += 1;
+        let none = WaitingLaunches { path, is_inferred, contents, shape, first, count: 0 };
+        self.0.entry(key).or_insert(none).count += 1;
+    }
+
+    /// Those of the graphs that have never been timed, with their launches.
+    pub fn unknown_shapes(&self) -> impl Iterator<Item = (Shape, u64)> {
+        let unknown = self.0.values().filter(|launches| launches.contents.borrow().is_empty());
+        unknown.map(|launches| (launches.shape, launches.count))
     }
 
     pub fn is_full(&self) -> bool {
@@ -52,11 +60,11 @@ impl WaitingLaunches {
     fn count(&self, tree: &mut Tree, tally: &mut Tally) {
         let (mut contents, mut paths) = (self.contents.borrow_mut(), HashMap::default());
         if contents.is_empty() {
-            tally.add_unknown_graph_launches(&self.path, self.count);
+            tally.add_unknown_graph_launches(&self.path, self.shape, self.count);
         }
         for (label, name, runs) in contents.take_runs(self.count) {
             let path = self.path_of(tree, label, &mut paths);
-            tally.add_unsampled(&path, name, runs, self.is_inferred);
+            tally.add_unsampled(&path, name, self.shape, runs, self.is_inferred);
         }
     }
 

@@ -40,12 +40,14 @@ impl Collector {
             _ => None,
         };
         let nodes = instance.map_or(0, |instance| instance.node_count());
-        let is_pending = |id| self.launches.is_pending(id);
+        let (window, interval_ns) = self.switching.launch(at, thread, &launch, nodes);
         let origin = Origin {
             launched: at,
             thread: self.threads.os_id(thread),
             is_recorded: self.period.is_open() && !self.counter_selection.is_in_counted_range,
-            window: self.switching.launch(at, thread, &launch, nodes, is_pending),
+            window,
+            shape: launch.shape,
+            interval_ns,
             kernel: self.tally.function(launch.function),
             ..Origin::unknown(self.threads.context(&mut self.tree, thread, &launch))
         };
@@ -107,6 +109,9 @@ impl Collector {
                     Some(Unsampled::Kernel(origin.kernel.unwrap_or_else(|| self.tally.other())))
             }
         }
+        if unsampled.is_some() {
+            self.tally.last_unsampled = self.gpu_time(at);
+        }
         let is_fence = origin.window.is_some() && !has_late_work;
         let follower = if is_fence { self.fences.follow(queue, at) } else { None };
         let pending = PendingLaunch {
@@ -127,7 +132,6 @@ impl Collector {
     /// Takes back a launch that failed or was captured.
     pub(super) fn cancel(&mut self, correlation: Correlation) -> Option<PendingLaunch> {
         let pending = self.launches.cancel(correlation)?;
-        self.switching.cancel(pending.kind, correlation);
         if let LaunchKind::Graph(handle) = pending.kind
             && let Some(instance) = self.graphs.instance(handle)
         {
@@ -142,13 +146,16 @@ impl Collector {
     }
 
     fn count_unsampled_launches(&mut self) {
-        for (Origin { ranges, launched, .. }, unsampled) in self.launches.unsampled.drain(..) {
+        for (origin, unsampled) in self.launches.unsampled.drain(..) {
             self.tally.make_room(&mut self.tree);
+            let Origin { ref ranges, shape, .. } = origin;
             match unsampled {
-                Unsampled::Transfer => self.tally.add_unsampled(&ranges.path, None, 1, false),
-                Unsampled::Kernel(name) => self.tally.add_unsampled_kernel(&ranges, name),
+                Unsampled::Transfer => {
+                    self.tally.add_unsampled(&ranges.path, None, shape, 1, false)
+                }
+                Unsampled::Kernel(name) => self.tally.add_unsampled_kernel(ranges, name, shape),
                 Unsampled::GraphLaunch(contents) => {
-                    self.unsampled_graphs.add(&ranges.path, ranges.is_inferred, contents, launched);
+                    self.unsampled_graphs.add(&origin, contents);
                     ranges.mark_unsampled();
                 }
             }
@@ -230,9 +237,7 @@ impl Collector {
         let origin = origin.unwrap_or_else(|| {
             self.tally.counts.unplaced += u64::from(operation.time.is_some());
             let lost = self.tree.child(&self.tree.root().clone(), Step::of_kind(RowKind::Lost));
-            let mut origin = Origin::unknown(RangeContext::bare(lost));
-            origin.window.take_if(|_| operation.node.is_some() && self.switching.has_had_suspects);
-            origin
+            Origin::unknown(RangeContext::bare(lost))
         });
         // After a module is unloaded, some CUPTI versions give a record an earlier kernel's name.
         let launched = origin.kernel.map(|id| self.tally.name(id));

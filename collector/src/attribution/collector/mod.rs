@@ -9,6 +9,7 @@ mod snapshot;
 use super::benchmark::BenchmarkWork;
 use super::budget::switching::Switching;
 use super::budget::unsampled_graphs::UnsampledGraphs;
+use super::budget::wanted;
 use super::fences::{Fences, Queue};
 use super::graphs::Graphs;
 use super::launches::late_work::LateWork;
@@ -23,7 +24,7 @@ use super::tally::Tally;
 use super::timeline_writer::TimelineLog;
 use super::tree::Tree;
 use crate::base::time::Nanos;
-use crate::budget::Feedback;
+use crate::budget::{Feedback, Wanted};
 use crate::environment::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
 use crate::event::{Action, Annotation, DeviceCall, Event, ThreadId, Timing};
 use crate::files::timeline::Chunk;
@@ -49,6 +50,9 @@ pub struct Collector {
     tally: Tally,
     switching: Switching,
     unsampled_graphs: UnsampledGraphs,
+    /// What the next window should time, and the count of kernels at which to look for that again.
+    wanted: Wanted,
+    next_search: u64,
     hardware: HardwareState,
     benchmark: BenchmarkWork,
     counter_selection: CounterSelection,
@@ -78,6 +82,8 @@ impl Collector {
             tally: Tally::new(settings),
             switching: Switching::new(settings),
             unsampled_graphs: UnsampledGraphs::default(),
+            wanted: Wanted::default(),
+            next_search: 0,
             hardware: HardwareState::default(),
             benchmark: BenchmarkWork::default(),
             counter_selection: CounterSelection::new(settings),
@@ -115,11 +121,6 @@ impl Collector {
                 self.switching.meter.wall_offset_ns = ns;
                 for it in self.timeline.iter().chain(&self.hardware.samples_log) {
                     it.wall_offset(ns);
-                }
-            }
-            Event::Switched => {
-                for id in self.switching.reach_switch() {
-                    self.launches.distrust(id);
                 }
             }
             Event::Abandoned => self.launches.abandon_graph_launches(),
@@ -208,6 +209,10 @@ impl Collector {
             Action::Push(_) | Action::Pop(_) | Action::Mark(_) | Action::Api { .. } => {}
             Action::Gauge { name, value } => self.gauge(at, thread, name, value),
             Action::Launch(launch) => self.launch(at, thread, launch),
+            Action::DetachedLaunch(launch) => {
+                self.launch(at, thread, launch);
+                self.launches.close(launch.correlation);
+            }
             Action::LaunchFailed(correlation) => {
                 let was_counted =
                     self.cancel(correlation).is_some_and(|launch| launch.origin.is_recorded);
@@ -236,10 +241,7 @@ impl Collector {
             Action::Timing(Timing::DeviceGraphs) => self.visibility.has_device_graphs = true,
             Action::Timing(Timing::NoBodies) => self.visibility.lacks_bodies = true,
             Action::Timing(Timing::Migrations) => self.begin_migrations(at),
-            Action::Timing(timing) => {
-                self.switching.change(timing);
-                threads.is_in_gap = !self.switching.is_timing() && self.switching.has_budget();
-            }
+            Action::Timing(timing) => self.switch(timing),
             Action::Profiler(is_start) => {
                 self.period.profiler_call(is_start, at);
                 self.follow_period(at);
@@ -253,6 +255,18 @@ impl Collector {
             Action::Named { os_id, name } => threads.name(os_id, name),
             Action::Exited => threads.exit(thread, at),
         }
+    }
+
+    fn switch(&mut self, timing: Timing) {
+        if matches!(timing, Timing::On) && self.switching.has_budget() {
+            let weight = self.switching.weight(0.5);
+            for path in self.tree.all() {
+                path.totals().sampled.values_mut().for_each(|it| it.close_window(weight));
+            }
+        }
+        self.switching.change(timing);
+        self.tally.strata.last_window = self.switching.window;
+        self.threads.is_in_gap = !self.switching.is_timing() && self.switching.has_budget();
     }
 
     #[inline]
@@ -284,8 +298,19 @@ impl Collector {
     }
 
     /// What a [`crate::budget::Planner`] decides by.
-    pub fn feedback(&self) -> Feedback {
-        self.switching.feedback()
+    pub fn feedback(&mut self) -> Feedback {
+        // The search takes a step for each stratum, so it waits for as many new kernels.
+        let (kernels, is_in_gap) = (self.tally.counts.all_kernels(), self.threads.is_in_gap);
+        let has_unknown_graphs = self.unsampled_graphs.unknown_shapes().next().is_some();
+        if is_in_gap && (kernels >= self.next_search || has_unknown_graphs) {
+            self.next_search = kernels + self.tally.strata.len() as u64;
+            let (window, kernel_ns) = (self.switching.window, self.tally.mean_kernel_ns());
+            self.wanted =
+                wanted::find(&self.tree, &self.unsampled_graphs, window, kernel_ns, kernels);
+        } else if !is_in_gap {
+            (self.wanted, self.next_search) = Default::default();
+        }
+        Feedback { wanted: self.wanted, ..self.switching.feedback(self.threads.opened) }
     }
 
     /// What has been added to the timeline since this was last called.

@@ -57,7 +57,7 @@ impl Collector {
 
     fn profile(&mut self, mut process: Process, with_archived: bool, with_open: bool) -> Profile {
         self.advance(process.end);
-        let mut rows = self.tree.rows(with_archived);
+        let mut rows = self.rows(with_archived);
         if with_open {
             self.threads.preview(process.end, &mut rows);
         }
@@ -69,7 +69,7 @@ impl Collector {
         let all = match self.tally.counts.unsampled {
             0 => KernelSum::default(),
             _ if with_archived => kernels_in(&rows),
-            _ => kernels_in(&self.tree.rows(true)),
+            _ => kernels_in(&self.rows(true)),
         };
         self.describe(&mut process, all);
 
@@ -82,22 +82,34 @@ impl Collector {
         profile
     }
 
+    /// In them, the latest window stands for all the time since.
+    fn rows(&self, with_archived: bool) -> Vec<Row> {
+        let (mut rows, weight) = (self.tree.rows(with_archived), self.switching.weight(1.0));
+        for sampled in rows.iter_mut().flat_map(|row| row.totals.sampled.values_mut()) {
+            sampled.close_window(weight);
+        }
+        rows
+    }
+
     /// `all` is needed only where a budget left kernels untimed.
     fn describe(&mut self, process: &mut Process, all: KernelSum) {
         let counts = &mut process.counts;
+        let skipped_by_source = counts.skipped_launches;
         for part in [&self.threads.counts, &self.launches.counts, &self.tally.counts] {
             counts.merge(part);
         }
         counts.ambiguous_graph_work += self.late_work.ambiguous;
         counts.over_limit += self.tree.over_limit;
-        counts.skipped_launches = self.skipped_at_end.unwrap_or(counts.skipped_launches);
+        counts.skipped_launches =
+            self.skipped_at_end.map_or(counts.skipped_launches, |count| count + skipped_by_source);
         counts.never_sampled = all.unknown;
         counts.hardware_samples = self.hardware.samples;
         counts.without_readings = self.hardware.unmatched;
         process.has_gauges = !self.hardware.gauges.is_empty();
         let is_ours = process.nsys_report.is_none() && process.tracing != Tracing::Unavailable;
-        process.overhead = is_ours.then(|| self.switching.overhead(self.threads.opened));
         self.tally.describe_devices(&mut process.devices, all);
+        let busy_ns = process.devices.iter().map(|device| device.totals.busy_ns).max().unwrap_or(0);
+        process.overhead = is_ours.then(|| self.switching.overhead(self.threads.opened, busy_ns));
         self.launches.lost.describe(&self.tree, process);
     }
 

@@ -103,6 +103,9 @@ impl Graphs {
             GraphChange::Enabled { handle, node, is_enabled } => {
                 self.instances.get_mut(&handle)?.set_enabled(node, is_enabled);
             }
+            GraphChange::Forgotten(handle) => {
+                self.handles.remove(&self.instances.remove(&handle)?.id);
+            }
             GraphChange::Destroyed(id) => {
                 self.templates.remove(&id);
                 let handle = self.handles.remove(&id)?;

@@ -26,7 +26,6 @@ pub struct GraphLaunch {
     timeline: Option<TimelineLog>,
     /// Only under a budget.
     recorder: Option<Rc<ContentsRecorder>>,
-    is_distrusted: Cell<bool>,
 }
 
 impl GraphLaunch {
@@ -47,7 +46,6 @@ impl GraphLaunch {
             hull: Cell::default(),
             timeline,
             recorder: instance.filter(|_| records_contents).map(Instance::contents_recorder),
-            is_distrusted: Cell::default(),
         })
     }
 
@@ -67,17 +65,9 @@ impl GraphLaunch {
         self.origin.ranges.mark_partial();
     }
 
-    pub fn is_distrusted(&self) -> bool {
-        self.is_distrusted.get()
-    }
-
-    pub fn distrust(&self) {
-        self.is_distrusted.set(true);
-    }
-
     /// For an operation that has this graph launch's correlation id.
     pub fn answer(&self, tree: &mut Tree, operation: &Operation) -> Origin {
-        if let Some(time) = operation.time.filter(|_| !self.is_distrusted.get()) {
+        if let Some(time) = operation.time {
             self.hull.set(Some(self.hull.get().map_or(time, |hull| hull.hull(time))));
         }
         self.place(tree, operation)
@@ -124,7 +114,6 @@ impl GraphLaunch {
         Origin {
             ranges: ranges(label.filter(|_| self.origin.is_recorded).unwrap_or(&None)),
             is_unlabelled: label.is_none(),
-            window: self.origin.window.filter(|_| !self.is_distrusted.get()),
             contents_recorder: self.recorder.clone().map(|it| (it, label.cloned().flatten())),
             kernel: nodes().find_map(|node| self.kernels.get(&node)).copied(),
             ..self.origin

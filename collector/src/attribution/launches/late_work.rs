@@ -267,7 +267,7 @@ impl RecentGraphLaunches {
             } else {
                 shared.take_if(|shared| shared.ends != (first, last));
                 let shared = shared.get_or_insert_with(|| self.share(first, last, evicted));
-                let mut origin = graph_launch.place_under(tree, &shared.path, &held.operation());
+                let origin = graph_launch.place_under(tree, &shared.path, &held.operation());
                 // One of them ran these ranges, and which one makes no difference to their rows.
                 let range = graph_launch.label_of(&held.operation()).and_then(Option::as_ref);
                 if !shared.lacks_ranges
@@ -277,7 +277,6 @@ impl RecentGraphLaunches {
                         [first, last].into_iter().map(|index| &self.candidates[index].graph_launch);
                     ends.any(|graph_launch| graph_launch.count_inner_call(tree, &held.operation()));
                 }
-                origin.window.take_if(|_| shared.is_distrusted);
                 ambiguous += u64::from(shared.lacks_ranges && origin.is_recorded);
                 placed.push((held, Some(origin)));
             }
@@ -293,12 +292,10 @@ impl RecentGraphLaunches {
             ends: (first, last),
             path,
             lacks_ranges: false,
-            is_distrusted: false,
             counted: HashSet::default(),
         };
         for Candidate { graph_launch, .. } in self.candidates.range(first..=last) {
             graph_launch.mark_partial();
-            shared.is_distrusted |= graph_launch.is_distrusted();
             if !Rc::ptr_eq(&shared.path, graph_launch.path().live()) {
                 (shared.path, shared.lacks_ranges) =
                     (shared.path.shared_with(graph_launch.path()), true);
@@ -314,7 +311,6 @@ struct CommonRanges {
     path: Path,
     /// Some of them have a longer path.
     lacks_ranges: bool,
-    is_distrusted: bool,
     /// The inner ranges of which a call has been counted.
     counted: HashSet<*const Captured>,
 }

@@ -3,6 +3,7 @@
 use crate::attribution::graphs::{ContentsRecorder, NodeLabel};
 use crate::attribution::ranges::call::RangeContext;
 use crate::base::time::Nanos;
+use crate::event::Shape;
 use crate::files::timeline;
 use crate::profile::{NameId, TimingWindow};
 use std::rc::Rc;
@@ -20,8 +21,11 @@ pub struct Origin {
     pub is_unlabelled: bool,
     /// No other operation of its launch came before.
     pub is_first: bool,
-    /// `None` for a launch that is not timed, and for a graph launch whose times cannot be trusted.
+    /// `None` for a launch that is not timed.
     pub window: Option<TimingWindow>,
+    pub shape: Shape,
+    /// The time since the process's launch before it, without a long pause.
+    pub interval_ns: u32,
     /// Under a budget, what notes this operation among the contents of its graph, and its label
     /// there.
     pub contents_recorder: Option<(Rc<ContentsRecorder>, NodeLabel)>,
@@ -40,6 +44,8 @@ impl Origin {
             is_unlabelled: false,
             is_first: true,
             window: Some(TimingWindow::default()),
+            shape: Shape::NONE,
+            interval_ns: 0,
             contents_recorder: None,
             kernel: None,
         }

@@ -181,13 +181,6 @@ impl Launches {
         self.pending.contains_key(&correlation)
     }
 
-    /// The times of that graph launch's operations that are still to come cannot be trusted.
-    pub fn distrust(&self, correlation: Correlation) {
-        for graph_launch in self.pending.get(&correlation).iter().flat_map(|p| &p.graph_launch) {
-            graph_launch.distrust();
-        }
-    }
-
     /// Releases one launch, which will get no more operations.
     pub fn close(&mut self, correlation: Correlation) {
         if let Some(pending) = self.pending.remove(&correlation) {

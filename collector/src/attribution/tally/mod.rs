@@ -2,6 +2,7 @@
 
 mod counters;
 mod marks;
+mod strata;
 
 use super::busy::Busy;
 use super::launches::lost::LostLaunches;
@@ -12,7 +13,7 @@ use crate::base::kernel_names::demangle;
 use crate::base::limits;
 use crate::base::stats::Merge;
 use crate::base::time::Interval;
-use crate::event::{DeviceCall, LaunchConfig, Operation, Transfer, Work};
+use crate::event::{DeviceCall, LaunchConfig, Operation, Shape, Transfer, Work};
 use crate::profile::{
     CallKey, Counts, Device, DeviceTotals, KernelKey, KernelSum, NameId, OTHER, WHOLE_GRAPH,
 };
@@ -22,6 +23,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use regex_lite::Regex;
 use std::collections::BTreeMap;
+use strata::Strata;
 
 /// The running totals of one device.
 struct DeviceLoad {
@@ -52,6 +54,9 @@ pub struct Tally {
     ignored_kernels: Vec<Regex>,
     by_launch_config: bool,
     has_budget: bool,
+    pub strata: Strata,
+    /// When the last launch was made that a budget left unsampled, on the GPU's clock.
+    pub last_unsampled: u64,
     functions: HashMap<u64, NameId>,
     /// No operation from now on starts before this.
     pub gpu_floor: u64,
@@ -85,9 +90,6 @@ impl Tally {
             Work::Transfer { kind, bytes } => {
                 origin.record_contents(None);
                 match charged {
-                    None if origin.window.is_none() && self.has_budget => {
-                        self.counts.unsampled_transfers += 1
-                    }
                     Some(time) => self.transfer(origin, kind, bytes, operation.device, time),
                     None => self.counts.untimed_transfers += 1,
                 }
@@ -98,9 +100,6 @@ impl Tally {
         origin.record_contents(Some(id));
         match operation.time.filter(|time| time.start < time.end).zip(charged) {
             _ if traits.is_ignored => self.counts.ignored_kernels += 1,
-            None if origin.window.is_none() && self.has_budget => {
-                self.add_unsampled_kernel(&origin.ranges, id)
-            }
             Some((raw, charged)) => {
                 self.kernel(origin, id, config, operation.device, KernelTime { raw, charged });
                 // Only a kernel in a graph can launch a graph.
@@ -152,8 +151,9 @@ impl Tally {
             key = KernelKey { name: self.other(), device, thread: 0, config: None };
         }
         totals.add_kernel(key, time.length(), ran.raw.length());
-        if let Some(window) = origin.window.filter(|window| window.weight > 0.0) {
-            totals.sampled.entry(key.name).or_default().add(window, time.length());
+        if self.has_budget {
+            let sampled = totals.sampled.entry(key.name).or_default();
+            self.strata.add_timed(sampled, key.name, origin.shape, time.length());
         }
         let call_key = CallKey { name: key.name, thread: key.thread };
         self.counts.finished_early += ranges.add_kernel(call_key, device, ran, self.gpu_floor);
@@ -198,6 +198,7 @@ impl Tally {
         &mut self,
         path: &Path,
         name: Option<NameId>,
+        shape: Shape,
         count: u64,
         is_inferred: bool,
     ) {
@@ -214,19 +215,25 @@ impl Tally {
         if !totals.sampled.contains_key(&name) && !self.make_detail_row() {
             name = self.other();
         }
-        totals.sampled.entry(name).or_default().unsampled += count;
+        self.strata.add_unsampled(totals.sampled.entry(name).or_default(), name, shape, count);
     }
 
-    pub fn add_unsampled_kernel(&mut self, ranges: &RangeContext, name: NameId) {
-        self.add_unsampled(&ranges.path, Some(name), 1, ranges.is_inferred);
+    /// Over all timed kernels. It is never 0.
+    pub fn mean_kernel_ns(&self) -> f64 {
+        let gpu_ns: f64 = self.devices.values().map(|device| device.gpu_ns as f64).sum();
+        gpu_ns.max(1.0) / self.counts.kernels.max(1) as f64
+    }
+
+    pub fn add_unsampled_kernel(&mut self, ranges: &RangeContext, name: NameId, shape: Shape) {
+        self.add_unsampled(&ranges.path, Some(name), shape, 1, ranges.is_inferred);
         if !self.is_ignored(name) {
             ranges.mark_unsampled();
         }
     }
 
-    pub fn add_unknown_graph_launches(&mut self, path: &Path, count: u64) {
+    pub fn add_unknown_graph_launches(&mut self, path: &Path, shape: Shape, count: u64) {
         let (name, _) = self.intern(WHOLE_GRAPH);
-        self.add_unsampled(path, Some(name), count, false);
+        self.add_unsampled(path, Some(name), shape, count, false);
     }
 
     fn transfer(
@@ -309,7 +316,7 @@ impl Tally {
     }
 
     /// Puts each device's totals beside what the source knows of it. They are scaled up by what
-    /// `all` has estimated, as if each device had its share of that.
+    /// `all` has estimated, as if each device had its share of that, to the last launch.
     pub fn describe_devices(&mut self, devices: &mut Vec<Device>, all: KernelSum) {
         let scale = |value: u64, whole: u64, estimated: u64| {
             let scaled =
@@ -322,7 +329,10 @@ impl Tally {
                 kernels: scale(figures.kernels, all.kernels, all.unsampled),
                 gpu_ns: scale_time(figures.gpu_ns),
                 busy_ns: scale_time(figures.busy.length()),
-                active: Some(figures.busy.hull),
+                active: Some(Interval {
+                    end: figures.busy.hull.end.max(self.last_unsampled),
+                    ..figures.busy.hull
+                }),
             };
             match devices.iter_mut().find(|device| device.id == id) {
                 Some(device) => device.totals = totals,

@@ -8,7 +8,7 @@ use crate::base::patterns::Patterns;
 use crate::base::time::Nanos;
 use crate::event::DomainId;
 use crate::profile::path_texts::{SEPARATOR, escaped};
-use crate::profile::{Label, RangeId, Row, RowKind, Sampled, Style, Totals};
+use crate::profile::{Label, RangeId, Row, RowKind, Style, Totals};
 use fold::{Families, Kinship};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -290,7 +290,7 @@ impl Tree {
         self.all().map(of).sum()
     }
 
-    fn all(&self) -> impl Iterator<Item = &Path> {
+    pub fn all(&self) -> impl Iterator<Item = &Path> {
         self.nodes.iter().chain([&self.root])
     }
 
@@ -298,6 +298,11 @@ impl Tree {
     pub fn archive(&self) {
         for node in self.all() {
             let mut totals = node.totals.take();
+            // The next window may be far off, so later launches are estimated from the earlier ones.
+            let mut sampled = std::mem::take(&mut totals.sampled);
+            let counts = sampled.iter_mut().map(|(&name, it)| (name, it.take_unsampled()));
+            totals.sampled = counts.filter(|(_, counts)| counts.unsampled() > 0).collect();
+            node.totals().sampled = sampled;
             node.add_calls_to(&mut totals);
             node.idle_calls.set(0);
             node.building_calls.set(0);
@@ -330,8 +335,7 @@ impl Tree {
         for archived in node.archived.borrow().iter().filter(|_| with_archived) {
             totals.absorb(archived);
         }
-        totals.sampled.retain(|_, sampled| sampled.unsampled > 0);
-        totals.sampled.values_mut().for_each(Sampled::close_window);
+        totals.sampled.retain(|_, sampled| sampled.unsampled() > 0);
         node.add_calls_to(&mut totals);
         Row {
             parent: node.parent.as_ref().and_then(|parent| parent.row()),

@@ -15,7 +15,8 @@ const ROW_BYTES: usize = size_of::<(RowKey, Totals)>() + 1024;
 
 /// An estimate of the memory of a row.
 pub fn row_bytes(label: &Label, totals: &Totals) -> usize {
-    let entries = [totals.kernels.len(), totals.sampled.len(), totals.counters.len()];
+    let strata = totals.sampled.values().map(|sampled| sampled.strata().len()).sum();
+    let entries = [totals.kernels.len(), strata, totals.counters.len()];
     let entries =
         entries.into_iter().chain([totals.api.len(), totals.marks.len(), totals.gauges.len()]);
     ROW_BYTES + label.name.len() + entries.sum::<usize>() * ENTRY_BYTES

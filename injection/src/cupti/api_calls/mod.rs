@@ -9,8 +9,9 @@ mod managed;
 pub use graph::GraphCall;
 pub use managed::{ManagedCall, PrefetchForm};
 
+use super::shapes::Dimensions;
 use cupti_sys::cupti::*;
-use kerntally_collector::event::{InstanceHandle, LaunchKind};
+use kerntally_collector::event::{Correlation, InstanceHandle, LaunchKind};
 use kerntally_collector::settings::Settings;
 use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
@@ -73,6 +74,8 @@ pub struct LaunchCall {
     /// A graph's handle is filled in for each call.
     kind: LaunchKind,
     stream: StreamParameter,
+    /// Whether its grid, block and shared memory follow the function.
+    has_dimensions: bool,
     /// Stream 0 is the calling thread's own.
     is_per_thread: bool,
 }
@@ -103,12 +106,46 @@ impl Unloads {
     }
 }
 
+/// Keeps correlation ids rising, though CUPTI counts from 1 again each time that it is attached.
+#[derive(Default)]
+pub struct Correlations {
+    base: AtomicU32,
+    latest: AtomicU32,
+}
+
+impl Correlations {
+    /// A record's 0 names no call.
+    #[inline(always)]
+    pub fn of(&self, id: u32) -> Correlation {
+        Correlation(if id == 0 { 0 } else { id.wrapping_add(self.base.load(Relaxed)) })
+    }
+
+    pub fn has_restarted(&self) -> bool {
+        self.base.load(Relaxed) != 0
+    }
+
+    /// Takes that of a recent record.
+    pub fn note(&self, correlation: Correlation) {
+        self.latest.store(correlation.0, Relaxed);
+    }
+
+    /// Call once CUPTI has been finalised.
+    pub fn restart(&self) {
+        /// For the calls after the latest record.
+        const ROOM: u32 = 1 << 20;
+        let base = self.latest.load(Relaxed).wrapping_add(ROOM);
+        self.base.store(base, SeqCst);
+        self.latest.store(base, Relaxed);
+    }
+}
+
 /// The role of each of the driver's calls, by callback id.
 pub struct ApiCalls {
     roles: Vec<Option<Role>>,
     /// The two launch calls that nearly all programs use, unless the settings need the full path.
     fast: [Option<(AtomicU32, LaunchCall)>; 2],
     pub unloads: Unloads,
+    pub correlations: Correlations,
     /// Whether launches name their kernels once a module has been unloaded.
     pub names_after_unload: bool,
 }
@@ -125,6 +162,7 @@ impl ApiCalls {
             roles: (0..MAX_IDS).map(role_of).collect(),
             fast,
             unloads: Unloads::default(),
+            correlations: Correlations::default(),
             names_after_unload,
         }
     }
@@ -201,7 +239,8 @@ fn role(name: &str, with_transfers: bool) -> Option<Role> {
         }
         _ => return None,
     };
-    Some(Role::Launch(LaunchCall { kind, stream: stream_of(name), is_per_thread }))
+    let has_dimensions = matches!(name, "cuLaunchKernel" | "cuLaunchCooperativeKernel");
+    Some(Role::Launch(LaunchCall { kind, stream: stream_of(name), has_dimensions, is_per_thread }))
 }
 
 fn stream_of(name: &str) -> StreamParameter {
@@ -260,6 +299,27 @@ impl LaunchCall {
             }
         };
         shared_stream(stream, self.is_per_thread)
+    }
+
+    /// They are 0 for anything but the usual ways to launch a kernel.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::read`].
+    pub unsafe fn dimensions(&self, parameters: *const c_void) -> Dimensions {
+        // SAFETY: this function's conditions. Both structs have the seven numbers in a row.
+        unsafe {
+            let first: *const Dimensions = match self.stream {
+                StreamParameter::InLaunchConfig => {
+                    (*parameters.cast::<cuLaunchKernelEx_params>()).config.cast()
+                }
+                _ if self.has_dimensions => {
+                    parameters.byte_add(offset_of!(cuLaunchKernel_params, gridDimX)).cast()
+                }
+                _ => std::ptr::null(),
+            };
+            first.as_ref().copied().unwrap_or_default()
+        }
     }
 
     /// # Safety

@@ -3,7 +3,7 @@
 use super::buffers;
 use super::callbacks::{self, CallbackData};
 use crate::cupti::client::Refusal;
-use crate::cupti::subscribe::{Callbacks, subscribe};
+use crate::cupti::subscribe::{Callbacks, enable_first_records, subscribe};
 use crate::cupti::{CuptiParts, flush_thread, graphs, search};
 use crate::os::{leak, thread};
 use crate::process::Context;
@@ -37,14 +37,14 @@ fn attach_to(
     let callbacks = Callbacks {
         on_callback: Some(callbacks::on_callback),
         data: std::ptr::from_ref(data).cast_mut().cast(),
-        resources: &[&callbacks::RESOURCES[..], &graphs::RESOURCES].concat(),
+        resources: [&callbacks::RESOURCES[..], &graphs::RESOURCES].concat(),
         states: &callbacks::STATES,
         on_buffer_requested: Some(buffers::on_requested),
         on_buffer_completed: Some(buffers::on_completed),
     };
     // SAFETY: `on_callback` takes a `CallbackData`, and this one lives for good.
-    unsafe { subscribe(&data.cupti, &callbacks) }?;
-    flush_thread::start(&data.cupti);
+    unsafe { subscribe(&data.cupti, &callbacks, || enable_first_records(&data.cupti)) }?;
     profiler.counters.follow_settings(&data.cupti);
+    flush_thread::start(&data.cupti, callbacks);
     Ok(&data.cupti)
 }

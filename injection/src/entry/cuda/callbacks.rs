@@ -3,6 +3,8 @@
 use super::fast_path;
 use crate::counters::CountersSlot;
 use crate::cupti::api_calls::{Role, WaitCall, shared_stream};
+use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::shapes::Form;
 use crate::cupti::{CuptiParts, gated_call, kernel_names};
 use crate::os::{panics, thread};
 use crate::queue::producer::IfFull;
@@ -11,9 +13,8 @@ use crate::shutdown::{exit, fatal_signal};
 use crate::start;
 use crate::thread_state::{self, ThreadState};
 use cupti_sys::cupti::*;
-use kerntally_collector::event::{Correlation, Launch, LaunchKind, Wait};
+use kerntally_collector::event::{Launch, LaunchKind, Shape, Wait};
 use std::ffi::{CStr, c_void};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 /// The resource callbacks that are wanted, besides those of graphs.
@@ -85,7 +86,7 @@ impl CallbackData {
     /// `call` must be what CUPTI passes for the driver's callback `id`.
     #[inline]
     unsafe fn on_driver_call(&self, id: CUpti_CallbackId, call: &CUpti_CallbackData) {
-        let CuptiParts { context, calls, gate, flushes, timing, device_launches, .. } = self.cupti;
+        let CuptiParts { calls, gate, flushes, timing, device_launches, .. } = self.cupti;
         let role = calls.role(id);
         let is_gated = role.is_some_and(Role::is_gated);
         let launch = if let Some(Role::Launch(launch)) = role { Some(launch) } else { None };
@@ -103,12 +104,12 @@ impl CallbackData {
                 let is_suspended = instance.is_some_and(|it| device_launches.suspend_for(it));
                 if is_gated && !is_suspended {
                     gated_call::enter(gate, call);
-                    if launch.is_some()
-                        && context.settings.budget.is_some()
-                        && timing.count_launch()
-                    {
-                        flushes.wake();
-                    }
+                }
+                if is_gated {
+                    DRIVER_CALLS.check_wrapped();
+                }
+                if launch.is_some() {
+                    timing.count_launch(instance.is_some());
                 }
                 return self.on_call(role, call);
             }
@@ -220,25 +221,37 @@ impl CallbackData {
             Role::Launch(launch_call) => {
                 // SAFETY: as for `on_call`.
                 let (kind, stream) = unsafe { launch_call.read(call.functionParams) };
-                let may_be_untimed = self.cupti.context.settings.budget.is_some()
-                    && !self.cupti.timing.is_timing.load(Relaxed);
+                let CuptiParts { context, calls, buffers, .. } = self.cupti;
+                let has_budget = context.settings.budget.is_some();
                 let is_named = matches!(kind, LaunchKind::Kernel | LaunchKind::Kernels)
-                    && (may_be_untimed || self.cupti.calls.records_may_be_misnamed());
-                let unloads = self.cupti.calls.unloads.count();
+                    && (has_budget || calls.records_may_be_misnamed());
+                let unloads = calls.unloads.count();
                 // SAFETY: as for `on_call`.
                 let function = is_named
                     .then(|| unsafe { kernel_names::announce(state, call.symbolName, unloads) });
+                let function = function.unwrap_or(0);
+                let mut shape = Shape::NONE;
+                if has_budget {
+                    // SAFETY: as for `on_call`.
+                    let dimensions = unsafe { launch_call.dimensions(call.functionParams) };
+                    shape = Form::of(kind, function, dimensions).launch(state);
+                }
+                let correlation = calls.correlations.of(call.correlationId);
+                if matches!(kind, LaunchKind::Graph(_)) {
+                    buffers.unanswered_graphs.add(correlation);
+                }
+                state.call.graphs.has_added_node = false;
                 state.enter_launch(Launch {
-                    correlation: Correlation(call.correlationId),
+                    correlation,
                     kind,
                     context: call.contextUid,
                     stream,
-                    function: function.unwrap_or(0),
+                    function,
+                    shape,
                 });
                 if let Some(counters) = self.counters.get() {
                     // SAFETY: as for `on_call`, and the exit comes below.
                     unsafe { counters.before(kind, call) };
-                    state.call.graphs.has_added_node = false;
                 }
             }
             Role::Graph(call) => self.cupti.graphs.enter_graph_call(state, call),
@@ -271,6 +284,12 @@ impl CallbackData {
                 Role::Launch(_) => {
                     if let Some(counters) = self.counters.get() {
                         counters.after(call, has_failed, state.call.graphs.has_added_node);
+                    }
+                    if let Some(Launch { kind: LaunchKind::Graph(_), correlation, .. }) = state
+                        .current_launch()
+                        .filter(|_| has_failed || state.call.graphs.has_added_node)
+                    {
+                        self.cupti.buffers.unanswered_graphs.cancel(correlation);
                     }
                     self.cupti.graphs.note_captured_kernel(state, call);
                     state.leave_launch(has_failed);

@@ -5,12 +5,13 @@
 //! leaves whatever is unusual to the full path.
 
 use crate::cupti::CuptiParts;
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::cupti::gated_call::IS_INSIDE;
 use crate::os::panics;
 use crate::shutdown::fatal_signal;
 use crate::thread_state;
 use cupti_sys::cupti::*;
-use kerntally_collector::event::{Correlation, Launch, LaunchKind};
+use kerntally_collector::event::{Launch, LaunchKind, Shape};
 
 /// Returns `None` if the call must take the full path.
 ///
@@ -30,12 +31,14 @@ pub unsafe fn try_call(
         let kept = call.correlationData.as_mut()?;
         if call.callbackSite == CUPTI_API_ENTER {
             let mut launch = Launch {
-                correlation: Correlation(call.correlationId),
+                correlation: calls.correlations.of(call.correlationId),
                 kind: LaunchKind::Kernel,
                 context: call.contextUid,
                 stream: launch_call.stream(call.functionParams),
                 function: 0,
+                shape: Shape::NONE,
             };
+            DRIVER_CALLS.check_wrapped();
             let unloads = calls.unloads.count();
             if !gate.try_enter() {
                 return None;

@@ -1,0 +1,46 @@
+//! Finds the launches whose estimates most need a window, so that the next can open at one.
+
+use super::unsampled_graphs::UnsampledGraphs;
+use crate::attribution::tree::Tree;
+use crate::budget::Wanted;
+use crate::event::Shape;
+use crate::profile::TimingWindow;
+
+/// Work that was never timed gets an early window once it may be this share of all.
+const UNTIMED_SHARE: f64 = 0.002;
+/// A graph that was never timed is taken to be as long as this many kernels.
+const KERNELS_IN_GRAPH: f64 = 100.0;
+
+/// `window` is the last, and `kernel_ns` the mean of all timed kernels.
+pub fn find(
+    tree: &Tree,
+    graphs: &UnsampledGraphs,
+    window: TimingWindow,
+    kernel_ns: f64,
+    kernels: u64,
+) -> Wanted {
+    let graph_ns = |(shape, count)| (shape, count as f64 * KERNELS_IN_GRAPH * kernel_ns);
+    let mut untimed: Vec<(Shape, f64)> = graphs.unknown_shapes().map(graph_ns).collect();
+    let mut doubted = Vec::new();
+    for path in tree.all() {
+        let totals = path.totals();
+        let strata = totals.sampled.values().flat_map(|sampled| sampled.strata());
+        for stratum in strata.filter(|it| it.shape != Shape::NONE && it.was_seen_since(window)) {
+            match stratum.doubt_ns() {
+                Some(doubt_ns) => doubted.push((stratum.shape, doubt_ns)),
+                None => untimed.push((stratum.shape, stratum.guess_ns(kernel_ns))),
+            }
+        }
+    }
+    let untimed_ns: f64 = untimed.iter().map(|entry| entry.1).sum();
+    let was_never_timed = untimed_ns > UNTIMED_SHARE * kernels as f64 * kernel_ns;
+    Wanted { shapes: largest(if was_never_timed { untimed } else { doubted }), was_never_timed }
+}
+
+/// A window opens at the first of them to come, so none is far smaller than the largest.
+fn largest<const N: usize>(mut needs: Vec<(Shape, f64)>) -> [Shape; N] {
+    let most = needs.iter().map(|entry| entry.1).fold(0.0, f64::max);
+    needs.retain(|entry| entry.1 >= most / 2.0);
+    needs.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.0.cmp(&b.0.0)));
+    std::array::from_fn(|index| needs.get(index).map_or(Shape::NONE, |entry| entry.0))
+}

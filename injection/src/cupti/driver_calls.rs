@@ -1,0 +1,148 @@
+//! What our wrappers of the driver's functions share with the switcher.
+//!
+//! Attaching and detaching both wait for all work on the GPU, and block every launch meanwhile.
+//! CUPTI 13 also crashes if it is finalised while a thread waits in one of its callbacks. So the
+//! program's threads must be held before they reach the driver, even while CUPTI is away. Only
+//! wrappers can do that, and only a library that is preloaded can have them.
+
+use super::flush_requests::FlushRequests;
+use super::launch_gate::LaunchGate;
+use crate::os::wait::wait_until;
+use kerntally_collector::budget::Wanted;
+use kerntally_collector::event::Shape;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// A launch that goes in during a switch may crash, so this is for a CUPTI that hangs.
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a call that CUPTI must see waits for the GPU's work to end.
+const SETUP_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a launch that is to open a window waits for that to begin.
+const WANTED_TIMEOUT: Duration = Duration::from_millis(2);
+
+/// The driver is loaded before profiling starts, so this is no part of a profiler.
+pub static DRIVER_CALLS: DriverCalls = DriverCalls {
+    gate: LaunchGate::new(SWITCH_TIMEOUT),
+    are_wrapped: AtomicBool::new(false),
+    is_detached: AtomicBool::new(false),
+    is_counting: AtomicBool::new(false),
+    wants_idle_moment: AtomicBool::new(false),
+    skipped: AtomicU64::new(0),
+    wanted: [const { AtomicU32::new(0) }; _],
+    has_met_wanted: AtomicBool::new(false),
+    is_idle_moment: AtomicBool::new(false),
+    setups: AtomicU64::new(0),
+    setups_running: AtomicU32::new(0),
+    setups_go_unseen: AtomicBool::new(false),
+    captures: AtomicU32::new(0),
+    contexts: Mutex::new(Vec::new()),
+};
+
+/// The gate in front of the driver, and what the wrappers know of the calls that pass it.
+pub struct DriverCalls {
+    pub gate: LaunchGate,
+    /// False once any launch has been seen to go round the wrappers.
+    pub are_wrapped: AtomicBool,
+    /// It changes only while the gate is shut.
+    pub is_detached: AtomicBool,
+    /// Whether launches are recorded while CUPTI is detached. If not, they are `skipped`.
+    pub is_counting: AtomicBool,
+    pub skipped: AtomicU64,
+    /// A switch waits for the end of one of the program's own waits for the GPU, and one has ended.
+    pub wants_idle_moment: AtomicBool,
+    pub is_idle_moment: AtomicBool,
+    /// The shapes that a window is to open at, and whether one has come.
+    wanted: [AtomicU32; 8],
+    pub has_met_wanted: AtomicBool,
+    /// Calls that CUPTI must see, such as those that load a module or build a graph.
+    pub setups: AtomicU64,
+    setups_running: AtomicU32,
+    /// One has waited for CUPTI in vain, so no more do until it is back.
+    pub setups_go_unseen: AtomicBool,
+    /// How many streams are capturing.
+    pub captures: AtomicU32,
+    /// The addresses of those that are not primary.
+    contexts: Mutex<Vec<usize>>,
+}
+
+impl DriverCalls {
+    /// Call from CUPTI's callback for a launch.
+    #[inline(always)]
+    pub fn check_wrapped(&self) {
+        if self.gate.is_empty() && self.are_wrapped.load(Relaxed) {
+            self.are_wrapped.store(false, SeqCst);
+        }
+    }
+
+    /// Brings CUPTI back if it is away and that can be done soon, and keeps it until
+    /// [`Self::end_setup`]. The caller must be outside the gate.
+    pub fn begin_setup(&self, flushes: Option<&FlushRequests>) {
+        self.setups.fetch_add(1, Relaxed);
+        self.setups_running.fetch_add(1, SeqCst);
+        // A switch that has not seen this call ends first.
+        self.gate.enter();
+        let is_detached = self.is_detached.load(SeqCst);
+        let was_awaited = self.gate.leave();
+        let Some(flushes) = flushes.filter(|_| is_detached || was_awaited) else { return };
+        flushes.wake();
+        let is_attached = || !self.is_detached.load(SeqCst);
+        if !self.setups_go_unseen.load(SeqCst) && !wait_until(SETUP_TIMEOUT, is_attached) {
+            self.setups_go_unseen.store(true, SeqCst);
+        }
+    }
+
+    pub fn end_setup(&self) {
+        self.setups_running.fetch_sub(1, SeqCst);
+    }
+
+    pub fn is_setting_up(&self) -> bool {
+        self.setups_running.load(SeqCst) > 0
+    }
+
+    pub fn want(&self, wanted: Wanted) {
+        for (place, shape) in self.wanted.iter().zip(wanted.shapes) {
+            place.store(shape.0, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn wants_any(&self) -> bool {
+        self.wanted[0].load(Relaxed) != 0
+    }
+
+    /// If a window is to open at that launch, it waits at the gate until then. The caller must be
+    /// outside the gate.
+    pub fn offer(&self, shape: Shape, flushes: &FlushRequests) {
+        if self.wanted.iter().any(|wanted| wanted.load(Relaxed) == shape.0)
+            && self.wanted[0].swap(0, SeqCst) != 0
+        {
+            self.has_met_wanted.store(true, SeqCst);
+            self.gate.close(WANTED_TIMEOUT);
+            flushes.wake();
+        }
+    }
+
+    /// Call when one of the program's waits for the GPU has ended.
+    pub fn offer_idle_moment(&self, flushes: &FlushRequests) {
+        if self.wants_idle_moment.swap(false, SeqCst) {
+            self.is_idle_moment.store(true, SeqCst);
+            self.gate.close(WANTED_TIMEOUT);
+            flushes.wake();
+        }
+    }
+
+    pub fn contexts(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn after_fork(&self) {
+        self.gate.reset();
+        self.is_detached.store(false, Relaxed);
+        self.wants_idle_moment.store(false, Relaxed);
+        self.setups_running.store(0, Relaxed);
+        self.skipped.store(0, Relaxed);
+        self.want(Wanted::default());
+    }
+}

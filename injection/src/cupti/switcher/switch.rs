@@ -1,0 +1,199 @@
+//! One switch of kernel timing, which holds the program's launches while it is made.
+
+use crate::cupti::CuptiParts;
+use crate::cupti::client::Refusal;
+use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::launch_gate::LaunchGate;
+use crate::cupti::obstacle::Obstacle;
+use crate::cupti::subscribe::{Callbacks, subscribe};
+use cupti_sys::idle::ContextEvents;
+use kerntally_collector::event::Timing;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+/// While nobody waits at it, a gate may stay closing for this long.
+const SHUT_TIMEOUT: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_micros(20);
+/// How long CUPTI's thread may take to hand over what a flush has released.
+const DELIVERY: Duration = Duration::from_millis(5);
+/// Attaching takes some tens of megabytes of each GPU, which a full one must keep for the program.
+const MIN_FREE_BYTES: usize = 128 << 20;
+
+/// The four ways to change whether kernels are timed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Switch {
+    Attach,
+    Detach,
+    Enable,
+    Disable,
+}
+
+/// Why a switch was not made.
+pub enum Failure {
+    /// The program's calls or its work did not end in time.
+    Busy,
+    /// There is no point in trying again soon.
+    Refused(String),
+}
+
+/// What a switch needs, and how long the program may be held for it.
+pub struct Attempt<'a> {
+    pub parts: &'a CuptiParts,
+    pub callbacks: &'a Callbacks,
+    pub patience: Duration,
+    /// Nobody has asked for it but a budget.
+    pub is_optional: bool,
+}
+
+/// A gate that is shut, until this is dropped.
+struct Shut<'a>(&'a LaunchGate);
+
+impl Drop for Shut<'_> {
+    fn drop(&mut self) {
+        self.0.open();
+    }
+}
+
+impl Attempt<'_> {
+    pub fn make(&self, switch: Switch) -> Result<(), Failure> {
+        let (outer, inner) = (&DRIVER_CALLS.gate, self.parts.gate);
+        // CUPTI 13.5 stamps the end of a kernel late if a flush meets it, so where it can, a switch
+        // that has to flush first lets the GPU finish.
+        let waits_for_gpu = match switch {
+            Switch::Attach | Switch::Detach => true,
+            Switch::Disable => DRIVER_CALLS.are_wrapped.load(SeqCst),
+            Switch::Enable => false,
+        };
+        let _outer = waits_for_gpu.then(|| self.shut(outer)).transpose()?;
+        let _inner = matches!(switch, Switch::Enable | Switch::Disable)
+            .then(|| self.shut(inner))
+            .transpose()?;
+        // What a launcher has waited so far is part of its patience.
+        let waited = outer.waiting_for().max(inner.waiting_for());
+        let deadline = Instant::now() + self.patience.saturating_sub(waited);
+        match switch {
+            Switch::Attach => self.attach(deadline),
+            Switch::Detach => self.detach(deadline),
+            Switch::Enable => self.set_timing(true),
+            Switch::Disable => {
+                let _ = waits_for_gpu.then(|| self.wait_until_idle(deadline));
+                self.disable(deadline)
+            }
+        }?;
+        self.parts.timing.switches.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn shut<'a>(&self, gate: &'a LaunchGate) -> Result<Shut<'a>, Failure> {
+        let is_shut = gate.shut(SHUT_TIMEOUT.max(self.patience), self.patience);
+        is_shut.then(|| Shut(gate)).ok_or(Failure::Busy)
+    }
+
+    fn attach(&self, deadline: Instant) -> Result<(), Failure> {
+        let CuptiParts { queues, timing, .. } = self.parts;
+        if self.wait_until_idle(deadline)? < MIN_FREE_BYTES && self.is_optional {
+            return Err(Failure::Refused("a GPU has almost no memory free".into()));
+        }
+        // SAFETY: these callbacks served the first client.
+        let outcome = unsafe { subscribe(self.parts, self.callbacks, || timing.set_timing(true)) };
+        outcome.map_err(|refusal| match refusal {
+            Refusal::Taken => Failure::Refused("another profiler has taken it".into()),
+            Refusal::Unusable(reason) => Failure::Refused(reason),
+        })?;
+        queues.emit_timing_event(Timing::On);
+        DRIVER_CALLS.is_detached.store(false, SeqCst);
+        DRIVER_CALLS.setups_go_unseen.store(false, SeqCst);
+        Ok(())
+    }
+
+    fn detach(&self, deadline: Instant) -> Result<(), Failure> {
+        let CuptiParts { calls, client, buffers, library, flushes, queues, timing, .. } =
+            *self.parts;
+        // The last calls may have raised one.
+        if timing.obstacle().is_some() || DRIVER_CALLS.is_setting_up() {
+            return Err(Failure::Busy);
+        }
+        self.wait_until_idle(deadline)?;
+        flushes.flush(library, true, true);
+        let has_all = || !buffers.counts().has_loans_out() && buffers.unanswered_graphs.is_empty();
+        if !poll(Instant::now() + DELIVERY, || Ok(has_all()))? {
+            timing.add_obstacle(Obstacle::MissingRecords);
+            return Err(Failure::Busy);
+        }
+        // SAFETY: every call that has a callback is held at the gate, and the GPU is idle.
+        if unsafe { client.finalize() }.is_err() {
+            timing.add_obstacle(Obstacle::Refused);
+            return Err(Failure::Busy);
+        }
+        calls.correlations.restart();
+        timing.is_timing.store(false, SeqCst);
+        timing.detaches.fetch_add(1, Relaxed);
+        queues.emit_timing_event(Timing::Off { is_detached: true });
+        DRIVER_CALLS.is_detached.store(true, SeqCst);
+        Ok(())
+    }
+
+    /// An untimed launch of a graph would overwrite the times of a timed one that has not been
+    /// delivered, so all must have been.
+    fn disable(&self, deadline: Instant) -> Result<(), Failure> {
+        let CuptiParts { buffers, library, flushes, timing, .. } = *self.parts;
+        let has_all = || {
+            flushes.flush(library, false, false);
+            Ok(!buffers.counts().has_loans_out())
+        };
+        if flushes.is_cuda_up() && !poll(deadline, has_all)? {
+            return Err(Failure::Busy);
+        }
+        timing.has_stayed_attached.store(true, Relaxed);
+        self.set_timing(false)
+    }
+
+    fn set_timing(&self, is_on: bool) -> Result<(), Failure> {
+        let CuptiParts { queues, timing, .. } = self.parts;
+        if let Err(reason) = timing.set_timing(is_on) {
+            timing.stop_switching();
+            return Err(Failure::Refused(reason));
+        }
+        queues.emit_timing_event(if is_on {
+            Timing::On
+        } else {
+            Timing::Off { is_detached: false }
+        });
+        Ok(())
+    }
+
+    /// CUPTI would wait for the GPU itself, but for as long as that takes. Returns the least free
+    /// memory of any GPU that is in use.
+    fn wait_until_idle(&self, deadline: Instant) -> Result<usize, Failure> {
+        let driver = self.parts.library.driver().filter(|it| it.cuCtxRecordEvent.is_ok());
+        let Some(driver) = driver else {
+            self.parts.timing.add_obstacle(Obstacle::OldDriver);
+            return Err(Failure::Busy);
+        };
+        if DRIVER_CALLS.captures.load(SeqCst) > 0 {
+            return Err(Failure::Busy);
+        }
+        let contexts = DRIVER_CALLS.contexts().clone();
+        let contexts: Vec<_> =
+            contexts.into_iter().map(std::ptr::with_exposed_provenance_mut).collect();
+        let refused = |error: cupti_sys::DriverError| Failure::Refused(error.to_string());
+        // SAFETY: the calls that make or destroy a context, or begin a capture, are held.
+        let events = unsafe { ContextEvents::record(driver, &contexts) }.map_err(refused)?;
+        // Even on an idle GPU, an event takes a moment.
+        let deadline = deadline.max(Instant::now() + Duration::from_micros(500));
+        match poll(deadline, || events.have_completed().map_err(refused))? {
+            true => Ok(events.free_bytes),
+            false => Err(Failure::Busy),
+        }
+    }
+}
+
+fn poll(deadline: Instant, is_done: impl Fn() -> Result<bool, Failure>) -> Result<bool, Failure> {
+    while !is_done()? {
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(true)
+}

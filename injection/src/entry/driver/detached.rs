@@ -1,0 +1,149 @@
+//! What the wrappers record in CUPTI's place while it is detached.
+
+use super::roles::LaunchForm;
+use crate::cupti::api_calls::shared_stream;
+use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::shapes::{Dimensions, Form};
+use crate::cupti::{CuptiParts, kernel_names};
+use crate::queue::producer::IfFull;
+use crate::queue::record::{RecordHeader, RecordKind};
+use crate::start;
+use crate::thread_state::{self, ThreadState};
+use cupti_sys::driver::*;
+use kerntally_collector::event::{Correlation, GraphChange, InstanceHandle, Launch, LaunchKind};
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The arguments of one launch call.
+pub struct LaunchArguments<'a> {
+    pub form: LaunchForm,
+    pub arguments: &'a [usize; 12],
+    pub is_per_thread: bool,
+}
+
+/// What they say.
+struct Parsed {
+    kind: LaunchKind,
+    kernel: usize,
+    dimensions: Dimensions,
+    stream: Option<usize>,
+}
+
+impl LaunchArguments<'_> {
+    /// # Safety
+    ///
+    /// They must be those of a call of that form.
+    #[inline(always)]
+    unsafe fn parse(&self) -> Option<Parsed> {
+        let words = self.arguments;
+        let (kind, kernel, dimensions, stream) = match self.form {
+            LaunchForm::Kernel => {
+                let dimensions = std::array::from_fn(|index| words[1 + index] as u32);
+                (LaunchKind::Kernel, words[0], dimensions, Some(words[8]))
+            }
+            // SAFETY: this function's conditions. The struct begins with the seven numbers.
+            LaunchForm::Configured => unsafe {
+                let config = with_exposed_provenance::<CUlaunchConfig>(words[0]).as_ref()?;
+                let dimensions = std::ptr::from_ref(config).cast::<Dimensions>().read();
+                (LaunchKind::Kernel, words[1], dimensions, Some(config.hStream.addr()))
+            },
+            LaunchForm::Legacy => (LaunchKind::Kernel, words[0], [0; _], None),
+            LaunchForm::OnSeveralDevices => (LaunchKind::Kernels, 0, [0; _], None),
+            LaunchForm::Graph => {
+                (LaunchKind::Graph(InstanceHandle(words[0] as u64)), 0, [0; _], Some(words[1]))
+            }
+            LaunchForm::Transfer => (LaunchKind::Transfer, 0, [0; _], None),
+        };
+        Some(Parsed { kind, kernel, dimensions, stream })
+    }
+
+    /// Lets a window open at this launch, which has not been made yet. Its kernel's handle may be
+    /// invalid, so only one that has been launched before is looked up.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::parse`].
+    #[cold]
+    pub unsafe fn offer(&self, cupti: &CuptiParts) -> Option<()> {
+        // SAFETY: this function's conditions.
+        let Parsed { kind, kernel, dimensions, .. } = unsafe { self.parse() }?;
+        let shape = thread_state::with(start::connect_thread, |state| {
+            let known = || {
+                state.call.sent.key(with_exposed_provenance(kernel), cupti.calls.unloads.count())
+            };
+            let function = if kernel == 0 { 0 } else { known()? };
+            Some(Form::of(kind, function, dimensions).shape(state))
+        })??;
+        DRIVER_CALLS.offer(shape, cupti.flushes);
+        Some(())
+    }
+
+    /// It `began` at those ticks.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::parse`], and the call must have succeeded.
+    #[inline(always)]
+    pub unsafe fn record(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
+        // SAFETY: this function's conditions.
+        let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
+        let (driver, mut context) = (cupti.library.driver()?, std::ptr::null_mut());
+        // SAFETY: the driver has accepted the stream, and the other call writes one handle.
+        unsafe {
+            if DRIVER_CALLS.captures.load(Relaxed) > 0 && self.is_capturing(driver, stream) {
+                return None;
+            }
+            driver.cuCtxGetCurrent.as_ref().ok()?(&mut context);
+        }
+        let write = |state: &mut ThreadState| {
+            let (handle, unloads) =
+                (with_exposed_provenance_mut(kernel), cupti.calls.unloads.count());
+            let function = match kernel {
+                0 => 0,
+                // SAFETY: the kernel has just been launched.
+                _ => unsafe { kernel_names::announce_handle(state, driver, handle, unloads) },
+            };
+            let shape = Form::of(kind, function, dimensions).launch(state);
+            state.write_detached_launch(
+                began,
+                Launch {
+                    correlation: Correlation(0),
+                    kind,
+                    // It only has to tell the contexts apart.
+                    context: (context.addr() ^ context.addr() >> 32) as u32,
+                    stream: stream.and_then(|stream| shared_stream(stream, self.is_per_thread)),
+                    function,
+                    shape,
+                },
+            );
+        };
+        thread_state::with(start::connect_thread, write)
+    }
+
+    /// # Safety
+    ///
+    /// `stream` must be alive.
+    #[cold]
+    unsafe fn is_capturing(&self, driver: &Driver, stream: Option<usize>) -> bool {
+        const PER_THREAD_STREAM: usize = 2;
+        let (Some(stream), Ok(ask)) = (stream, &driver.cuStreamIsCapturing) else { return false };
+        let stream = if stream == 0 && self.is_per_thread { PER_THREAD_STREAM } else { stream };
+        let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: this function's conditions.
+        unsafe { ask(with_exposed_provenance_mut(stream), &mut status) };
+        status != CU_STREAM_CAPTURE_STATUS_NONE
+    }
+}
+
+/// For an instance that was made or changed, though CUPTI could not be brought back to see it.
+pub fn forget_instance(handle: usize) {
+    let change = GraphChange::Forgotten(InstanceHandle(handle as u64));
+    thread_state::with(start::connect_thread, |state| {
+        state.write_value(RecordKind::Graph, &change, IfFull::Overflow)
+    });
+}
+
+pub fn record_profiler_call(is_start: bool) {
+    let header = RecordHeader::with_word(RecordKind::Profiler, is_start.into());
+    thread_state::with(start::connect_thread, |state| state.write(header, &[], IfFull::Overflow));
+}

@@ -1,0 +1,191 @@
+//! Takes one of the program's calls through the gate, on its way to the driver.
+
+use super::detached;
+use super::roles::{LaunchForm, Role, Setup};
+use crate::cupti::CuptiParts;
+use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::os::{panics, thread};
+use crate::profiler;
+use cupti_sys::driver::*;
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, PoisonError};
+
+/// Past this many, the libraries that have been used are forgotten.
+const MAX_LIBRARIES: usize = 1 << 16;
+
+/// The arguments of any wrapped function. Those past its own are whatever the caller had left in
+/// registers and on its stack, and the upper half of a 32-bit one may be anything.
+pub type Arguments = [usize; 12];
+
+/// A function of the driver's as both ABIs let it be called. A thread may be cancelled inside it.
+#[rustfmt::skip]
+pub type Function = unsafe extern "C-unwind" fn(
+    usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize,
+) -> CUresult;
+
+/// The function that a wrapper stands for.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub function: Function,
+    pub role: Role,
+    /// Stream 0 is the calling thread's own.
+    pub is_per_thread: bool,
+}
+
+fn cupti() -> Option<&'static CuptiParts> {
+    profiler::current()?.cupti.get()
+}
+
+/// Runs `body` unless profiling is off, or has not begun.
+#[inline(always)]
+fn with_cupti(body: impl FnOnce(&'static CuptiParts)) {
+    panics::catch_panic(None, || cupti().map(body));
+}
+
+/// Runs `call` inside the gate.
+#[inline(always)]
+fn gated(call: impl FnOnce() -> CUresult) -> CUresult {
+    let gate = &DRIVER_CALLS.gate;
+    if !gate.try_enter() {
+        // The switcher's own calls go through the gate that it has shut.
+        if thread::is_ours() { gate.occupy() } else { gate.enter() }
+    }
+    let status = call();
+    if gate.leave() {
+        with_cupti(|cupti| cupti.flushes.wake());
+    }
+    status
+}
+
+impl Target {
+    /// # Safety
+    ///
+    /// `arguments` must suit the function.
+    #[inline(always)]
+    pub unsafe fn forward(&self, arguments: &Arguments) -> CUresult {
+        let [a, b, c, d, e, f, g, h, i, j, k, l] = *arguments;
+        // SAFETY: this function's conditions.
+        unsafe { (self.function)(a, b, c, d, e, f, g, h, i, j, k, l) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::forward`].
+    #[inline(always)]
+    pub unsafe fn call(&self, arguments: &Arguments) -> CUresult {
+        // SAFETY: this function's conditions.
+        unsafe {
+            match self.role {
+                Role::Launch(form) => self.launch(form, arguments),
+                _ => self.other(arguments),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::forward`].
+    #[inline(always)]
+    unsafe fn launch(&self, form: LaunchForm, arguments: &Arguments) -> CUresult {
+        let launch =
+            detached::LaunchArguments { form, arguments, is_per_thread: self.is_per_thread };
+        // SAFETY: this function's conditions.
+        unsafe {
+            if DRIVER_CALLS.wants_any() {
+                with_cupti(|cupti| _ = launch.offer(cupti));
+            }
+            gated(|| {
+                if !DRIVER_CALLS.is_detached.load(Relaxed) {
+                    return self.forward(arguments);
+                }
+                // CUPTI's callback too stamps a launch as it begins.
+                let counting = cupti().filter(|_| DRIVER_CALLS.is_counting.load(Relaxed));
+                let began = counting.map(|cupti| (cupti, cupti.queues.clock.ticks()));
+                let status = self.forward(arguments);
+                match began {
+                    _ if status != CUDA_SUCCESS => {}
+                    Some((cupti, ticks)) => {
+                        _ = panics::catch_panic(None, || launch.record(cupti, ticks))
+                    }
+                    None if form == LaunchForm::Transfer => {}
+                    None => _ = DRIVER_CALLS.skipped.fetch_add(1, Relaxed),
+                }
+                status
+            })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::forward`].
+    #[inline(never)]
+    unsafe fn other(&self, arguments: &Arguments) -> CUresult {
+        let is_setup = match self.role {
+            Role::Setup(_) => !thread::is_ours(),
+            Role::UseLibrary(index) => is_first_use(arguments[index]) && !thread::is_ours(),
+            _ => false,
+        };
+        if is_setup {
+            DRIVER_CALLS.begin_setup(cupti().map(|cupti| cupti.flushes));
+        }
+        // SAFETY: this function's conditions.
+        let status = gated(|| unsafe {
+            let status = self.forward(arguments);
+            self.note(arguments, status);
+            status
+        });
+        if is_setup {
+            DRIVER_CALLS.end_setup();
+        }
+        if self.role == Role::Wait && DRIVER_CALLS.wants_idle_moment.load(Relaxed) {
+            with_cupti(|cupti| DRIVER_CALLS.offer_idle_moment(cupti.flushes));
+        }
+        status
+    }
+
+    /// Keeps what a switch must know, and what CUPTI would have told us.
+    ///
+    /// # Safety
+    ///
+    /// The function must have returned `status` for `arguments`.
+    unsafe fn note(&self, arguments: &Arguments, status: CUresult) {
+        // SAFETY: only used where the call has stored a handle there.
+        let result = || unsafe { std::ptr::with_exposed_provenance::<usize>(arguments[0]).read() };
+        match (self.role, status) {
+            (Role::Setup(Setup::BeginCapture), CUDA_SUCCESS) => {
+                _ = DRIVER_CALLS.captures.fetch_add(1, SeqCst)
+            }
+            (
+                Role::Setup(Setup::EndCapture),
+                CUDA_SUCCESS
+                | CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                | CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
+            ) => {
+                _ = DRIVER_CALLS.captures.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1))
+            }
+            (Role::CreateContext, CUDA_SUCCESS) => DRIVER_CALLS.contexts().push(result()),
+            (Role::DestroyContext, _) => DRIVER_CALLS.contexts().retain(|&it| it != arguments[0]),
+            _ => {}
+        }
+        if DRIVER_CALLS.is_detached.load(Relaxed) && status == CUDA_SUCCESS && !thread::is_ours() {
+            with_cupti(|cupti| match self.role {
+                Role::Setup(Setup::Instantiate) => detached::forget_instance(result()),
+                Role::Setup(Setup::EditInstance) => detached::forget_instance(arguments[0]),
+                Role::Unload | Role::DestroyContext => cupti.calls.unloads.add(),
+                Role::Profiler(is_start) => detached::record_profiler_call(is_start),
+                _ => {}
+            });
+        }
+    }
+}
+
+/// A library's code is loaded when its first kernel is used, which may be long after the library.
+fn is_first_use(library: usize) -> bool {
+    static USED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+    let mut used = USED.lock().unwrap_or_else(PoisonError::into_inner);
+    if used.len() == MAX_LIBRARIES {
+        used.clear();
+    }
+    used.insert(library)
+}

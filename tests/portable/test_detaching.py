@@ -1,0 +1,116 @@
+"""A pause and a budget take CUPTI out of the process, and the program must never notice."""
+
+import os
+
+import pytest
+
+
+def run(rig, case, **options):
+    return rig.run(rig.program("detaching"), case, **options)
+
+
+def stayed_attached(results):
+    (process,) = results.run["processes"]
+    return process.get("stayed_attached")
+
+
+@pytest.mark.timed
+def test_cycles_beside_eight_threads_that_launch_and_capture(rig, each_cupti):
+    trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
+    if not trial.has_cupti(12, 8):
+        pytest.skip("this CUPTI is never switched")
+    cycles = int(os.environ.get("TEST_CYCLES", 200 if rig.is_real else 30))
+    program = [rig.program("cycling"), 8, cycles]
+    results = rig.run(*program, flags=["--max-gap", "1us"], env=each_cupti)
+
+    counts, rows = results.counts, results.table("kernels.csv")
+    print(counts, [(row["min_ns"], row["max_ns"]) for row in rows])
+    assert counts["detaches"] >= cycles and counts["unlabelled_graph_kernels"] == 0
+    spins = {row["path"]: row for row in rows if row["kernel"] == "spin"}
+    assert set(spins) == {"plain", "replay > layer"}
+    for row in spins.values():
+        assert 20_000 <= row["max_ns"] <= (60_000 if rig.is_real else 20_000)
+        assert row["p50_ns"] == pytest.approx(20_000, rel=0.05)
+
+
+@pytest.mark.timed
+def test_a_pause_waits_for_a_long_kernel_and_does_not_hold_up_the_others(rig):
+    results = run(rig, "long_kernel_at_a_pause")
+
+    assert results.ranges["long"]["gpu_ns"] == rig.near(1_500_000)
+    assert results.counts["detaches"] == 1
+
+
+@pytest.mark.timed
+def test_a_resume_does_the_same(rig):
+    assert run(rig, "long_kernel_at_a_resume").kernel_counts() == {"after": 1}
+
+
+def test_a_capture_on_another_thread_is_not_spoiled(rig):
+    results = run(rig, "capture_on_another_thread")
+
+    assert results.kernel_counts() == {"replay > first": 1, "replay > second": 1}
+
+
+def test_graphs_keep_their_ranges_whenever_they_were_captured(rig):
+    results = run(rig, "capture_in_a_pause")
+
+    assert results.kernel_counts() == {"before > early": 1, "after > early": 1, "after > late": 1}
+    assert results.counts["detaches"] == 2
+
+
+def test_a_graphs_copies_do_not_turn_into_kernels(rig, each_cupti):
+    if not rig.run(rig.program("steps"), 1, env=each_cupti, out="try").has_cupti(12, 8):
+        pytest.skip("this CUPTI is never switched")
+    results = run(rig, "copies_in_a_graph", env=each_cupti)
+
+    rows = [(row["path"], row["kernel"], row["count"]) for row in results.table("kernels.csv")]
+    assert sorted(rows) == [("after", "spin", 8), ("before", "spin", 8)]
+    assert sum(row["count"] for row in results.table("memory.csv") if row["path"] == "after") >= 24
+
+
+@pytest.mark.timed
+def test_a_graph_that_was_made_unseen_has_no_inner_ranges_and_is_counted(rig):
+    results = run(rig, "capture_beside_a_long_kernel")
+
+    assert results.kernel_counts() == {"after": 1}
+    assert results.counts["unlabelled_graph_kernels"] == 1
+
+
+@pytest.mark.timed
+def test_launches_in_a_gap_are_counted_however_their_function_was_found(rig):
+    results = run(rig, "ways_to_find_a_function", flags=["--budget", "0.01%"])
+
+    for way in ["linked", "dlsym", "cuGetProcAddress"]:
+        row = results.ranges[way]
+        assert (row["kernels"], row["timed_kernels"], row["unknown_kernels"]) == (20, 10, 0)
+        assert row["gpu_ns"] == rig.near(400, kernels=20)
+
+
+def test_cupti_stays_once_a_launch_has_gone_round_the_wrappers(rig):
+    results = run(rig, "launch_round_the_wrappers")
+
+    assert results.counts["detaches"] == 0 and "go round" in stayed_attached(results)
+
+
+def test_cupti_stays_once_another_profiler_has_turned_timing_off(rig):
+    env = {"KERNTALLY_CUPTI": rig.libcupti}
+    results = run(rig, "timing_turned_off_by_another", env=env, complete=False)
+
+    assert (results.counts["detaches"], results.counts["untimed_replays"]) == (0, 1)
+
+
+@pytest.mark.parametrize("flag", ["--no-detach", "--api", "--graphs=whole"])
+def test_cupti_stays_for_some_flags_and_the_report_says_why(rig, flag):
+    results = rig.run(rig.program("pauses"), flags=["--start-paused", flag])
+
+    assert results.counts["detaches"] == 0 and results.ranges["between"]["kernels"] == 10
+    assert flag.split("=")[0] in stayed_attached(results)
+    assert "CUPTI stayed attached" in " ".join(results.process.stderr.split())
+
+
+def test_cupti_is_not_left_to_leak_without_end(rig):
+    results = run(rig, "many_pauses")
+
+    assert results.ranges["step"]["kernels"] == 60
+    assert 10 < results.counts["detaches"] < 60 and "too often" in stayed_attached(results)

@@ -1,0 +1,165 @@
+// What must not be harmed when CUPTI is detached and attached again. Usage: detaching CASE
+#include "gpu.h"
+
+static struct kerntally profiler;
+static CUstream stream, other;
+
+static void finish(CUstream which) { CU(cuStreamSynchronize(which)); }
+
+static void detach(void) {
+  set_paused(1);
+  while (!is_detached()) usleep(1000);
+}
+
+// Under a budget, which a program that waits for each short kernel exceeds.
+static void launch_until_a_gap(void) {
+  RANGE("warm") while (!is_detached()) spin_on(stream, 1), finish(stream);
+}
+
+static CUgraphExec graph_of(const char *name, uint64_t microseconds) {
+  begin_capture(stream);
+  RANGE(name) spin_on(stream, microseconds);
+  return instantiate(end_capture(stream));
+}
+
+static void replay(const char *name, CUgraphExec instance) {
+  RANGE(name) CU(cuGraphLaunch(instance, stream));
+  finish(stream);
+}
+
+// Attaching or detaching would make these launches wait for the long kernel.
+static void launch_beside_the_long_kernel(void) {
+  REPEAT(20) spin_on(stream, 10), finish(stream), usleep(5000);
+  REQUIRE(cuStreamQuery(other) == CUDA_ERROR_NOT_READY);
+}
+
+static void long_kernel_at_a_pause(void) {
+  RANGE("long") spin_on(other, 1500000);
+  set_paused(1);
+  launch_beside_the_long_kernel();
+  REQUIRE(!is_detached());
+  finish(other);
+  while (!is_detached()) finish(other), usleep(1000);
+}
+
+static void long_kernel_at_a_resume(void) {
+  detach();
+  spin_on(other, 3500000);
+  REQUIRE(profiler.resume() == KERNTALLY_TIMED_OUT);
+  launch_beside_the_long_kernel();
+  finish(other);
+  set_paused(0);
+  RANGE("after") spin_on(stream, 100);
+}
+
+static void *pause_and_wait(void *unused) { return set_paused(1), usleep(100000), unused; }
+
+static void capture_on_another_thread(void) {
+  CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  RANGE("first") spin_on(stream, 100);
+  run_thread(pause_and_wait, NULL);
+  RANGE("second") spin_on(stream, 200);
+  CUgraphExec instance = instantiate(end_capture(stream));
+  detach(), set_paused(0);
+  replay("replay", instance);
+}
+
+static void capture_in_a_pause(void) {
+  CUgraphExec early = graph_of("early", 100);
+  replay("before", early);
+  detach();
+  replay("paused", early);
+  CUgraphExec late = graph_of("late", 200);
+  detach(), set_paused(0);
+  replay("after", early), replay("after", late);
+}
+
+static void copies_in_a_graph(void) {
+  CUdeviceptr from = zeros(4096), to = zeros(4096);
+  begin_capture(stream);
+  for (size_t bytes = 1; bytes < 4 << 20; bytes *= 8) {
+    spin_on(stream, 10);
+    CU(cuMemcpyDtoDAsync(to, from, bytes, stream));
+    CU(cuMemcpyDtoDAsync(to + 1, from + 1, bytes + 3, stream));
+    CU(cuMemsetD8Async(to + 1, 0, bytes, stream));
+  }
+  CUgraphExec instance = instantiate(end_capture(stream));
+  replay("before", instance);
+  detach(), set_paused(0);
+  replay("after", instance);
+}
+
+// CUPTI cannot be brought back for it, and the old instance's handle may be used again.
+static void capture_beside_a_long_kernel(void) {
+  CUgraphExec instance = graph_of("old", 100);
+  detach();
+  spin_on(other, 1500000);
+  CU(cuGraphExecDestroy(instance));
+  instance = graph_of("new", 200);
+  finish(other), set_paused(0);
+  replay("after", instance);
+}
+
+static void ways_to_find_a_function(void) {
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  __typeof__(cuGetProcAddress) *get = dlsym(driver, "cuGetProcAddress_v2");
+  __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, dlsym(driver, "cuLaunchKernel"), NULL};
+  CU(get("cuLaunchKernel", (void **)&launchers[2], 12000, 0, NULL));
+  REQUIRE(!dlsym(driver, "cuLaunchKernel_v99") && dlerror());
+  const char *names[] = {"linked", "dlsym", "cuGetProcAddress"};
+  uint64_t duration = 20000;
+  void *arguments[] = {&duration};
+  for (int round = 0; round < 2; round++) {
+    for (int way = 0; way < 3; way++) RANGE(names[way]) REPEAT(10) CU(launchers[way](spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+    if (round == 0) launch_until_a_gap();
+  }
+}
+
+// As a library that is loaded with RTLD_DEEPBIND would.
+static void launch_round_the_wrappers(void) {
+  void *(*glibcs)(void *, const char *) = dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym");
+  __typeof__(cuLaunchKernel) *launch = glibcs(dlopen("libcuda.so.1", RTLD_LAZY), "cuLaunchKernel");
+  uint64_t duration = 1000;
+  void *arguments[] = {&duration};
+  CU(launch(spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+  finish(stream), set_paused(1);
+}
+
+// A profiler that stops turns kernel records off, which are kind 10.
+static void timing_turned_off_by_another(void) {
+  CUgraphExec instance = graph_of("layer", 100);
+  replay("timed", instance);
+  REQUIRE(profiler.flush(2000) == KERNTALLY_OK);
+  void *cupti = dlopen(getenv("KERNTALLY_CUPTI"), RTLD_LAZY | RTLD_NOLOAD);
+  int (*disable)(int) = dlsym(cupti, "cuptiActivityDisable");
+  REQUIRE(disable(10) == 0);
+  replay("untimed", instance);
+  set_paused(1), usleep(200000);
+  replay("paused", instance);
+}
+
+static void many_pauses(void) {
+  REPEAT(60) {
+    RANGE("step") spin_on(stream, 100);
+    finish(stream), set_paused(1), set_paused(0);
+  }
+}
+
+int main(int count, char **arguments) {
+  REQUIRE(count == 2);
+  profiler = kerntally_load(NULL);
+  start_gpu();
+  stream = new_stream(), other = new_stream();
+#define CASE(name) if (IS(arguments[1], #name)) name()
+  CASE(long_kernel_at_a_pause);
+  CASE(long_kernel_at_a_resume);
+  CASE(capture_on_another_thread);
+  CASE(capture_in_a_pause);
+  CASE(copies_in_a_graph);
+  CASE(capture_beside_a_long_kernel);
+  CASE(ways_to_find_a_function);
+  CASE(launch_round_the_wrappers);
+  CASE(timing_turned_off_by_another);
+  CASE(many_pauses);
+  wait_for_gpu();
+}
