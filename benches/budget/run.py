@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""Measures what a budget and a pause cost, inside one process, and prints Markdown.
+
+Two processes can differ by more than these cost. docs/performance.md has the method.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "overhead"))
+from plan import WORKLOADS  # noqa: E402
+from tables import table  # noqa: E402
+
+KINDS = ["launch-bound", "gpu-bound", "waiting", "queued"]
+# A step is compared with so many steps in gaps on each side of it, since the host's speed drifts.
+NEIGHBOURS = 30
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default_command = HERE.parent.parent / "target" / "release" / "kerntally"
+    parser.add_argument("--kerntally", type=os.path.abspath, default=default_command)
+    parser.add_argument("--cuda", type=Path, default=os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    parser.add_argument("--workloads", nargs="*", choices=KINDS, default=KINDS)
+    parser.add_argument("--seconds", default="30")
+    return parser.parse_args()
+
+
+def time_wrappers(options: argparse.Namespace, folder: Path) -> dict[str, list[float]]:
+    """The nanoseconds added to a launch in a range, with their margin, in a pause and in a gap."""
+    libraries = [f"-L{options.cuda}/lib64/stubs", "-lcuda", "-ldl", "-lm"]
+    compiler = ["cc", "-O2", f"-I{options.cuda}/include", str(HERE / "wrappers.c"), *libraries]
+    subprocess.run([*compiler, "-o", folder / "wrappers"], check=True)
+    found = {}
+    for state, flag in {"pause": "--start-paused", "gap": "--budget=0.01%"}.items():
+        command = [options.kerntally, "run", flag, "-o", state, "--", "./wrappers"]
+        process = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
+        found[state] = list(map(float, process.stdout.split()))
+    return found
+
+
+def share_of_windows(steps: list[tuple[int, bool]]) -> float | None:
+    """How much longer all steps took than if each had been like those in the gaps beside it."""
+    in_gaps = [ns for ns, is_in_gap in steps if is_in_gap]
+    if not in_gaps:
+        return None
+    without_ns, passed = 0.0, 0
+    for ns, is_in_gap in steps:
+        near = in_gaps[max(0, passed - NEIGHBOURS) : passed + NEIGHBOURS]
+        without_ns += ns if is_in_gap else statistics.fmean(near)
+        passed += is_in_gap
+    return sum(ns for ns, _ in steps) / without_ns - 1
+
+
+def row(kind: str, folder: Path, added_ns: dict[str, list[float]]) -> list[str]:
+    run: dict[str, Any] = json.loads((folder / kind / "run.json").read_text())
+    (process,) = run["processes"]
+    if not run["complete"]:
+        sys.exit(f"{kind} lost events")
+    counts, overhead = process["counts"], process["overhead"]
+    steps = json.loads((folder / f"{kind}.json").read_text())
+    # Each launch is taken to be in a range of its own, which is more than these have.
+    launches_per_ns = counts["launches"] / sum(ns for ns, _ in steps)
+    pause, gap = (added_ns[state][0] * launches_per_ns for state in ["pause", "gap"])
+    windows = share_of_windows(steps)
+    stated = overhead["total_ns"] / (overhead["in_use_ns"] - overhead["total_ns"])
+    shares = [windows, gap, None if windows is None else windows + gap, stated, pause]
+    return [
+        WORKLOADS[kind].title,
+        *("" if share is None else f"{100 * share:.2f}" for share in shares),
+        str(counts["detaches"]),
+        f"{counts['kernels'] / (counts['kernels'] + counts['unsampled']):.1%}",
+        f"{overhead['longest_stall_ns'] / 1e6:.1f}",
+    ]
+
+
+def main() -> None:
+    options = parse()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        added_ns = time_wrappers(options, folder)
+        # They import side by side, and then take turns on the GPU.
+        processes = []
+        for kind in options.workloads:
+            program = [sys.executable, str(HERE / "program.py"), kind, options.seconds, "turn"]
+            launcher = [options.kerntally, "run", "--budget", "1%", "-o", kind, "--"]
+            processes.append(subprocess.Popen([*launcher, *program, f"{kind}.json"], cwd=folder))
+        if any([process.wait() for process in processes]):
+            sys.exit("a workload failed")
+        heading = ["Slowdown, %", "Windows and switches", "Gaps", "Budget in all", "Stated"]
+        heading += ["Pause", "Detaches", "Kernels timed", "Longest stall, ms"]
+        print(table(heading, (row(kind, folder, added_ns) for kind in options.workloads)))
+    for state, (ns, margin) in added_ns.items():
+        print(f"\nIn a {state}, a launch in a range takes {ns:.0f} ± {margin:.0f} ns longer.")
+
+
+if __name__ == "__main__":
+    main()
