@@ -100,6 +100,20 @@ def test_cupti_stays_once_another_profiler_has_turned_timing_off(rig):
     assert (results.counts["detaches"], results.counts["untimed_replays"]) == (0, 1)
 
 
+@pytest.mark.parametrize("how", ["linked", "loaded"])
+def test_cupti_stays_once_another_profiler_has_used_it_in_a_pause(rig, how):
+    results = run(rig, f"{how}_profiler_in_a_pause", env={"KERNTALLY_CUPTI": rig.libcupti})
+
+    assert results.counts["detaches"] == 1 and "another profiler" in stayed_attached(results)
+
+
+@pytest.mark.timed
+def test_graphs_are_not_timed_once_a_module_has_been_loaded_unseen(rig):
+    results = run(rig, "module_beside_a_long_kernel", complete=False)
+
+    assert (results.counts["kernels"], results.counts["unseen_kernel_launchers"]) == (0, 1)
+
+
 @pytest.mark.parametrize("flag", ["--no-detach", "--api", "--graphs=whole"])
 def test_cupti_stays_for_some_flags_and_the_report_says_why(rig, flag):
     results = rig.run(rig.program("pauses"), flags=["--start-paused", flag])

@@ -182,10 +182,10 @@ def test_the_library_exports_only_its_entry_points(rig):
     symbols = rig.execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
 
     header = (ROOT / "include" / "kerntally.h").read_text()
-    wrappers = {name for name in symbols.split() if name.startswith("cu")}
+    wrappers = {name for name in symbols.split() if re.match("cu[A-Z]", name)}
     assert "cuLaunchKernel" in wrappers and all(map(callback_id, wrappers))
     assert set(symbols.split()) - wrappers == {
-        "dlsym",
+        *["dlsym", "cuptiActivityDisable"],
         *re.findall(r"^int (kerntally_\w+)\(", header, re.MULTILINE),
         *(
             f"kerntally_python_{name}"

@@ -194,6 +194,8 @@ counts! {
     never_sampled,
     /// Copies and memsets that a budget left unsampled, which are in no total.
     unsampled_transfers,
+    /// Of `transfers`, those in graphs whose size CUPTI did not give, since it had been detached.
+    unsized_transfers,
     /// Times that kernel timing was turned on or off.
     switches,
     /// Of those, the times that it was turned off by detaching from CUPTI.
@@ -299,6 +301,7 @@ impl Counts {
             (self.unsampled, "kernel", "not sampled by --budget, so GPU times are estimates"),
             (self.never_sampled, "kernel", "of those without an estimate"),
             (self.unsampled_transfers, "memory transfer", "left out by --budget"),
+            (self.unsized_transfers, "memory transfer", "of graphs without a size"),
             (self.unwritten_slices, "slice", "missing from the timeline"),
             (self.missed_samples, "hardware sample", "not taken"),
             (self.unwritten_samples, "hardware sample", "missing from the raw file"),

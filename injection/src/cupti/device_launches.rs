@@ -81,6 +81,23 @@ impl DeviceLaunches {
         self.exist.load(SeqCst)
     }
 
+    fn begin(&self) {
+        self.exist.store(true, SeqCst);
+        self.timing.add_obstacle(Obstacle::DeviceLaunches);
+        self.calls.block_fast_path(FastPathBlock::ForDeviceLaunches, true);
+    }
+
+    /// For an instance that may have kernels of a module that was never read.
+    pub fn suspect(&self, handle: InstanceHandle) {
+        self.begin();
+        self.known().map(|mut known| known.instances.insert(handle));
+        self.warnings.warn(
+            "a module was loaded while CUPTI could not be attached, so graphs made since are not \
+             timed, in case its kernels launch others; --no-detach avoids that"
+                .into(),
+        );
+    }
+
     fn known(&self) -> Option<MutexGuard<'_, Known>> {
         self.exist().then(|| self.known.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -135,9 +152,7 @@ impl DeviceLaunches {
         });
         for &(kernel, call) in &callers {
             if call == DeviceCall::LaunchKernel {
-                self.exist.store(true, SeqCst);
-                self.timing.add_obstacle(Obstacle::DeviceLaunches);
-                self.calls.block_fast_path(FastPathBlock::ForDeviceLaunches, true);
+                self.begin();
                 if let Some(mut known) = self.known() {
                     known.kernels.insert(kernel_names::key_of(kernel));
                 }

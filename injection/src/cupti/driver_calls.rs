@@ -7,9 +7,12 @@
 
 use super::flush_requests::FlushRequests;
 use super::launch_gate::LaunchGate;
+use crate::os::thread;
 use crate::os::wait::wait_until;
+use crate::process::{self, Stage};
 use kerntally_collector::budget::Wanted;
 use kerntally_collector::event::Shape;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,6 +24,8 @@ const SWITCH_TIMEOUT: Duration = Duration::from_secs(5);
 const SETUP_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a launch that is to open a window waits for that to begin.
 const WANTED_TIMEOUT: Duration = Duration::from_millis(2);
+
+thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
 
 /// The driver is loaded before profiling starts, so this is no part of a profiler.
 pub static DRIVER_CALLS: DriverCalls = DriverCalls {
@@ -36,6 +41,8 @@ pub static DRIVER_CALLS: DriverCalls = DriverCalls {
     setups: AtomicU64::new(0),
     setups_running: AtomicU32::new(0),
     setups_go_unseen: AtomicBool::new(false),
+    has_unseen_code: AtomicBool::new(false),
+    has_other_profiler: AtomicBool::new(false),
     captures: AtomicU32::new(0),
     contexts: Mutex::new(Vec::new()),
 };
@@ -61,6 +68,10 @@ pub struct DriverCalls {
     setups_running: AtomicU32,
     /// One has waited for CUPTI in vain, so no more do until it is back.
     pub setups_go_unseen: AtomicBool,
+    /// A module was loaded unseen, so its kernels may launch kernels.
+    pub has_unseen_code: AtomicBool,
+    /// Another profiler has turned some of CUPTI's records off, or is about to.
+    pub has_other_profiler: AtomicBool,
     /// How many streams are capturing.
     pub captures: AtomicU32,
     /// The addresses of those that are not primary.
@@ -68,10 +79,35 @@ pub struct DriverCalls {
 }
 
 impl DriverCalls {
+    /// Runs `call` inside the gate. Returns `None`, and does not, if this thread is there already.
+    #[inline(always)]
+    pub fn pass<R>(&self, call: impl FnOnce() -> R, wake_switcher: impl FnOnce()) -> Option<R> {
+        IS_INSIDE.with(|is_inside| {
+            if is_inside.replace(true) {
+                return None;
+            }
+            if !self.gate.try_enter() {
+                // The switcher's own calls go through the gate that it has shut.
+                if thread::is_ours() { self.gate.occupy() } else { self.gate.enter() }
+            }
+            let result = call();
+            if self.gate.leave() {
+                wake_switcher();
+            }
+            is_inside.set(false);
+            Some(result)
+        })
+    }
+
+    /// Whether this thread is in a wrapper, as it is where another library's stands between two.
+    pub fn is_inside(&self) -> bool {
+        IS_INSIDE.get()
+    }
+
     /// Call from CUPTI's callback for a launch.
     #[inline(always)]
     pub fn check_wrapped(&self) {
-        if self.gate.is_empty() && self.are_wrapped.load(Relaxed) {
+        if !IS_INSIDE.get() && self.are_wrapped.load(Relaxed) {
             self.are_wrapped.store(false, SeqCst);
         }
     }
@@ -87,8 +123,12 @@ impl DriverCalls {
         let was_awaited = self.gate.leave();
         let Some(flushes) = flushes.filter(|_| is_detached || was_awaited) else { return };
         flushes.wake();
-        let is_attached = || !self.is_detached.load(SeqCst);
-        if !self.setups_go_unseen.load(SeqCst) && !wait_until(SETUP_TIMEOUT, is_attached) {
+        let is_over = || {
+            let is_ending =
+                process::current().is_none_or(|it| it.lifecycle.has_reached(Stage::Ending));
+            !self.is_detached.load(SeqCst) || self.setups_go_unseen.load(SeqCst) || is_ending
+        };
+        if !wait_until(SETUP_TIMEOUT, is_over) {
             self.setups_go_unseen.store(true, SeqCst);
         }
     }

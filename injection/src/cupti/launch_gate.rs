@@ -119,9 +119,9 @@ impl LaunchGate {
         let _ = self.state.fetch_update(AcqRel, Acquire, closed);
     }
 
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.state.load(Relaxed) & CALLS == 0
+    /// False once a launcher has given up waiting.
+    pub fn is_shut(&self) -> bool {
+        self.state.load(SeqCst) & SHUT != 0
     }
 
     /// In a forked child, which has none of the threads that were inside.

@@ -14,6 +14,7 @@ pub enum Obstacle {
     DeviceLaunches,
     GraphsKeepChanging,
     TooOften,
+    OtherProfiler,
     MissingRecords,
     Refused,
 }
@@ -32,8 +33,9 @@ impl Obstacle {
             Self::DeviceLaunches => "the program has kernels that launch kernels",
             Self::GraphsKeepChanging => "the program keeps building or changing graphs",
             Self::TooOften => "it has had to be attached too often, and leaks memory each time",
+            Self::OtherProfiler => "another profiler has used it",
             Self::MissingRecords => "some launches gave no record, as beside another profiler",
-            Self::Refused => "it refused to detach",
+            Self::Refused => "it has refused to attach or to detach",
         }
     }
 }

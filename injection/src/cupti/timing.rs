@@ -69,6 +69,9 @@ impl TimingState {
         if !DRIVER_CALLS.are_wrapped.load(SeqCst) {
             self.add_obstacle(Obstacle::NotWrapped);
         }
+        if DRIVER_CALLS.has_other_profiler.load(SeqCst) {
+            self.add_obstacle(Obstacle::OtherProfiler);
+        }
         self.obstacle.get().copied()
     }
 

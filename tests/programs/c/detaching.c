@@ -6,6 +6,12 @@ static CUstream stream, other;
 
 static void finish(CUstream which) { CU(cuStreamSynchronize(which)); }
 
+// It finds what a library that is loaded with RTLD_DEEPBIND would.
+static void *glibcs_dlsym(void *library, const char *name) {
+  void *(*find)(void *, const char *) = dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym");
+  return find(library, name);
+}
+
 static void detach(void) {
   set_paused(1);
   while (!is_detached()) usleep(1000);
@@ -106,6 +112,7 @@ static void ways_to_find_a_function(void) {
   __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, dlsym(driver, "cuLaunchKernel"), NULL};
   CU(get("cuLaunchKernel", (void **)&launchers[2], 12000, 0, NULL));
   REQUIRE(!dlsym(driver, "cuLaunchKernel_v99") && dlerror());
+  REQUIRE(!dlsym(RTLD_DEFAULT, "cuStreamBeginRecaptureToGraph") == !dlsym(driver, "cuStreamBeginRecaptureToGraph"));
   const char *names[] = {"linked", "dlsym", "cuGetProcAddress"};
   uint64_t duration = 20000;
   void *arguments[] = {&duration};
@@ -115,13 +122,18 @@ static void ways_to_find_a_function(void) {
   }
 }
 
-// As a library that is loaded with RTLD_DEEPBIND would.
+static void *wait_for_the_other_stream(void *unused) { return cuCtxSetCurrent(context), finish(other), unused; }
+
+// Another thread is inside a wrapper meanwhile.
 static void launch_round_the_wrappers(void) {
-  void *(*glibcs)(void *, const char *) = dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym");
-  __typeof__(cuLaunchKernel) *launch = glibcs(dlopen("libcuda.so.1", RTLD_LAZY), "cuLaunchKernel");
+  __typeof__(cuLaunchKernel) *launch = glibcs_dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuLaunchKernel");
+  spin_on(other, 200000);
+  pthread_t waiting = start_thread(wait_for_the_other_stream, NULL);
+  usleep(20000);
   uint64_t duration = 1000;
   void *arguments[] = {&duration};
   CU(launch(spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+  pthread_join(waiting, NULL);
   finish(stream), set_paused(1);
 }
 
@@ -131,11 +143,31 @@ static void timing_turned_off_by_another(void) {
   replay("timed", instance);
   REQUIRE(profiler.flush(2000) == KERNTALLY_OK);
   void *cupti = dlopen(getenv("KERNTALLY_CUPTI"), RTLD_LAZY | RTLD_NOLOAD);
-  int (*disable)(int) = dlsym(cupti, "cuptiActivityDisable");
+  int (*disable)(int) = glibcs_dlsym(cupti, "cuptiActivityDisable");
   REQUIRE(disable(10) == 0);
   replay("untimed", instance);
   set_paused(1), usleep(200000);
   replay("paused", instance);
+}
+
+// Only the call itself can tell of this one, since no graph is launched in our sight after it.
+static void profiler_in_a_pause(int is_linked) {
+  void *cupti = dlopen(getenv("KERNTALLY_CUPTI"), RTLD_LAZY | RTLD_NOLOAD);
+  detach();
+  int (*disable)(int) = is_linked ? glibcs_dlsym(RTLD_DEFAULT, "cuptiActivityDisable") : dlsym(cupti, "cuptiActivityDisable");
+  REQUIRE(disable(10) == 0);
+  set_paused(0), set_paused(1);
+}
+
+static void linked_profiler_in_a_pause(void) { profiler_in_a_pause(1); }
+static void loaded_profiler_in_a_pause(void) { profiler_in_a_pause(0); }
+
+static void module_beside_a_long_kernel(void) {
+  detach();
+  spin_on(other, 1500000);
+  communication_kernel();
+  finish(other), set_paused(0);
+  replay("after", graph_of("layer", 100));
 }
 
 static void many_pauses(void) {
@@ -160,6 +192,9 @@ int main(int count, char **arguments) {
   CASE(ways_to_find_a_function);
   CASE(launch_round_the_wrappers);
   CASE(timing_turned_off_by_another);
+  CASE(linked_profiler_in_a_pause);
+  CASE(loaded_profiler_in_a_pause);
+  CASE(module_beside_a_long_kernel);
   CASE(many_pauses);
   wait_for_gpu();
 }

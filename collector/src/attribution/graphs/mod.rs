@@ -104,7 +104,9 @@ impl Graphs {
                 self.instances.get_mut(&handle)?.set_enabled(node, is_enabled);
             }
             GraphChange::Forgotten(handle) => {
-                self.handles.remove(&self.instances.remove(&handle)?.id);
+                // Its timed launches can still tell a budget what it runs.
+                let blank = Instance::new(GraphId(0), Vec::new(), &HashMap::default(), None);
+                self.handles.remove(&self.instances.insert(handle, blank)?.id);
             }
             GraphChange::Destroyed(id) => {
                 self.templates.remove(&id);

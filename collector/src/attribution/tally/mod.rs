@@ -89,6 +89,7 @@ impl Tally {
             Work::Graph => (WHOLE_GRAPH, None),
             Work::Transfer { kind, bytes } => {
                 origin.record_contents(None);
+                self.counts.unsized_transfers += u64::from(bytes == 0 && operation.node.is_some());
                 match charged {
                     Some(time) => self.transfer(origin, kind, bytes, operation.device, time),
                     None => self.counts.untimed_transfers += 1,

@@ -98,7 +98,7 @@ impl TimingSwitcher {
         };
 
         let is_done = match self.choose(should_time) {
-            Some(switch) => self.try_switch(switch, urgency, is_planned && !must_time),
+            Some(switch) => self.try_switch(switch, urgency, is_planned, !must_time),
             None => self.stop_trying(),
         };
         // A program that is paused need not wait for timing to go off.
@@ -170,7 +170,13 @@ impl TimingSwitcher {
     }
 
     /// Returns whether it was made.
-    fn try_switch(&mut self, switch: Switch, urgency: Urgency, is_planned: bool) -> bool {
+    fn try_switch(
+        &mut self,
+        switch: Switch,
+        urgency: Urgency,
+        is_planned: bool,
+        is_optional: bool,
+    ) -> bool {
         let CuptiParts { context, gate, timing, .. } = *self.parts;
         let is_idle_moment = DRIVER_CALLS.is_idle_moment.swap(false, SeqCst);
         let due = self.retries.due(urgency);
@@ -178,7 +184,6 @@ impl TimingSwitcher {
             self.look_for_idle_moment(switch);
             return false;
         };
-        let is_optional = is_planned && urgency != Urgency::Awaited;
         let attempt =
             Attempt { parts: self.parts, callbacks: &self.callbacks, patience, is_optional };
         let failure = attempt.make(switch).err();
@@ -192,7 +197,7 @@ impl TimingSwitcher {
         }
         let Some(failure) = failure else {
             self.retries = Retries::default();
-            self.begin_phase(switch, is_planned);
+            self.begin_phase(switch, is_planned && is_optional);
             return self.stop_trying();
         };
 
@@ -203,8 +208,13 @@ impl TimingSwitcher {
             self.last_idle_try = Some(Instant::now());
         }
         let reason = match failure {
-            Failure::Refused(reason) => Some(reason),
-            Failure::Busy if self.retries.has_given_up() => Some("the GPU is never idle".into()),
+            Failure::Refused(reason) => {
+                DRIVER_CALLS.setups_go_unseen.store(true, SeqCst);
+                Some(reason)
+            }
+            Failure::Busy if self.retries.has_long_failed() => {
+                Some("the GPU is never idle, or a capture never ends".into())
+            }
             Failure::Busy => None,
         };
         if let Some(reason) = reason {

@@ -15,6 +15,8 @@ const MAX_PATIENCE: Duration = Duration::from_millis(512);
 const BACK_OFF: u32 = 400;
 const URGENT_BACK_OFF: u32 = 50;
 const MIN_REST: Duration = Duration::from_millis(50);
+/// The user is told of a switch that has failed for this long.
+const LONG: Duration = Duration::from_secs(10);
 const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 /// How much depends on a switch.
@@ -33,12 +35,19 @@ pub struct Retries {
     has_tried_longest: bool,
     /// When the last one ended, and how long it held the program.
     failure: Option<(Instant, Duration)>,
+    first_failure: Option<Instant>,
     is_refused: bool,
 }
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { patience: MIN_PATIENCE, has_tried_longest: false, failure: None, is_refused: false }
+        Self {
+            patience: MIN_PATIENCE,
+            has_tried_longest: false,
+            failure: None,
+            first_failure: None,
+            is_refused: false,
+        }
     }
 }
 
@@ -47,14 +56,15 @@ impl Retries {
         self.failure.is_some() && !self.is_refused
     }
 
-    pub fn has_given_up(&self) -> bool {
-        self.has_tried_longest
+    pub fn has_long_failed(&self) -> bool {
+        self.first_failure.is_some_and(|at| at.elapsed() >= LONG)
     }
 
     /// The patience of a try, if one is due.
     pub fn due(&self, urgency: Urgency) -> Option<Duration> {
         let Some((at, held)) = self.failure else { return Some(self.patience) };
         let (rest, patience) = match urgency {
+            Urgency::Awaited if self.is_refused => (MIN_REST, MIN_PATIENCE),
             Urgency::Awaited => (held, self.patience.min(AWAITED_PATIENCE)),
             _ if self.is_refused => (AFTER_REFUSAL, MIN_PATIENCE),
             Urgency::Needed if !self.has_tried_longest => {
@@ -72,6 +82,7 @@ impl Retries {
             self.patience = (4 * patience).min(MAX_PATIENCE);
         }
         self.failure = Some((Instant::now(), held.min(patience)));
+        self.first_failure.get_or_insert_with(Instant::now);
         self.is_refused = is_refused;
     }
 }

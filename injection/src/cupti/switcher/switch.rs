@@ -41,7 +41,7 @@ pub struct Attempt<'a> {
     pub parts: &'a CuptiParts,
     pub callbacks: &'a Callbacks,
     pub patience: Duration,
-    /// Nobody has asked for it but a budget.
+    /// The user has not asked for what follows to be timed.
     pub is_optional: bool,
 }
 
@@ -94,15 +94,21 @@ impl Attempt<'_> {
         if self.wait_until_idle(deadline)? < MIN_FREE_BYTES && self.is_optional {
             return Err(Failure::Refused("a GPU has almost no memory free".into()));
         }
+        still_shut()?;
         // SAFETY: these callbacks served the first client.
         let outcome = unsafe { subscribe(self.parts, self.callbacks, || timing.set_timing(true)) };
         outcome.map_err(|refusal| match refusal {
-            Refusal::Taken => Failure::Refused("another profiler has taken it".into()),
-            Refusal::Unusable(reason) => Failure::Refused(reason),
+            Refusal::Taken => {
+                timing.add_obstacle(Obstacle::OtherProfiler);
+                Failure::Refused("another profiler has taken CUPTI".into())
+            }
+            Refusal::Unusable(reason) => {
+                timing.add_obstacle(Obstacle::Refused);
+                Failure::Refused(reason)
+            }
         })?;
         queues.emit_timing_event(Timing::On);
         DRIVER_CALLS.is_detached.store(false, SeqCst);
-        DRIVER_CALLS.setups_go_unseen.store(false, SeqCst);
         Ok(())
     }
 
@@ -120,6 +126,7 @@ impl Attempt<'_> {
             timing.add_obstacle(Obstacle::MissingRecords);
             return Err(Failure::Busy);
         }
+        still_shut()?;
         // SAFETY: every call that has a callback is held at the gate, and the GPU is idle.
         if unsafe { client.finalize() }.is_err() {
             timing.add_obstacle(Obstacle::Refused);
@@ -129,6 +136,7 @@ impl Attempt<'_> {
         timing.is_timing.store(false, SeqCst);
         timing.detaches.fetch_add(1, Relaxed);
         queues.emit_timing_event(Timing::Off { is_detached: true });
+        DRIVER_CALLS.setups_go_unseen.store(false, SeqCst);
         DRIVER_CALLS.is_detached.store(true, SeqCst);
         Ok(())
     }
@@ -186,6 +194,11 @@ impl Attempt<'_> {
             false => Err(Failure::Busy),
         }
     }
+}
+
+/// The driver or a flush may have taken so long that the launchers have gone on.
+fn still_shut() -> Result<(), Failure> {
+    if DRIVER_CALLS.gate.is_shut() { Ok(()) } else { Err(Failure::Busy) }
 }
 
 fn poll(deadline: Instant, is_done: impl Fn() -> Result<bool, Failure>) -> Result<bool, Failure> {

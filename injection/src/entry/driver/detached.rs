@@ -87,6 +87,9 @@ impl LaunchArguments<'_> {
     pub unsafe fn record(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
         // SAFETY: this function's conditions.
         let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
+        if kind == LaunchKind::Transfer && cupti.context.settings.no_memory {
+            return None;
+        }
         let (driver, mut context) = (cupti.library.driver()?, std::ptr::null_mut());
         // SAFETY: the driver has accepted the stream, and the other call writes one handle.
         unsafe {
@@ -137,7 +140,16 @@ impl LaunchArguments<'_> {
 
 /// For an instance that was made or changed, though CUPTI could not be brought back to see it.
 pub fn forget_instance(handle: usize) {
-    let change = GraphChange::Forgotten(InstanceHandle(handle as u64));
+    write(GraphChange::Forgotten(InstanceHandle(handle as u64)));
+}
+
+/// For an instance that was made after a module had been loaded unseen.
+pub fn suspect_instance(cupti: &CuptiParts, handle: usize) {
+    cupti.device_launches.suspect(InstanceHandle(handle as u64));
+    write(GraphChange::Untimed(InstanceHandle(handle as u64)));
+}
+
+fn write(change: GraphChange) {
     thread_state::with(start::connect_thread, |state| {
         state.write_value(RecordKind::Graph, &change, IfFull::Overflow)
     });

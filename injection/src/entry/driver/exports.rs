@@ -6,27 +6,12 @@ use cupti_sys::driver::{CUDA_ERROR_NOT_INITIALIZED, CUresult};
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-/// The function of that name that the program would have had without us.
-#[cold]
-fn find(name: &CStr) -> Option<Target> {
-    let dlsym = lookup::next_dlsym();
-    // SAFETY: nothing is loaded. The handle is kept, so that the function stays.
-    unsafe {
-        // A driver that came with a plug-in is not among the libraries after ours.
-        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let libraries =
-            std::iter::once(libc::RTLD_NEXT).chain(Some(driver).filter(|it| !it.is_null()));
-        let mut functions = libraries.map(|library| dlsym(library, name.as_ptr()));
-        lookup::target(name, functions.find(|function| !function.is_null())?, false)
-    }
-}
-
 /// # Safety
 ///
 /// `arguments` must suit the function `name`, which ends in a zero.
 #[inline(never)]
 unsafe fn call(name: &str, known: &OnceLock<Target>, arguments: &Arguments) -> CUresult {
-    let found = || find(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
+    let found = || lookup::linked_target(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
     match known.get().or_else(|| found().map(|target| known.get_or_init(|| target))) {
         // SAFETY: this function's conditions.
         Some(target) => unsafe { lookup::call(target, arguments) },
@@ -55,20 +40,20 @@ macro_rules! exports {
 // Every function of CUDA 13.5 that has a role. A launch through any other keeps CUPTI attached.
 exports! {
     cuCtxCreate cuCtxCreate_v2 cuCtxCreate_v3 cuCtxCreate_v4 cuCtxDestroy cuCtxDestroy_v2
-    cuCtxSynchronize cuCtxSynchronize_v2 cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2
-    cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2 cuDevicePrimaryCtxRetain
-    cuEventSynchronize cuGetProcAddress cuGetProcAddress_v2 cuGraphAddBatchMemOpNode
-    cuGraphAddChildGraphNode cuGraphAddDependencies cuGraphAddDependencies_v2
-    cuGraphAddEmptyNode cuGraphAddEventRecordNode cuGraphAddEventWaitNode
-    cuGraphAddExternalSemaphoresSignalNode cuGraphAddExternalSemaphoresWaitNode
-    cuGraphAddHostNode cuGraphAddKernelNode cuGraphAddKernelNode_v2 cuGraphAddMemAllocNode
-    cuGraphAddMemFreeNode cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphAddNode
-    cuGraphAddNode_v2 cuGraphAddNode_v3 cuGraphBatchMemOpNodeSetParams cuGraphClone
-    cuGraphConditionalHandleCreate cuGraphCreate cuGraphDestroy cuGraphDestroyNode
-    cuGraphEventRecordNodeSetEvent cuGraphEventWaitNodeSetEvent
-    cuGraphExecBatchMemOpNodeSetParams cuGraphExecChildGraphNodeSetParams cuGraphExecDestroy
-    cuGraphExecEventRecordNodeSetEvent cuGraphExecEventWaitNodeSetEvent
-    cuGraphExecExternalSemaphoresSignalNodeSetParams
+    cuCtxDetach cuCtxSynchronize cuCtxSynchronize_v2 cuDevicePrimaryCtxRelease
+    cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2
+    cuDevicePrimaryCtxRetain cuEventSynchronize cuFuncGetAttribute cuFuncLoad cuFuncSetAttribute
+    cuGetProcAddress cuGetProcAddress_v2 cuGraphAddBatchMemOpNode cuGraphAddChildGraphNode
+    cuGraphAddDependencies cuGraphAddDependencies_v2 cuGraphAddEmptyNode
+    cuGraphAddEventRecordNode cuGraphAddEventWaitNode cuGraphAddExternalSemaphoresSignalNode
+    cuGraphAddExternalSemaphoresWaitNode cuGraphAddHostNode cuGraphAddKernelNode
+    cuGraphAddKernelNode_v2 cuGraphAddMemAllocNode cuGraphAddMemFreeNode cuGraphAddMemcpyNode
+    cuGraphAddMemsetNode cuGraphAddNode cuGraphAddNode_v2 cuGraphAddNode_v3
+    cuGraphBatchMemOpNodeSetParams cuGraphClone cuGraphConditionalHandleCreate cuGraphCreate
+    cuGraphDestroy cuGraphDestroyNode cuGraphEventRecordNodeSetEvent
+    cuGraphEventWaitNodeSetEvent cuGraphExecBatchMemOpNodeSetParams
+    cuGraphExecChildGraphNodeSetParams cuGraphExecDestroy cuGraphExecEventRecordNodeSetEvent
+    cuGraphExecEventWaitNodeSetEvent cuGraphExecExternalSemaphoresSignalNodeSetParams
     cuGraphExecExternalSemaphoresWaitNodeSetParams cuGraphExecHostNodeSetParams
     cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2
     cuGraphExecMemcpyNodeSetParams cuGraphExecMemsetNodeSetParams cuGraphExecNodeSetParams
@@ -80,12 +65,13 @@ exports! {
     cuGraphMemcpyNodeSetParams cuGraphMemsetNodeSetParams cuGraphNodeSetEnabled
     cuGraphNodeSetParams cuGraphNodeSetParams_v2 cuGraphReleaseUserObject
     cuGraphRemoveDependencies cuGraphRemoveDependencies_v2 cuGraphRetainUserObject cuGraphUpload
-    cuGraphUpload_ptsz cuLaunch cuLaunchCooperativeKernel cuLaunchCooperativeKernelMultiDevice
+    cuGraphUpload_ptsz cuKernelGetAttribute cuKernelGetFunction cuKernelSetAttribute cuLaunch
+    cuLaunchCooperativeKernel cuLaunchCooperativeKernelMultiDevice
     cuLaunchCooperativeKernel_ptsz cuLaunchGrid cuLaunchGridAsync cuLaunchHostFunc
     cuLaunchHostFunc_ptsz cuLaunchHostFunc_v2 cuLaunchHostFunc_v2_ptsz cuLaunchKernel
-    cuLaunchKernelEx cuLaunchKernelEx_ptsz cuLaunchKernel_ptsz cuLibraryGetKernel
-    cuLibraryGetManaged cuLibraryGetModule cuLibraryLoadData cuLibraryLoadFromFile
-    cuLibraryUnload cuMemAdvise cuMemAdvise_v2 cuMemAllocManaged
+    cuLaunchKernelEx cuLaunchKernelEx_ptsz cuLaunchKernel_ptsz cuLibraryGetGlobal
+    cuLibraryGetKernel cuLibraryGetManaged cuLibraryGetModule cuLibraryLoadData
+    cuLibraryLoadFromFile cuLibraryUnload cuMemAdvise cuMemAdvise_v2 cuMemAllocManaged
     cuMemDiscardAndPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync_ptsz
     cuMemGetDefaultMemPool cuMemGetMemPool cuMemPoolCreate cuMemPrefetchAsync
     cuMemPrefetchAsync_ptsz cuMemPrefetchAsync_v2 cuMemPrefetchAsync_v2_ptsz
@@ -110,18 +96,21 @@ exports! {
     cuMemsetD2D32Async_ptsz cuMemsetD2D32_v2 cuMemsetD2D32_v2_ptds cuMemsetD2D8Async
     cuMemsetD2D8Async_ptsz cuMemsetD2D8_v2 cuMemsetD2D8_v2_ptds cuMemsetD32Async
     cuMemsetD32Async_ptsz cuMemsetD32_v2 cuMemsetD32_v2_ptds cuMemsetD8Async
-    cuMemsetD8Async_ptsz cuMemsetD8_v2 cuMemsetD8_v2_ptds cuModuleLoad cuModuleLoadData
-    cuModuleLoadDataEx cuModuleLoadFatBinary cuModuleUnload cuProfilerStart cuProfilerStop
-    cuStreamAddCallback cuStreamAddCallback_ptsz cuStreamBatchMemOp cuStreamBatchMemOp_ptsz
-    cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz cuStreamBeginCapture
-    cuStreamBeginCaptureToCig cuStreamBeginCaptureToCig_ptsz cuStreamBeginCaptureToGraph
-    cuStreamBeginCaptureToGraph_ptsz cuStreamBeginCapture_ptsz cuStreamBeginCapture_v2
-    cuStreamBeginCapture_v2_ptsz
-    cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz
-    cuStreamEndCapture cuStreamEndCaptureToCig
-    cuStreamEndCaptureToCig_ptsz cuStreamEndCapture_ptsz cuStreamSynchronize
-    cuStreamSynchronize_ptsz cuStreamWaitValue32 cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2
-    cuStreamWaitValue32_v2_ptsz cuStreamWaitValue64 cuStreamWaitValue64_ptsz
-    cuStreamWaitValue64_v2 cuStreamWaitValue64_v2_ptsz cuWaitExternalSemaphoresAsync
-    cuWaitExternalSemaphoresAsync_ptsz
+    cuMemsetD8Async_ptsz cuMemsetD8_v2 cuMemsetD8_v2_ptds cuModuleGetFunction cuModuleGetGlobal
+    cuModuleGetGlobal_v2 cuModuleLoad cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary
+    cuModuleUnload cuOccupancyAvailableDynamicSMemPerBlock
+    cuOccupancyMaxActiveBlocksPerMultiprocessor
+    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags cuOccupancyMaxActiveClusters
+    cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags
+    cuOccupancyMaxPotentialClusterSize cuProfilerStart cuProfilerStop cuStreamAddCallback
+    cuStreamAddCallback_ptsz cuStreamBatchMemOp cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2
+    cuStreamBatchMemOp_v2_ptsz cuStreamBeginCapture cuStreamBeginCaptureToCig
+    cuStreamBeginCaptureToCig_ptsz cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz
+    cuStreamBeginCapture_ptsz cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz
+    cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz cuStreamEndCapture
+    cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz cuStreamEndCapture_ptsz
+    cuStreamSynchronize cuStreamSynchronize_ptsz cuStreamWaitValue32 cuStreamWaitValue32_ptsz
+    cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz cuStreamWaitValue64
+    cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2 cuStreamWaitValue64_v2_ptsz
+    cuWaitExternalSemaphoresAsync cuWaitExternalSemaphoresAsync_ptsz
 }

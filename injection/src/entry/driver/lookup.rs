@@ -3,6 +3,7 @@
 use super::roles::Role;
 use super::wrapper::{Arguments, Function, Target};
 use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::search;
 use crate::os::panics;
 use cupti_sys::driver::{CUDA_SUCCESS, CUresult};
 use std::arch::naked_asm;
@@ -13,6 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// `CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM`.
 const PER_THREAD_FLAG: usize = 2;
+/// What another profiler calls when it stops.
+pub const DISABLE_RECORDS: &CStr = c"cuptiActivityDisable";
 /// The oldest version of `dlsym`, which every glibc has.
 #[cfg(target_arch = "x86_64")]
 const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
@@ -86,10 +89,30 @@ pub unsafe fn call(target: &Target, arguments: &Arguments) -> CUresult {
     }
 }
 
+/// The function of that name that a program would be linked with, without us. `libraries` are where
+/// it may be, if it came with a plug-in and so is not among those after ours.
+#[cold]
+pub fn next_function(name: &CStr, libraries: &[&CStr]) -> *mut c_void {
+    // SAFETY: nothing is loaded. The handles are kept, so that the function stays.
+    unsafe {
+        let open =
+            |library: &&CStr| libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let handles: Vec<_> = libraries.iter().map(open).filter(|it| !it.is_null()).collect();
+        let mut functions =
+            [libc::RTLD_NEXT].into_iter().chain(handles).map(|it| next_dlsym()(it, name.as_ptr()));
+        functions.find(|function| !function.is_null()).unwrap_or_default()
+    }
+}
+
+pub fn linked_target(name: &CStr) -> Option<Target> {
+    // SAFETY: it is the driver's, or that of a library that stands in front of the driver.
+    unsafe { target(name, next_function(name, &[c"libcuda.so.1"]), false) }
+}
+
 /// # Safety
 ///
 /// `function` must be null or the driver's function of that name.
-pub unsafe fn target(name: &CStr, function: *mut c_void, is_per_thread: bool) -> Option<Target> {
+unsafe fn target(name: &CStr, function: *mut c_void, is_per_thread: bool) -> Option<Target> {
     let name = name.to_str().ok()?;
     Some(Target {
         role: Role::of(name)?,
@@ -109,7 +132,7 @@ unsafe fn wrap(name: &CStr, function: *mut c_void, is_per_thread: bool) -> *mut 
         // SAFETY: this function's conditions.
         let target = unsafe { target(name, function, is_per_thread) }?;
         // Any other library's function stands in front of the driver, as ours do.
-        is_drivers(function).then_some(())?;
+        file_of(function).filter(|file| file.starts_with(b"libcuda.so"))?;
         let stands_for_it = |place: &OnceLock<Target>| {
             place.get_or_init(|| target).function as *mut c_void == function
         };
@@ -120,23 +143,24 @@ unsafe fn wrap(name: &CStr, function: *mut c_void, is_per_thread: bool) -> *mut 
     wrapper.flatten().unwrap_or(function)
 }
 
-fn is_drivers(function: *mut c_void) -> bool {
+/// The name of the library that it is in, which must stay loaded while that is used.
+fn file_of<'a>(function: *mut c_void) -> Option<&'a [u8]> {
     let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: on success it is filled, and names a file.
-    unsafe {
-        libc::dladdr(function, found.as_mut_ptr()) != 0 && {
-            let path = CStr::from_ptr(found.assume_init().dli_fname).to_bytes();
-            path.rsplit(|&byte| byte == b'/').next().is_some_and(|it| it.starts_with(b"libcuda.so"))
-        }
-    }
+    let path = unsafe {
+        (libc::dladdr(function, found.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(found.assume_init().dli_fname))
+    };
+    path?.to_bytes().rsplit(|&byte| byte == b'/').next()
+}
+
+extern "C" fn finds_nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
+    std::ptr::null_mut()
 }
 
 /// The `dlsym` that ours stands in front of. It may be asked for before any constructor has run.
-pub fn next_dlsym() -> Dlsym {
+fn next_dlsym() -> Dlsym {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    extern "C" fn finds_nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
-        std::ptr::null_mut()
-    }
     // SAFETY: both addresses are null or those of a `dlsym`.
     unsafe {
         let as_function = |address| std::mem::transmute::<*mut c_void, Option<Dlsym>>(address);
@@ -164,11 +188,28 @@ unsafe extern "C" fn dlsym_and_wrap(library: *mut c_void, name: *const c_char) -
 ///
 /// As for `dlsym`.
 unsafe extern "C" fn choose_dlsym(library: *mut c_void, name: *const c_char) -> Dlsym {
+    if !IS_WRAPPING.load(Relaxed) {
+        return next_dlsym();
+    }
     // SAFETY: this function's conditions.
-    let has_role =
-        || unsafe { CStr::from_ptr(name) }.to_str().is_ok_and(|it| Role::of(it).is_some());
-    let is_named = library != libc::RTLD_DEFAULT && library != libc::RTLD_NEXT;
-    if IS_WRAPPING.load(Relaxed) && is_named && has_role() { dlsym_and_wrap } else { next_dlsym() }
+    let name = unsafe { CStr::from_ptr(name) };
+    if name == DISABLE_RECORDS && !search::is_searching() {
+        DRIVER_CALLS.has_other_profiler.store(true, SeqCst);
+    }
+    match library {
+        _ if name.to_str().ok().and_then(Role::of).is_none() => next_dlsym(),
+        // A program that asks whether its driver has a function must not find only our wrapper.
+        libc::RTLD_DEFAULT if is_exported_only_by_us(name) => finds_nothing,
+        libc::RTLD_DEFAULT | libc::RTLD_NEXT => next_dlsym(),
+        _ => dlsym_and_wrap,
+    }
+}
+
+fn is_exported_only_by_us(name: &CStr) -> bool {
+    // SAFETY: it only looks.
+    let first = unsafe { next_dlsym()(libc::RTLD_DEFAULT, name.as_ptr()) };
+    let is_ours = file_of(first).is_some_and(|file| Some(file) == file_of(finds_nothing as _));
+    is_ours && linked_target(name).is_none()
 }
 
 /// It jumps to the function that serves the call, since `RTLD_NEXT` and `RTLD_DEFAULT` depend on

@@ -7,6 +7,7 @@
 mod detached;
 mod exports;
 mod lookup;
+mod other_profilers;
 mod roles;
 mod wrapper;
 

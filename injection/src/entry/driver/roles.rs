@@ -6,12 +6,14 @@ use crate::cupti::api_calls::ManagedCall;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Launch(LaunchForm),
-    /// Nothing. It gives the GPU other work, or makes or ends a primary context.
+    /// Nothing. It gives the GPU other work, or may cause one of CUPTI's callbacks.
     Gated,
     /// It waits for the GPU.
     Wait,
     /// CUPTI must see it.
     Setup(Setup),
+    /// CUPTI must see it, unless `--no-memory` leaves migrations out.
+    UseManagedMemory,
     /// With the index of a library among its arguments. The first such call may load that.
     UseLibrary(usize),
     Unload,
@@ -38,9 +40,10 @@ pub enum LaunchForm {
     Transfer,
 }
 
-/// A call that loads code, builds or changes a graph, or uses managed memory.
+/// A call that loads code, or builds or changes a graph.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setup {
+    Load,
     BeginCapture,
     EndCapture,
     /// The first argument points to the new instance.
@@ -68,7 +71,7 @@ impl Role {
             "cuModuleUnload" | "cuLibraryUnload" => Self::Unload,
             "cuDevicePrimaryCtxRelease" | "cuDevicePrimaryCtxReset" => Self::Unload,
             "cuCtxCreate" => Self::CreateContext,
-            "cuCtxDestroy" => Self::DestroyContext,
+            "cuCtxDestroy" | "cuCtxDetach" => Self::DestroyContext,
             "cuProfilerStart" => Self::Profiler(true),
             "cuProfilerStop" => Self::Profiler(false),
             "cuLaunchHostFunc" | "cuGraphUpload" | "cuStreamAddCallback" | "cuStreamBatchMemOp" => {
@@ -77,14 +80,18 @@ impl Role {
             "cuDevicePrimaryCtxRetain" | "cuWaitExternalSemaphoresAsync" => Self::Gated,
             // These two may make a pool of managed memory, but programs ask for them all the time.
             "cuMemGetDefaultMemPool" | "cuMemGetMemPool" => Self::Gated,
-            _ if starts(&["cuStreamWaitValue"]) => Self::Gated,
+            // Each may load a library's code.
+            "cuKernelGetFunction" | "cuKernelGetAttribute" | "cuKernelSetAttribute" => Self::Gated,
+            "cuFuncLoad" | "cuFuncGetAttribute" | "cuFuncSetAttribute" => Self::Gated,
+            "cuModuleGetFunction" | "cuModuleGetGlobal" | "cuLibraryGetGlobal" => Self::Gated,
+            _ if starts(&["cuStreamWaitValue", "cuOccupancy"]) => Self::Gated,
             _ if starts(&["cuMemcpy", "cuMemset"]) => Self::Launch(LaunchForm::Transfer),
             _ if starts(&["cuStreamBeginCapture", "cuStreamBeginRecapture"]) => {
                 Self::Setup(Setup::BeginCapture)
             }
             _ if starts(&["cuStreamEndCapture"]) => Self::Setup(Setup::EndCapture),
-            _ if starts(&["cuModuleLoad", "cuLibraryLoad"]) => Self::Setup(Setup::Other),
-            _ if ManagedCall::of(base, false).is_some() => Self::Setup(Setup::Other),
+            _ if starts(&["cuModuleLoad", "cuLibraryLoad"]) => Self::Setup(Setup::Load),
+            _ if ManagedCall::of(base, false).is_some() => Self::UseManagedMemory,
             _ if !starts(&["cuGraph"]) || starts(&["cuGraphics"]) => return None,
             _ if ["Get", "Find", "Debug"].iter().any(|word| base.contains(word)) => return None,
             _ if starts(&["cuGraphInstantiate"]) => Self::Setup(Setup::Instantiate),

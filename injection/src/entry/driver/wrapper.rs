@@ -43,19 +43,8 @@ fn with_cupti(body: impl FnOnce(&'static CuptiParts)) {
     panics::catch_panic(None, || cupti().map(body));
 }
 
-/// Runs `call` inside the gate.
-#[inline(always)]
-fn gated(call: impl FnOnce() -> CUresult) -> CUresult {
-    let gate = &DRIVER_CALLS.gate;
-    if !gate.try_enter() {
-        // The switcher's own calls go through the gate that it has shut.
-        if thread::is_ours() { gate.occupy() } else { gate.enter() }
-    }
-    let status = call();
-    if gate.leave() {
-        with_cupti(|cupti| cupti.flushes.wake());
-    }
-    status
+fn wake_switcher() {
+    with_cupti(|cupti| cupti.flushes.wake());
 }
 
 impl Target {
@@ -95,7 +84,7 @@ impl Target {
             if DRIVER_CALLS.wants_any() {
                 with_cupti(|cupti| _ = launch.offer(cupti));
             }
-            gated(|| {
+            let call = || {
                 if !DRIVER_CALLS.is_detached.load(Relaxed) {
                     return self.forward(arguments);
                 }
@@ -112,7 +101,8 @@ impl Target {
                     None => _ = DRIVER_CALLS.skipped.fetch_add(1, Relaxed),
                 }
                 status
-            })
+            };
+            DRIVER_CALLS.pass(call, wake_switcher).unwrap_or_else(|| self.forward(arguments))
         }
     }
 
@@ -121,8 +111,13 @@ impl Target {
     /// As for [`Self::forward`].
     #[inline(never)]
     unsafe fn other(&self, arguments: &Arguments) -> CUresult {
+        if DRIVER_CALLS.is_inside() {
+            // SAFETY: this function's conditions.
+            return unsafe { self.forward(arguments) };
+        }
         let is_setup = match self.role {
             Role::Setup(_) => !thread::is_ours(),
+            Role::UseManagedMemory => cupti().is_some_and(|it| !it.context.settings.no_memory),
             Role::UseLibrary(index) => is_first_use(arguments[index]) && !thread::is_ours(),
             _ => false,
         };
@@ -130,11 +125,12 @@ impl Target {
             DRIVER_CALLS.begin_setup(cupti().map(|cupti| cupti.flushes));
         }
         // SAFETY: this function's conditions.
-        let status = gated(|| unsafe {
+        let call = || unsafe {
             let status = self.forward(arguments);
-            self.note(arguments, status);
+            self.note(arguments, status, is_setup);
             status
-        });
+        };
+        let status = DRIVER_CALLS.pass(call, wake_switcher).unwrap_or(CUDA_ERROR_UNKNOWN);
         if is_setup {
             DRIVER_CALLS.end_setup();
         }
@@ -149,7 +145,7 @@ impl Target {
     /// # Safety
     ///
     /// The function must have returned `status` for `arguments`.
-    unsafe fn note(&self, arguments: &Arguments, status: CUresult) {
+    unsafe fn note(&self, arguments: &Arguments, status: CUresult, is_setup: bool) {
         // SAFETY: only used where the call has stored a handle there.
         let result = || unsafe { std::ptr::with_exposed_provenance::<usize>(arguments[0]).read() };
         match (self.role, status) {
@@ -172,10 +168,18 @@ impl Target {
             with_cupti(|cupti| match self.role {
                 Role::Setup(Setup::Instantiate) => detached::forget_instance(result()),
                 Role::Setup(Setup::EditInstance) => detached::forget_instance(arguments[0]),
+                Role::Setup(Setup::Load) | Role::UseLibrary(_) if is_setup => {
+                    DRIVER_CALLS.has_unseen_code.store(true, SeqCst)
+                }
                 Role::Unload | Role::DestroyContext => cupti.calls.unloads.add(),
                 Role::Profiler(is_start) => detached::record_profiler_call(is_start),
                 _ => {}
             });
+        }
+        if (self.role, status) == (Role::Setup(Setup::Instantiate), CUDA_SUCCESS)
+            && DRIVER_CALLS.has_unseen_code.load(SeqCst)
+        {
+            with_cupti(|cupti| detached::suspect_instance(cupti, result()));
         }
     }
 }
