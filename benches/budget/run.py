@@ -5,6 +5,7 @@ Two processes can differ by more than these cost. docs/performance.md has the me
 """
 
 import argparse
+import csv
 import json
 import os
 import statistics
@@ -35,7 +36,7 @@ def parse() -> argparse.Namespace:
 
 
 def time_wrappers(options: argparse.Namespace, folder: Path) -> dict[str, list[float]]:
-    """The nanoseconds added to a launch in a range, with their margin, in a pause and in a gap."""
+    """The nanoseconds added to a launch and to a range, with margins, in a pause and in a gap."""
     libraries = [f"-L{options.cuda}/lib64/stubs", "-lcuda", "-ldl", "-lm"]
     compiler = ["cc", "-O2", f"-I{options.cuda}/include", str(HERE / "wrappers.c"), *libraries]
     subprocess.run([*compiler, "-o", folder / "wrappers"], check=True)
@@ -67,9 +68,16 @@ def row(kind: str, folder: Path, added_ns: dict[str, list[float]]) -> list[str]:
         sys.exit(f"{kind} lost events")
     counts, overhead = process["counts"], process["overhead"]
     steps = json.loads((folder / f"{kind}.json").read_text())
-    # Each launch is taken to be in a range of its own, which is more than these have.
-    launches_per_ns = counts["launches"] / sum(ns for ns, _ in steps)
-    pause, gap = (added_ns[state][0] * launches_per_ns for state in ["pause", "gap"])
+    with open(folder / kind / "ranges.csv", newline="") as file:
+        # The calls inside a graph launch have no host time, and cost nothing.
+        ranges = sum(int(row["calls"]) for row in csv.DictReader(file) if row["host_ns"])
+    transfers = counts["transfers"] + counts["unsampled_transfers"]
+    # A graph's copies are no calls of their own.
+    launches = counts["launches"] + (0 if WORKLOADS[kind].has_graphs else transfers)
+    pause, gap = (
+        (added_ns[state][0] * launches + added_ns[state][2] * ranges) / sum(ns for ns, _ in steps)
+        for state in ["pause", "gap"]
+    )
     windows = share_of_windows(steps)
     stated = overhead["total_ns"] / (overhead["in_use_ns"] - overhead["total_ns"])
     shares = [windows, gap, None if windows is None else windows + gap, stated, pause]
@@ -98,8 +106,9 @@ def main() -> None:
         heading = ["Slowdown, %", "Windows and switches", "Gaps", "Budget in all", "Stated"]
         heading += ["Pause", "Detaches", "Kernels timed", "Longest stall, ms"]
         print(table(heading, (row(kind, folder, added_ns) for kind in options.workloads)))
-    for state, (ns, margin) in added_ns.items():
-        print(f"\nIn a {state}, a launch in a range takes {ns:.0f} ± {margin:.0f} ns longer.")
+    for state, figures in added_ns.items():
+        added = "a launch takes {:.0f} ± {:.0f} ns longer, and a range {:.0f} ± {:.0f}"
+        print(f"\nIn a {state}, {added.format(*figures)}.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-// What kerntally adds to a launch in a range while CUPTI is detached. One process alternates between
-// launches through kerntally and launches straight to the driver, with no range. Between launches it
-// reads through memory, as a framework does, so that kerntally's code and data leave the nearest cache.
-// Prints the mean difference in nanoseconds, and half the width of its 95% interval.
+// What kerntally adds to a launch while CUPTI is detached, and to a range. One process alternates between
+// launches straight to the driver, launches through kerntally, and the first again with a range around each.
+// Between launches it reads through memory, as a framework does, so that kerntally's data leave the nearest cache.
+// Prints the two mean differences in nanoseconds, each with half the width of its 95% interval.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>
@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { ROUNDS = 3000, LAUNCHES = 40, TOUCHED_BYTES = 256 << 10, IS_DETACHED = 4 };
+enum { ROUNDS = 1000, LAUNCHES = 40, TOUCHED_BYTES = 256 << 10, IS_DETACHED = 4 };
 
 static const char PTX[] = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }\n";
 static volatile char memory[TOUCHED_BYTES];
@@ -50,13 +50,18 @@ int main(void) {
     time_launches(wrapped, 1);
   }
 
-  double sum = 0, squares = 0;
+  double sums[2] = {0}, squares[2] = {0};
   for (int round = 0; round < ROUNDS; round++) {
-    double before = time_launches(direct, 0), with = time_launches(wrapped, 1) + time_launches(wrapped, 1);
-    double added = (with - before - time_launches(direct, 0)) / 2;
-    sum += added, squares += added * added;
+    for (int is_range = 0; is_range < 2; is_range++) {
+      double before = time_launches(direct, 0), with = 0;
+      for (int twice = 0; twice < 2; twice++) with += time_launches(is_range ? direct : wrapped, is_range);
+      double added = (with - before - time_launches(direct, 0)) / 2;
+      sums[is_range] += added, squares[is_range] += added * added;
+    }
   }
   if (!(state() & IS_DETACHED)) return fputs("a window opened\n", stderr), 1;
-  double mean = sum / ROUNDS;
-  printf("%.0f %.0f\n", mean, 1.96 * sqrt((squares / ROUNDS - mean * mean) / (ROUNDS - 1)));
+  for (int is_range = 0; is_range < 2; is_range++) {
+    double mean = sums[is_range] / ROUNDS;
+    printf("%.0f %.0f\n", mean, 1.96 * sqrt((squares[is_range] / ROUNDS - mean * mean) / (ROUNDS - 1)));
+  }
 }

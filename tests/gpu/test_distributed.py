@@ -42,6 +42,8 @@ def test_ddp_with_nccl_leaves_no_range_open(rig, script, groups):
 
 def test_cupti_is_detached_and_attached_beside_ddp_and_nccl(python_rig, script, each_cupti):
     cycles = int(os.environ.get("TEST_CYCLES", 100))
+    if not python_rig.run(python_rig.program("steps"), 1, env=each_cupti, out="try").can_detach:
+        pytest.skip("this CUPTI stays attached")
     words, env = [*script("cycling_torch", "torch"), cycles], {"NCCL_SOCKET_IFNAME": "lo"}
     results = python_rig.run(*words, flags=["--max-gap", "1us"], env=env | each_cupti)
 

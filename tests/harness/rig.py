@@ -53,6 +53,11 @@ class Results:
         (process,) = self.run["processes"]
         return process["counts"]
 
+    @property
+    def can_detach(self):
+        """Whether its version of CUPTI is ever detached."""
+        return self.has_cupti(13, 5) or (self.has_cupti(12, 8) and not self.has_cupti(13, 1))
+
     def has_cupti(self, *at_least):
         (process,) = self.run["processes"]
         return tuple(map(int, process["cupti"]["version"].split("."))) >= at_least

@@ -50,7 +50,7 @@ def test_a_budget_keeps_counts_exact_and_estimates_the_rest(rig, each_cupti, way
     done, ranges = threads * rounds, results.ranges
     print(results.counts, results.process.stderr)
     check_durations(rig, results)
-    assert (results.counts["detaches"] > 0) == (not way)
+    assert (results.counts["detaches"] > 0) == (results.can_detach and not way)
     assert [ranges[path]["calls"] for path in ["plain", "replay", "replay > layer"]] == [done] * 3
     assert results.kernel_counts() == {"plain": 2 * done, "replay > layer": 4 * done}
     for row in [ranges["plain"], ranges["replay"]]:

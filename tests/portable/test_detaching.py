@@ -9,6 +9,13 @@ def run(rig, case, **options):
     return rig.run(rig.program("detaching"), case, **options)
 
 
+def skip_unless_detached(rig, cupti):
+    trial = rig.run(rig.program("pauses"), env=cupti, out="try", complete=None)
+    if not trial.can_detach:
+        assert trial.counts["detaches"] == 0
+        pytest.skip("this CUPTI stays attached, as it should")
+
+
 def stayed_attached(results):
     (process,) = results.run["processes"]
     return process.get("stayed_attached")
@@ -16,9 +23,7 @@ def stayed_attached(results):
 
 @pytest.mark.timed
 def test_cycles_beside_eight_threads_that_launch_and_capture(rig, each_cupti):
-    trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
-    if not trial.has_cupti(12, 8):
-        pytest.skip("this CUPTI is never switched")
+    skip_unless_detached(rig, each_cupti)
     cycles = int(os.environ.get("TEST_CYCLES", 200 if rig.is_real else 30))
     program = [rig.program("cycling"), 8, cycles]
     results = rig.run(*program, flags=["--max-gap", "1us"], env=each_cupti)
@@ -60,8 +65,7 @@ def test_graphs_keep_their_ranges_whenever_they_were_captured(rig):
 
 
 def test_a_graphs_copies_do_not_turn_into_kernels(rig, each_cupti):
-    if not rig.run(rig.program("steps"), 1, env=each_cupti, out="try").has_cupti(12, 8):
-        pytest.skip("this CUPTI is never switched")
+    skip_unless_detached(rig, each_cupti)
     results = run(rig, "copies_in_a_graph", env=each_cupti)
 
     rows = [(row["path"], row["kernel"], row["count"]) for row in results.table("kernels.csv")]

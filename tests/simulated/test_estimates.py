@@ -73,3 +73,13 @@ def test_timing_can_be_switched_between_overlapping_copies(rig):
     results = rig.run(rig.program("sampled"), "copies", flags=flags, env=env, complete=None)
 
     assert (results.counts["switches"], results.counts["kernels"]) == (1, 1)
+
+
+def test_the_slowdown_of_a_paused_run_is_of_all_its_time_on_the_gpu(rig):
+    results = rig.run(rig.program("switching"), 1, 0, 15_000, flags=["--start-paused"])
+
+    (process,) = results.run["processes"]
+    assert results.counts["detaches"] == 1
+    assert (
+        process["overhead"]["in_use_ns"] > (process["end_unix_ns"] - process["start_unix_ns"]) / 2
+    )

@@ -18,8 +18,10 @@ const MAX_CREDIT_NS: f64 = 240e6;
 const REVIEW_NS: f64 = 200e6;
 /// The share of the budget that is aimed at, since costs are estimates.
 const AIM: f64 = 0.8;
-/// The share of that which windows get even while the budget is overspent.
-const MIN_SHARE: f64 = 0.6;
+/// While start-up is being paid off, windows get this share of what a gap leaves over. Where gaps
+/// alone cost too much, they still get the second share of the aim.
+const SHARE_IN_DEBT: f64 = 0.6;
+const MIN_SHARE: f64 = 0.25;
 /// What detaching and attaching are taken to cost together, until they have been measured.
 const DETACHED_CYCLE_NS: f64 = 14e6;
 /// A gap is about this many times the run before it, which gives 15 windows in a day.
@@ -51,6 +53,8 @@ pub struct Feedback {
     pub active_ns: u64,
     /// All that profiling has cost it.
     pub lost_ns: u64,
+    /// The part of that for ranges, and for launches that were not timed.
+    pub untimed_ns: u64,
     /// What the model says that timing cost, for launches that took `costed_ns` on the host and
     /// `costed_gpu_ns` on the GPU.
     pub modelled_ns: u64,
@@ -104,6 +108,7 @@ pub struct Planner {
     random: fastrand::Rng,
     phase: Phase,
     credit_ns: f64,
+    untimed_before_gap_ns: u64,
     /// As of the last plan, and of the last look at the cost of timing.
     seen: Feedback,
     costed: Feedback,
@@ -124,6 +129,7 @@ impl Planner {
             random: fastrand::Rng::with_seed(seed),
             phase: Phase::Window { until_ns: REVIEW_NS, most_lost_ns: f64::INFINITY },
             credit_ns: 0.0,
+            untimed_before_gap_ns: 0,
             seen: Feedback::default(),
             costed: Feedback::default(),
             modelled: MovingShare::default(),
@@ -156,7 +162,7 @@ impl Planner {
 
     /// A gap has begun.
     pub fn begin_gap(&mut self, is_detached: bool) {
-        self.is_detaching = is_detached;
+        (self.is_detaching, self.untimed_before_gap_ns) = (is_detached, self.seen.untimed_ns);
         let (began_ns, factor) = (self.seen.active_ns as f64, 0.75 + 0.5 * self.random.f64());
         self.phase = Phase::Gap { began_ns, factor, due_since_ns: None };
     }
@@ -221,7 +227,9 @@ impl Planner {
     /// What the window after a gap that began then may cost.
     fn usable_ns(&self, began_ns: f64) -> f64 {
         let earned_ns = AIM * self.budget * (self.seen.active_ns as f64 - began_ns);
-        self.credit_ns.max(MIN_SHARE * earned_ns).min(MAX_CREDIT_NS)
+        let left_ns =
+            earned_ns - self.seen.untimed_ns.saturating_sub(self.untimed_before_gap_ns) as f64;
+        self.credit_ns.max(SHARE_IN_DEBT * left_ns).max(MIN_SHARE * earned_ns).min(MAX_CREDIT_NS)
     }
 
     /// What the two switches of a window cost.

@@ -170,6 +170,8 @@ pub enum Timing {
     Migrations,
     /// Launchers waited this many nanoseconds for a switch.
     Waited(u64),
+    /// In a pause with the source detached, the program has made so many launches in about that time.
+    Skipped { launches: u64, ns: u64 },
     /// Recording was paused or resumed.
     Paused(bool),
     /// A stretch of work that is counted as one begins or ends. Nothing in it is timed.

@@ -64,15 +64,14 @@ pub unsafe fn kernel_name<'a>(name: *const c_char) -> Option<&'a [u8]> {
 /// The driver runs some of a graph's copies and memsets as kernels of its own, such as
 /// `memcpy32_post`. CUPTI reports them as such if it was attached after the graph was made.
 fn transfer_by(kernel: &str) -> Option<Transfer> {
-    let (verb, rest) = kernel.split_at_checked("memcpy".len())?;
-    let (width, part) = rest.split_once('_').unwrap_or((rest, ""));
-    let has_width = ["8", "16", "32", "64", "128"].contains(&width);
-    let is_end = width.is_empty() && ["pre", "post"].contains(&part);
-    match (has_width || is_end).then_some(verb)? {
-        "memcpy" => Some(Transfer::Copy(Memory::Unknown, Memory::Unknown)),
-        "memset" => Some(Transfer::Memset),
-        _ => None,
+    /// How driver 580's names go on.
+    const COPIES: [&str; 9] =
+        ["128", "32_post", "_post", "_pre_post", "A2Dto", "A3Dto", "D3Dto", "DtoD2D", "DtoD3D"];
+    let is_copy = |rest: &str| COPIES.iter().any(|it| rest.starts_with(it));
+    if kernel.strip_prefix("memcpy").is_some_and(is_copy) {
+        return Some(Transfer::Copy(Memory::Unknown, Memory::Unknown));
     }
+    ["memset8", "memset32"].contains(&kernel).then_some(Transfer::Memset)
 }
 
 /// The operations of one buffer.

@@ -44,6 +44,7 @@ impl TimingState {
         let obstacles = [
             (settings.no_detach, Obstacle::AsAsked),
             (settings.whole_graphs, Obstacle::WholeGraphs),
+            (!library.version.can_detach(), Obstacle::Version),
             (settings.api, Obstacle::ApiCalls),
         ];
         let obstacle = obstacles.into_iter().find_map(|(holds, it)| holds.then_some(it));

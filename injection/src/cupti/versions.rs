@@ -9,14 +9,21 @@ const V12_8: u32 = 26;
 const V12_9: u32 = 27;
 const V13_0: u32 = 130_000;
 const V13_0_UPDATE_1: u32 = 130_001;
+const V13_1: u32 = 130_100;
 const V13_4: u32 = 130_400;
 const V13_4_UPDATE_1: u32 = 130_401;
+const V13_5: u32 = 130_500;
 const V13_5_UPDATE_1: u32 = 130_501;
 
 impl Version {
     /// Switching was not tried before 12.8.
     pub fn can_switch_timing(self) -> bool {
         self.0 >= V12_8 && !self.may_deadlock_in_disabling()
+    }
+
+    /// 13.2 has crashed in a stress test that 13.0 and 13.5 pass. Those between were not tried.
+    pub fn can_detach(self) -> bool {
+        !(V13_1..V13_5).contains(&self.0)
     }
 
     /// The first release of 13.0 may also crash in a flush.

@@ -46,6 +46,8 @@ pub struct Switching {
     /// The time in which the program launched, and the part of that in windows.
     active_ns: u64,
     timed_ns: u64,
+    /// The same in pauses, where its launches were not recorded.
+    paused_ns: u64,
     /// The same for the launches whose operations have come, and those operations' time.
     costed_ns: u64,
     costed_gpu_ns: u64,
@@ -88,6 +90,10 @@ impl Switching {
             Timing::Off { is_detached: true } => State::Detached,
             Timing::Off { is_detached: false } => State::Disabled,
             Timing::WholeGraphs => return self.has_whole_graphs = true,
+            Timing::Skipped { launches, ns } => {
+                self.untimed_ns += launches * cost::SKIPPED_LAUNCH_NS;
+                return self.paused_ns += ns.min(launches * MAX_PAUSE_NS);
+            }
             Timing::Waited(ns) => {
                 self.longest_stall_ns = self.longest_stall_ns.max(ns);
                 return self.switching_ns += ns;
@@ -140,7 +146,7 @@ impl Switching {
         let is_whole = self.has_whole_graphs && matches!(launch.kind, LaunchKind::Graph(_));
         match self.state {
             State::Timing if !is_whole => self.timed_ns += interval_ns,
-            State::Detached => self.untimed_ns += self.meter.at_pace(cost::DETACHED_LAUNCH_NS),
+            State::Detached => self.untimed_ns += cost::DETACHED_LAUNCH_NS,
             State::Timing | State::Disabled => {
                 let residue_ns = u64::from(self.has_come_back_on) * cost::RESIDUE_NS;
                 self.untimed_ns += self.meter.at_pace(cost::UNTIMED_LAUNCH_NS + residue_ns)
@@ -169,6 +175,7 @@ impl Switching {
         Feedback {
             active_ns: self.active_ns,
             lost_ns: self.lost_ns(ranges),
+            untimed_ns: self.lost_ns(ranges) - self.timing_ns(),
             modelled_ns: self.meter.costs.exposed_ns + self.meter.costs.gpu_ns,
             costed_ns: self.costed_ns,
             costed_gpu_ns: self.costed_gpu_ns,
@@ -202,7 +209,7 @@ impl Switching {
             timing_ns: self.timing_ns(),
             graph_ns: costs.exposed(costs.graph_ns),
             budget: self.budget,
-            in_use_ns: Some(self.active_ns.max(busy_ns)),
+            in_use_ns: Some(self.active_ns.max(busy_ns) + self.paused_ns),
             is_measured: self.paces.compared.ns > self.timed_ns / 2,
             longest_stall_ns: self.longest_stall_ns,
         }

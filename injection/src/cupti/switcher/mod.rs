@@ -42,6 +42,7 @@ pub struct TimingSwitcher {
     /// How long the program has launched in this window, as of that look and count of launches.
     window: Duration,
     last_look: (Instant, u64),
+    last_skipped: (Instant, u64),
 }
 
 impl TimingSwitcher {
@@ -61,6 +62,7 @@ impl TimingSwitcher {
             was_paused: settings.start_paused,
             window: Duration::ZERO,
             last_look: (Instant::now(), 0),
+            last_skipped: (Instant::now(), 0),
         }
     }
 
@@ -69,6 +71,7 @@ impl TimingSwitcher {
         let CuptiParts { context, queues, timing, flushes, .. } = *self.parts;
         let (pause, suspension) = (context.pause.request(), context.suspension.request());
         self.report_waits();
+        self.report_skipped();
         self.setups.look(DRIVER_CALLS.setups.load(Relaxed), timing.graph_launches.load(Relaxed));
         if pause.is_on() {
             // Nothing is recorded from here on, whether or not timing can be turned off yet.
@@ -120,6 +123,16 @@ impl TimingSwitcher {
         let waited_ns = DRIVER_CALLS.gate.take_waited_ns() + self.parts.gate.take_waited_ns();
         if waited_ns > 0 {
             self.parts.queues.emit_timing_event(Timing::Waited(waited_ns));
+        }
+    }
+
+    /// Tells it that the program goes on using the GPU in a pause.
+    fn report_skipped(&mut self) {
+        let look = (Instant::now(), DRIVER_CALLS.skipped.load(Relaxed));
+        let (then, skipped) = std::mem::replace(&mut self.last_skipped, look);
+        if look.1 > skipped {
+            let (launches, ns) = (look.1 - skipped, (look.0 - then).as_nanos() as u64);
+            self.parts.queues.emit_timing_event(Timing::Skipped { launches, ns });
         }
     }
 
