@@ -14,7 +14,7 @@ const TIMED_NODE_NS: u64 = 1300;
 pub const UNTIMED_LAUNCH_NS: u64 = 400;
 pub const UNTIMED_NODE_NS: u64 = 250;
 /// For a launch while CUPTI is detached, in a gap and in a pause. These hardly depend on the pace.
-pub const DETACHED_LAUNCH_NS: u64 = 160;
+pub const DETACHED_LAUNCH_NS: u64 = 180;
 pub const SKIPPED_LAUNCH_NS: u64 = 70;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it.
@@ -29,6 +29,9 @@ const COLD_PERIOD_NS: f64 = 30_000.0;
 const COLD: f64 = 2.4;
 /// On the GPU, for each timed operation.
 const OPERATION_NS: u64 = 200;
+
+/// Measuring is noisy, so a measured cost is taken to be at least this share of the model's.
+pub const MIN_MEASURED_SHARE: f64 = 0.75;
 
 /// A cost that the GPU has not waited for by the end of its slice of time was hidden.
 const SLICE_NS: u64 = 100_000_000;

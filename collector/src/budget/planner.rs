@@ -7,6 +7,7 @@
 //! CUPTI leaks memory each time that it is attached, so where it is detached in gaps, they also
 //! grow with the run. Each has a random length, so that no period of the program can stay in step.
 
+use super::cost::MIN_MEASURED_SHARE;
 use super::pace::Compared;
 use crate::event::Shape;
 
@@ -28,6 +29,9 @@ const DETACHED_CYCLE_NS: f64 = 14e6;
 const EARLY_GROWTH: f64 = 0.5;
 const EARLY_WINDOWS: u32 = 7;
 const LATE_GROWTH: f64 = 1.5;
+/// While windows disagree they come sooner, until there have been so many.
+const UNSETTLED_GROWTH: f64 = 0.1;
+const UNSETTLED_WINDOWS: u32 = 24;
 /// Work that was never timed gets so many windows ahead of their time, and one more each time that
 /// the run doubles in length.
 const EXTRA_WINDOWS: f64 = 6.0;
@@ -44,6 +48,8 @@ pub struct Wanted {
     /// Filled up with [`Shape::NONE`].
     pub shapes: [Shape; 8],
     pub was_never_timed: bool,
+    /// The windows so far disagree.
+    pub is_unsettled: bool,
 }
 
 /// Running totals from the collector, which are a little behind the program.
@@ -203,7 +209,11 @@ impl Planner {
         if due_since_ns.is_none() && self.usable_ns(began_ns) < factor * price_ns {
             return Plan::Rest;
         }
-        let growth = if self.windows < EARLY_WINDOWS { EARLY_GROWTH } else { LATE_GROWTH };
+        let growth = match self.windows {
+            ..UNSETTLED_WINDOWS if wanted.is_unsettled => UNSETTLED_GROWTH,
+            ..EARLY_WINDOWS => EARLY_GROWTH,
+            _ => LATE_GROWTH,
+        };
         let gap_ns = if self.is_detaching { growth * began_ns } else { ATTACHED_GAP_NS };
         if now_ns - began_ns < (factor * gap_ns).min(self.max_gap_ns) {
             let most = EXTRA_WINDOWS + (1.0 + now_ns / 1e9).log2();
@@ -260,6 +270,10 @@ impl Planner {
     /// the host, so a noisy measurement is kept within reach of it.
     fn cost(&self) -> Option<f64> {
         let modelled = self.modelled.get()?;
-        Some(self.measured.get().map_or(modelled, |it| it.clamp(modelled / 2.0, modelled * 8.0)))
+        Some(
+            self.measured
+                .get()
+                .map_or(modelled, |it| it.clamp(modelled * MIN_MEASURED_SHARE, modelled * 8.0)),
+        )
     }
 }

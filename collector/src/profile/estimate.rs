@@ -127,6 +127,17 @@ impl Stratum {
             * if self.elsewhere_ns > 0.0 { self.elsewhere_ns } else { any_kernel_ns }
     }
 
+    /// Its estimate, and about how far the windows that have ended disagree on that.
+    pub fn disagreement_ns(&self) -> [f64; 2] {
+        let [y, n, yy, yn, nn] = self.sums;
+        if n == 0.0 {
+            return [0.0; 2];
+        }
+        let mean = y / n;
+        let residuals = (yy - 2.0 * mean * yn + mean * mean * nn).max(0.0);
+        [mean, residuals.sqrt() / n].map(|ns| ns * self.unsampled as f64)
+    }
+
     /// About how far its estimate may be off. `None` if it was never timed.
     pub fn doubt_ns(&self) -> Option<f64> {
         let ([count, sum, _], [_, n, .., nn]) = (self.moments, self.sums);

@@ -12,7 +12,6 @@ const V13_0_UPDATE_1: u32 = 130_001;
 const V13_1: u32 = 130_100;
 const V13_4: u32 = 130_400;
 const V13_4_UPDATE_1: u32 = 130_401;
-const V13_5: u32 = 130_500;
 const V13_5_UPDATE_1: u32 = 130_501;
 
 impl Version {
@@ -21,9 +20,10 @@ impl Version {
         self.0 >= V12_8 && !self.may_deadlock_in_disabling()
     }
 
-    /// 13.2 has crashed in a stress test that 13.0 and 13.5 pass. Those between were not tried.
+    /// Once in thousands of attaches, 13.2 crashes as it writes a kernel's record. Later versions
+    /// have not been run for long enough to tell that they do not.
     pub fn can_detach(self) -> bool {
-        !(V13_1..V13_5).contains(&self.0)
+        self.0 < V13_1
     }
 
     /// The first release of 13.0 may also crash in a flush.

@@ -190,8 +190,9 @@ impl Switching {
     fn timing_ns(&self) -> u64 {
         let (costs, compared) = (self.meter.costs, self.paces.compared);
         let rest = 1.0 - (compared.ns as f64 / self.timed_ns.max(1) as f64).min(1.0);
-        let modelled_ns = rest * (costs.exposed_ns + costs.gpu_ns) as f64;
-        (modelled_ns as u64).saturating_add_signed(compared.lost_ns) + self.switching_ns
+        let modelled_ns = (costs.exposed_ns + costs.gpu_ns) as f64;
+        let ns = rest * modelled_ns + compared.lost_ns as f64;
+        ns.max(cost::MIN_MEASURED_SHARE * modelled_ns) as u64 + self.switching_ns
     }
 
     /// All that a budget is for.

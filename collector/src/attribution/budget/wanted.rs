@@ -8,6 +8,8 @@ use crate::profile::TimingWindow;
 
 /// Work that was never timed gets an early window once it may be this share of all.
 const UNTIMED_SHARE: f64 = 0.002;
+/// The estimates have settled once their windows disagree by no more than this share.
+const SETTLED_SHARE: f64 = 0.02;
 /// A graph that was never timed is taken to be as long as this many kernels.
 const KERNELS_IN_GRAPH: f64 = 100.0;
 
@@ -21,11 +23,13 @@ pub fn find(
 ) -> Wanted {
     let graph_ns = |(shape, count)| (shape, count as f64 * KERNELS_IN_GRAPH * kernel_ns);
     let mut untimed: Vec<(Shape, f64)> = graphs.unknown_shapes().map(graph_ns).collect();
-    let mut doubted = Vec::new();
+    let (mut doubted, mut estimated_ns, mut disputed_ns) = (Vec::new(), 0.0, 0.0);
     for path in tree.all() {
         let totals = path.totals();
         let strata = totals.sampled.values().flat_map(|sampled| sampled.strata());
         for stratum in strata.filter(|it| it.shape != Shape::NONE && it.was_seen_since(window)) {
+            let [ns, disagreement_ns] = stratum.disagreement_ns();
+            (estimated_ns, disputed_ns) = (estimated_ns + ns, disputed_ns + disagreement_ns);
             match stratum.doubt_ns() {
                 Some(doubt_ns) => doubted.push((stratum.shape, doubt_ns)),
                 None => untimed.push((stratum.shape, stratum.guess_ns(kernel_ns))),
@@ -34,7 +38,11 @@ pub fn find(
     }
     let untimed_ns: f64 = untimed.iter().map(|entry| entry.1).sum();
     let was_never_timed = untimed_ns > UNTIMED_SHARE * kernels as f64 * kernel_ns;
-    Wanted { shapes: largest(if was_never_timed { untimed } else { doubted }), was_never_timed }
+    Wanted {
+        shapes: largest(if was_never_timed { untimed } else { doubted }),
+        was_never_timed,
+        is_unsettled: disputed_ns > SETTLED_SHARE * estimated_ns,
+    }
 }
 
 /// A window opens at the first of them to come, so none is far smaller than the largest.
