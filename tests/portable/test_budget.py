@@ -24,7 +24,8 @@ def check_durations(rig, results):
 
 @pytest.mark.timed
 def test_switching_beside_eight_launching_threads_with_cupti_attached(rig, each_cupti):
-    switches = 4000 if rig.is_real else 300
+    # The run must outlast the rest that follows one failed switch, which is about a second.
+    switches = 4000
     trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
     skip_if_refused(trial)
     results = rig.run(rig.program("switching"), 8, switches, flags=["--no-detach"], env=each_cupti)
