@@ -22,6 +22,7 @@ const SOURCES: &[(&str, &[u8])] = &sources!(
     "_stacks/layout.py"
     "_torch/__init__.py"
     "_torch/backward.py"
+    "_torch/calls.py"
     "_torch/compiled/__init__.py"
     "_torch/compiled/gradients.py"
     "_torch/compiled/launches.py"

@@ -4,7 +4,7 @@
 //! waits. To spare most launches that, they ask only once a range with a likely name has opened.
 
 use crate::os::wait;
-use crate::process::Lifecycle;
+use crate::process::{Lifecycle, WATCHES_RANGES};
 use crate::queue::record::{REGISTERED, RecordHeader};
 use crate::queue::strings;
 use crossbeam::channel::{Sender, bounded};
@@ -13,16 +13,13 @@ use kerntally_collector::Collector;
 use kerntally_collector::event::counters::{Counted, CounterDecision, CounterOutcome};
 use kerntally_collector::event::{Correlation, Event};
 use kerntally_collector::settings::Settings;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the drain thread waits for one who has asked to listen.
 const LISTEN_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// Whether the hooks must look at the names of ranges.
-static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
 /// A launch's question to the drain thread: does it get counters?
 pub struct CounterQuery {
@@ -44,16 +41,10 @@ pub struct CounterQueries {
     pub spoiled_replays: AtomicU64,
 }
 
-/// Whether [`CounterQueries::notice`] must be called for each range.
-#[inline(always)]
-pub fn is_watching() -> bool {
-    IS_WATCHING.load(Relaxed)
-}
-
 impl CounterQueries {
     pub fn new(settings: &Settings, lifecycle: &'static Lifecycle) -> Self {
         let range = settings.counted_range();
-        IS_WATCHING.fetch_or(range.is_some(), Relaxed);
+        WATCHES_RANGES.fetch_or(range.is_some(), Relaxed);
         // It may have a domain, stand for numbers, lack PyTorch's counters, or be "(unnamed)".
         let bare = range.and_then(|range| range.rsplit(':').next()?.split(['#', ',', '(']).next());
         Self {
@@ -67,7 +58,7 @@ impl CounterQueries {
         }
     }
 
-    /// For a range that has just opened.
+    /// For each range that opens while [`WATCHES_RANGES`] is set.
     #[cold]
     pub fn notice(&self, header: RecordHeader, name: &[u8]) {
         let name =
@@ -93,7 +84,7 @@ impl CounterQueries {
             self.cleared.fetch_max(noticed, SeqCst);
         }
         if answer.is_done {
-            IS_WATCHING.store(false, Relaxed);
+            WATCHES_RANGES.store(false, Relaxed);
         }
         answer
     }

@@ -27,6 +27,10 @@ const SETUP_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a launch that is to open a window waits for that to begin.
 const WANTED_TIMEOUT: Duration = Duration::from_millis(2);
 
+/// No context has either of these for its number.
+const NO_CONTEXT: u32 = 0;
+const SEVERAL_CONTEXTS: u32 = 1;
+
 thread_local! {
     /// For a thread that has no seat to show it.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -40,6 +44,7 @@ pub static DRIVER_CALLS: DriverCalls = DriverCalls {
     is_counting: AtomicBool::new(false),
     wants_idle_moment: AtomicBool::new(false),
     skipped: AtomicU64::new(0),
+    sole_context: AtomicU32::new(NO_CONTEXT),
     wanted: [const { AtomicU32::new(0) }; _],
     has_met_wanted: AtomicBool::new(false),
     is_idle_moment: AtomicBool::new(false),
@@ -67,6 +72,7 @@ pub struct DriverCalls {
     /// The shapes that a window is to open at, and whether one has come.
     pub has_met_wanted: AtomicBool,
     wanted: [AtomicU32; 8],
+    sole_context: AtomicU32,
     pub gate: LaunchGate,
     /// Those of the threads that have no seat.
     skipped: AtomicU64,
@@ -214,6 +220,21 @@ impl DriverCalls {
         }
     }
 
+    /// For one that the program has made or retained.
+    pub fn note_context(&self, handle: usize) {
+        let number = context_number(handle);
+        let next = |known| {
+            Some(if [NO_CONTEXT, number].contains(&known) { number } else { SEVERAL_CONTEXTS })
+        };
+        let _ = self.sole_context.fetch_update(SeqCst, SeqCst, next);
+    }
+
+    /// Its number, if the program has only ever had one. A launch then need not ask for its own.
+    #[inline(always)]
+    pub fn sole_context(&self) -> Option<u32> {
+        Some(self.sole_context.load(Relaxed)).filter(|&it| it > SEVERAL_CONTEXTS)
+    }
+
     pub fn contexts(&self) -> MutexGuard<'_, Vec<usize>> {
         self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -226,6 +247,11 @@ impl DriverCalls {
         self.skipped.store(0, Relaxed);
         self.want(Wanted::default());
     }
+}
+
+/// It only has to tell the contexts apart.
+pub fn context_number(handle: usize) -> u32 {
+    ((handle ^ handle >> 32) as u32).max(SEVERAL_CONTEXTS + 1)
 }
 
 /// Apart, so that the compiler does not look the variable up ahead of need.

@@ -13,4 +13,5 @@ mod preload;
 mod python_annotations;
 mod python_api;
 mod python_helpers;
+mod python_modules;
 mod tools;

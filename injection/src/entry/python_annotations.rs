@@ -1,8 +1,9 @@
 //! What Python's annotations call. They set things up through JSON, and get two built-in functions
-//! for what they do at each module, since a call through `ctypes` takes ten times as long.
+//! to enter and leave a scope, since a call through `ctypes` takes ten times as long.
 
 use super::nvtx::handles;
 use super::python_api::for_python;
+use super::python_modules;
 use crate::os::panics;
 use crate::profiler::{self, Profiler};
 use crate::python::files::{self, Folders};
@@ -12,6 +13,7 @@ use crate::python::torch::{self, autograd, ledger, ranges};
 use crate::python::{self, Feature, tasks};
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
+use crate::queue::strings;
 use crate::{start, thread_state};
 use kerntally_collector::event::{HostCall, Spent};
 use kerntally_collector::settings::Inherit;
@@ -39,7 +41,10 @@ enum Request {
     Stop(()),
     /// The definitions of `enter` and `leave`. It gives the address of `PyLong_FromSize_t`.
     Methods(usize),
-    Connect(ranges::Tool),
+    /// The address of the function that is to run for each call of a module.
+    ModuleCall(python_modules::Interpreter),
+    /// With whether that tool is kerntally.
+    Connect(ranges::Tool, bool),
     Autograd(autograd::Functions),
     /// The running node has been given that number, so that its layout can be found.
     LearnNode(u64),
@@ -107,7 +112,11 @@ unsafe fn serve(request: Request) -> Value {
                 NEW_INTEGER.get_or_init(|| std::mem::transmute(function));
                 return json!([method(c"enter", enter), method(c"leave", leave)]);
             }
-            Request::Connect(tool) => ranges::connect(tool),
+            Request::ModuleCall(it) => return json!(python_modules::accept(it)),
+            Request::Connect(tool, is_ours) => {
+                let domain = if is_ours && !handles::is_shared() { tool.domain } else { 0 };
+                ranges::connect(tool, strings::domain_id(domain));
+            }
             Request::Autograd(functions) => autograd::accept(functions),
             Request::LearnNode(number) => {
                 return json!(autograd::learn_layout(number, ledger::has_thread).is_some());
@@ -155,7 +164,7 @@ pub unsafe extern "C" fn kerntally_python_name_module(
 /// For an object that has died.
 #[unsafe(no_mangle)]
 pub extern "C" fn kerntally_python_forget(object: usize) {
-    panics::catch_panic(None, || objects::lock().by_address.remove(&object));
+    panics::catch_panic((), || objects::lock().forget(object));
 }
 
 #[unsafe(no_mangle)]

@@ -5,6 +5,7 @@ pub mod loader;
 pub mod original;
 pub mod own_path;
 pub mod panics;
+pub mod prefetch;
 pub mod procfs;
 pub mod rebind;
 pub mod requests;

@@ -14,3 +14,8 @@ pub use lifecycle::{Lifecycle, Stage};
 pub use mailbox::{Mailbox, PartRequest, SnapshotRequest};
 pub use status::Status;
 pub use warnings::Warnings;
+
+use std::sync::atomic::AtomicBool;
+
+/// Whether the hooks must look at the name of each range, since one is to get counters.
+pub static WATCHES_RANGES: AtomicBool = AtomicBool::new(false);

@@ -21,8 +21,7 @@ pub enum Owner {
     Framework,
     /// A function in which `torch.compile` launches its kernels.
     Generated,
-    /// Our functions around a call of a module, and around a backward pass.
-    ModuleCall,
+    /// Our function around a backward pass.
     BackwardPass,
     /// Python's own library, ours, and other glue.
     Nobody,
@@ -56,11 +55,7 @@ impl Folders {
         let package = installed.and_then(|rest| rest.split('/').next());
         let name = function.rsplit('.').next().unwrap_or(function);
         if is_in(&self.ours) || OUR_FILES.iter().any(|it| file.contains(it)) {
-            return match name {
-                "annotated_call" => Owner::ModuleCall,
-                "annotated_backward" => Owner::BackwardPass,
-                _ => Owner::Nobody,
-            };
+            return if name == "annotated_backward" { Owner::BackwardPass } else { Owner::Nobody };
         }
         match package {
             Some(package) if FRAMEWORKS.contains(&package) => Owner::Framework,

@@ -133,9 +133,22 @@ pub struct Found {
     pub generated: Option<(u32, bool)>,
 }
 
-/// The user's line outside a call of a module or a graph, once it has been read. It cannot change
-/// during the call.
-pub type OuterLine = Cell<Option<LineKey>>;
+/// The user's line outside a call of a module or a graph, which cannot change during the call.
+#[derive(Default)]
+pub struct OuterLine {
+    /// The address of the frame that made the call, or 0.
+    frame: usize,
+    /// Once it has been read.
+    line: Cell<Option<LineKey>>,
+}
+
+impl OuterLine {
+    /// For a call that the innermost frame is making.
+    #[inline(never)]
+    pub fn here() -> Self {
+        Self { frame: interpreter::innermost_frame().unwrap_or(0), line: Cell::new(None) }
+    }
+}
 
 /// The user's line is the innermost. The library's is the innermost that the user's has called, and
 /// a framework's only if there is no other.
@@ -148,38 +161,31 @@ pub fn read<'a>(
     search: Search,
     calls: impl Iterator<Item = &'a OuterLine> + Clone,
 ) -> Found {
+    let calls = calls.filter(|call| call.frame != 0);
     let read = |known: &mut Known, stack: &Stack<Direct>| {
         let (mut user, mut library, mut framework, mut generated) = (None, None, None, None);
-        let (mut graph, mut outer_calls, mut calls_passed) = (search.graph, calls.clone(), 0);
+        let (mut graph, mut outer_calls, mut calls_passed) =
+            (search.graph, calls.clone().peekable(), 0);
         for frame in stack.frames() {
-            let is_call = match known.owner(stack, frame) {
+            match known.owner(stack, frame) {
                 Some(Owner::User) if user.is_none() && !search.wants_only_graph => {
                     user = Some(known.line(connect, stack, frame).unwrap_or_default());
-                    false
                 }
-                Some(Owner::Library) if user.is_none() => {
-                    library = library.or(Some(frame));
-                    false
-                }
-                Some(Owner::Framework) if user.is_none() => {
-                    framework = framework.or(Some(frame));
-                    false
-                }
+                Some(Owner::Library) if user.is_none() => library = library.or(Some(frame)),
+                Some(Owner::Framework) if user.is_none() => framework = framework.or(Some(frame)),
                 Some(Owner::Generated) if graph.is_some() => {
                     let position = stack.position(frame, graph.take())?;
                     let line = known.value(position, || stack.line(frame).map(u64::from))?;
                     generated = Some((line as u32, user.is_some()));
-                    true
                 }
                 Some(Owner::BackwardPass) if search.is_in_node => break,
-                owner => owner == Some(Owner::ModuleCall) && search.graph.is_none(),
-            };
-            if is_call
-                && user.is_none()
+                _ => {}
+            }
+            if user.is_none()
                 && !search.wants_only_graph
-                && let Some(call) = outer_calls.next()
+                && let Some(call) = outer_calls.next_if(|call| call.frame == frame.address)
             {
-                user = call.get().filter(|_| library.is_some() || generated.is_some());
+                user = call.line.get().filter(|_| library.is_some() || generated.is_some());
                 calls_passed += 1;
             }
             if graph.is_none() && (user.is_some() || search.wants_only_graph) {
@@ -188,7 +194,7 @@ pub fn read<'a>(
         }
         let user = user.unwrap_or_default();
         for call in calls.take(calls_passed) {
-            call.set(Some(user));
+            call.line.set(Some(user));
         }
         let library = library.or(framework).filter(|_| !search.wants_only_graph);
         let library =

@@ -49,8 +49,17 @@ pub fn is_on() -> bool {
 
 /// Brings the thread's ranges up to date for a launch, and records where that comes from.
 /// Lines matter only for one that `is_timed`.
-#[inline(never)]
+#[inline(always)]
 pub fn before_launch(connect: Connect, is_timed: bool) {
+    if !is_timed && FEATURES.load(Relaxed) == Feature::Torch as u8 {
+        torch::place_launch(connect, false);
+    } else {
+        follow_all(connect, is_timed);
+    }
+}
+
+#[inline(never)]
+fn follow_all(connect: Connect, is_timed: bool) {
     if Feature::Tasks.is_on() {
         tasks::follow(connect);
     }

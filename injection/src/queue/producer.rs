@@ -5,7 +5,7 @@
 //! once it can grow no more, each time that an eighth of it has been written.
 
 use super::host_queues::{HostQueues, MAX_RING_BYTES, MODEST_RING_BYTES, ThreadRing, ThreadStatus};
-use super::record::{Encoded, RecordHeader, RecordKind, encode_gap};
+use super::record::{Encoded, LastingName, RecordHeader, RecordKind, encode_gap};
 use super::ring;
 use crate::os::clock::Clock;
 use kerntally_collector::event::{StackAfterGap, ThreadId};
@@ -103,6 +103,21 @@ impl EventProducer {
         // Before the record, so that the drain thread never sees the launch without the flag.
         self.set_in_launch(header.ticks);
         self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
+    }
+
+    /// Writes so many pops and then those pushes, with one reading of the clock, or declines.
+    #[inline(always)]
+    pub fn try_write_move(&mut self, domain: u16, pops: u32, names: &[LastingName]) -> Option<()> {
+        self.writer.has_reserved(16 * pops as usize + 32 * names.len()).then_some(())?;
+        let mut ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        let mut write = |header, is_long| {
+            let words = RecordHeader { ticks, domain, ..header }.encode(&[]).words;
+            self.writer.write_reserved(words, is_long, &[]);
+            (self.last_ticks, ticks) = (ticks, ticks + 1);
+        };
+        (0..pops).for_each(|_| write(RecordHeader::new(RecordKind::Pop), false));
+        names.iter().for_each(|&name| write(RecordHeader::lasting_push(name), true));
+        Some(())
     }
 
     /// The hot path. If it declines, call [`Self::write_cold`].

@@ -9,7 +9,7 @@
 //!
 //! | Kind | `wide` | `word` | `extra` | `flags` | Body |
 //! |---|---|---|---|---|---|
-//! | `Push`, `Mark`, `Start` | payload | range id | registered string, or recursion | see below | name |
+//! | `Push`, `Mark`, `Start` | payload, or name | range id | registered string, or recursion | see below | name |
 //! | `Gauge` | value | | | see below | name |
 //! | `End` | | range id | | | |
 //! | `Launch` | stream | correlation id | context | kind of launch | instance handle or function, shape |
@@ -36,6 +36,7 @@ use kerntally_collector::event::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::ffi::{CStr, c_char};
 
 /// The name is the registered string `extra`.
 pub const REGISTERED: u8 = 1;
@@ -45,6 +46,8 @@ pub const CUT: u8 = 2;
 pub const PAYLOAD: u8 = 4;
 /// The range follows a task or a generator.
 pub const FOLLOWED: u8 = 8;
+/// `wide` holds a [`LastingName`].
+const LASTING: u8 = 16;
 
 const IS_LONG: u8 = 0x80;
 /// Stands for an absent stream.
@@ -59,6 +62,25 @@ macro_rules! kinds {
 }
 
 kinds!(Push Pop Start End Mark Launch LaunchFailed Graph Api Profiler Gap Began Named Exited Function Timing Gauge Prefetch Wait DeviceCall DetachedLaunch Line Functions Source Running Spent);
+
+/// A name that is never freed, so a record needs only its address. Copies are equal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LastingName(usize);
+
+impl LastingName {
+    pub fn new(text: &'static CStr) -> Self {
+        Self(text.as_ptr().expose_provenance())
+    }
+
+    pub fn as_ptr(self) -> *const c_char {
+        std::ptr::with_exposed_provenance(self.0)
+    }
+
+    fn bytes(self) -> &'static [u8] {
+        // SAFETY: it is the address of a `&'static CStr`.
+        unsafe { CStr::from_ptr(self.as_ptr()) }.to_bytes()
+    }
+}
 
 /// The fixed part of a record in a ring.
 #[derive(Clone, Copy)]
@@ -110,6 +132,11 @@ impl RecordHeader {
     }
 
     #[inline(always)]
+    pub fn lasting_push(name: LastingName) -> Self {
+        Self { flags: LASTING, wide: name.0 as u64, ..Self::new(RecordKind::Push) }
+    }
+
+    #[inline(always)]
     pub fn encode(self, body: &[u8]) -> Encoded<'_> {
         let halves = u64::from(self.word) | u64::from(self.extra) << 32;
         let kind = self.kind as u8 | if self.wide | halves != 0 { IS_LONG } else { 0 };
@@ -143,8 +170,9 @@ impl RecordHeader {
     pub fn decode(self, body: &[u8], ns_per_tick: f64, mut act: impl FnMut(Action)) {
         let domain = DomainId(self.domain);
         let annotation = || {
-            let (name, recursion) = match self.flags & REGISTERED {
+            let (name, recursion) = match self.flags & (REGISTERED | LASTING) {
                 0 => (body, self.extra as u16),
+                LASTING => (LastingName(self.wide as usize).bytes(), 0),
                 _ => (strings::registered(self.extra), 0),
             };
             let payload = (self.flags & PAYLOAD != 0).then(|| f64::from_bits(self.wide));

@@ -11,7 +11,7 @@ pub use lookup::{
 pub use seat::{GateKind, Seat};
 
 use crate::queue::producer::{EventProducer, IfFull};
-use crate::queue::record::{RecordHeader, RecordKind, encode_value};
+use crate::queue::record::{LastingName, RecordHeader, RecordKind, encode_value};
 use call::CallState;
 use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
 use serde::Serialize;
@@ -144,6 +144,17 @@ impl ThreadState {
         Some(now - 1)
     }
 
+    /// So many pops and then some pushes in the same way, in a domain that is not the default.
+    #[inline(always)]
+    pub fn try_move_fast(&mut self, domain: u16, pops: u32, names: &[LastingName]) -> Option<()> {
+        let depth = self.depths.others.get_mut(usize::from(domain).wrapping_sub(1))?;
+        let kept = depth.now.checked_sub(pops).filter(|&kept| kept >= depth.inherited)?;
+        let level = i32::try_from(kept as usize + names.len()).ok()?;
+        self.producer.as_mut()?.try_write_move(domain, pops, names)?;
+        depth.now = level.cast_unsigned();
+        Some(())
+    }
+
     #[inline(always)]
     fn producer(&mut self) -> &mut EventProducer {
         Self::connected(&mut self.producer, self.connect)
@@ -233,6 +244,15 @@ impl ThreadState {
         let (header, body) = RecordHeader::shaped_launch(launch);
         let (kind, ticks) = (RecordKind::DetachedLaunch, self.producer().stamp_at(began));
         self.write_stamped(RecordHeader { kind, ticks, ..header }, &body, IfFull::Drop);
+    }
+
+    /// The same as [`Self::try_push_fast`] is.
+    #[inline(always)]
+    pub fn try_write_detached_launch_fast(&mut self, began: u64, launch: Launch) -> Option<()> {
+        let (producer, (header, body)) =
+            (self.producer.as_mut()?, RecordHeader::shaped_launch(launch));
+        let (kind, ticks) = (RecordKind::DetachedLaunch, producer.stamp_at(began));
+        producer.try_write(RecordHeader { kind, ticks, ..header }.encode(&body)).then_some(())
     }
 
     /// [`Self::enter_launch`] as [`Self::try_push_fast`] is.

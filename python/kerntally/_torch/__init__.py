@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from .. import _garbage, _library, _nvtx, _stacks
-from . import backward, compiled, dynamo, modules, names, patches, scopes
+from . import backward, calls, compiled, dynamo, modules, names, patches, scopes
 from .modules import CHOICE
 from .replacing import undoing
 
@@ -23,7 +23,7 @@ _HAS_ALL = "_kerntally_annotates_all"
 def _apply() -> None:
     if torch.__version__ < OLDEST:
         raise _library.KerntallyError(f"it needs PyTorch 2.3 or later, not {torch.__version__}")
-    dynamo.leave_alone(backward, compiled, modules, names, patches, scopes, _library, _nvtx)
+    dynamo.leave_alone(backward, calls, compiled, modules, names, patches, scopes, _library, _nvtx)
     backward.connect()
     _stacks.start()
     try:

@@ -10,7 +10,7 @@ from torch.nn import Module
 
 from .. import _library, _nvtx
 from . import names
-from .scopes import Watch, enter, library
+from .scopes import Watch, library
 
 _MAX_OUTSIDERS = 256
 
@@ -78,7 +78,7 @@ def with_id(address: int) -> Module | None:
 
 
 def introduce(module: Module, caller: int) -> None:
-    """Enters a module that `enter` has asked about."""
+    """For a module that `enter` has asked about."""
     try:
         name = _known.get(caller, CHOICE).name_of(module)
     except Exception:
@@ -88,4 +88,3 @@ def introduce(module: Module, caller: int) -> None:
     library.kerntally_python_name_module(
         id(module), caller, None if name is None else _nvtx.encode(name)
     )
-    enter(module)

@@ -1,5 +1,4 @@
-"""What is put in place of PyTorch's own functions. No module gets a hook, since some leave their
-fast paths if they have one."""
+"""What is put in place of PyTorch's own functions."""
 
 from __future__ import annotations
 
@@ -18,8 +17,7 @@ from torch.nn.utils import clip_grad
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .. import _nvtx
-from . import backward
-from .modules import introduce
+from . import backward, calls
 from .replacing import Function, replace
 from .scopes import Scope, enter, in_scope, leave
 
@@ -31,28 +29,6 @@ _CLIPPING = {
 }
 # On a `record_function`: the threads that have pushed a range for it, and what ends a step.
 _PUSHED_BY, _STEP = "_kerntally_pushed_by", "_kerntally_step"
-
-
-def _for_modules(original: Function) -> Function:
-    # PyTorch's own only chooses between these two. Doing that here spares a call for each module.
-    used = getattr(getattr(original, "__code__", None), "co_names", None)
-    only_chooses = used == ("_compiled_call_impl", "_call_impl")
-
-    def annotated_call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
-            return original(self, *args, **kwargs)
-        try:
-            if caller := enter(self):
-                introduce(self, caller - 1)
-            if only_chooses and self._compiled_call_impl is None:
-                return self._call_impl(*args, **kwargs)
-            return original(self, *args, **kwargs)
-        finally:
-            leave(self)
-
-    # Pickle finds a method by its name, and the library this one by its code's.
-    annotated_call.__name__ = "__call__"
-    return annotated_call
 
 
 def _is_step(record: record_function) -> bool:
@@ -113,7 +89,7 @@ def _same_as(name: str, original: Function) -> Function:
 
 
 def apply() -> None:
-    replace(Module, "__call__", _for_modules)
+    replace(Module, "__call__", calls.around)
     replace(torch.autograd, "_engine_run_backward", backward.around)
     replace(_BaseDataLoaderIter, "__next__", functools.partial(in_scope, _LOADING))
     replace(record_function, "__enter__", _for_record_start)

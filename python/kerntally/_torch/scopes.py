@@ -83,4 +83,5 @@ class Watch(weakref.ref[Any]):
 def _connect() -> None:
     if tool := _nvtx.tool:
         push, pop = map(address_of, [tool.domain_push, tool.domain_pop])
-        _library.annotate(connect={"push": push, "pop": pop, "domain": tool.domain(DOMAIN) or 0})
+        addresses = {"push": push, "pop": pop, "domain": tool.domain(DOMAIN) or 0}
+        _library.annotate(connect=[addresses, tool.is_ours])

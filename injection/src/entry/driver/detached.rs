@@ -3,7 +3,7 @@
 use super::roles::LaunchForm;
 use crate::cupti::api_calls::shared_stream;
 use crate::cupti::captures::PER_THREAD_STREAM;
-use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
 use crate::cupti::shapes::{Dimensions, Form};
 use crate::cupti::{CuptiParts, kernel_names};
 use crate::queue::producer::IfFull;
@@ -78,12 +78,40 @@ impl LaunchArguments<'_> {
         Some(())
     }
 
+    /// [`Self::record`] for a kernel that the thread has launched before, as a short straight path.
+    /// It calls nothing and cannot panic; whatever would need either, it declines.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::record`].
+    #[inline(always)]
+    pub unsafe fn try_record_fast(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
+        let context = DRIVER_CALLS.sole_context().filter(|_| !DRIVER_CALLS.captures.has_any())?;
+        matches!(self.form, LaunchForm::Kernel | LaunchForm::Configured).then_some(())?;
+        // SAFETY: this function's conditions.
+        let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
+        let stream = shared_stream(stream?, self.is_per_thread);
+        let unloads = cupti.calls.unloads.count();
+        thread_state::with_either_shortcut(
+            #[inline(always)]
+            |state| {
+                let function = state.call.sent.key(with_exposed_provenance(kernel), unloads)?;
+                let form = Form::of(kind, function, dimensions);
+                let (correlation, shape) = (Correlation(0), form.shape(state));
+                let launch = Launch { correlation, kind, context, stream, function, shape };
+                state.try_write_detached_launch_fast(began, launch)?;
+                form.launch(state);
+                Some(())
+            },
+        )
+    }
+
     /// It `began` at those ticks.
     ///
     /// # Safety
     ///
     /// As for [`Self::parse`], and the call must have succeeded.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn record(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
         // SAFETY: this function's conditions.
         let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
@@ -112,8 +140,7 @@ impl LaunchArguments<'_> {
                 Launch {
                     correlation: Correlation(0),
                     kind,
-                    // It only has to tell the contexts apart.
-                    context: (context.addr() ^ context.addr() >> 32) as u32,
+                    context: context_number(context.addr()),
                     stream: stream.and_then(|stream| shared_stream(stream, self.is_per_thread)),
                     function,
                     shape,

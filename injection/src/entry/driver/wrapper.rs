@@ -53,6 +53,16 @@ fn with_cupti(body: impl FnOnce(&'static CuptiParts)) {
     panics::catch_panic(None, || cupti().map(body));
 }
 
+/// Apart, so that the launches of other programs do not have its code in their way.
+#[inline(never)]
+fn before_python_launch(is_timed: bool) {
+    panics::catch_panic(
+        (),
+        #[inline(always)]
+        || python::before_launch(start::connect_thread, is_timed),
+    );
+}
+
 fn wake_switcher() {
     with_cupti(|cupti| cupti.flushes.wake());
 }
@@ -108,10 +118,7 @@ impl Target {
             let call = || {
                 let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
                 if python::is_on() {
-                    let is_timed = !is_detached && cupti().is_some();
-                    panics::catch_panic((), || {
-                        python::before_launch(start::connect_thread, is_timed)
-                    });
+                    before_python_launch(!is_detached && cupti().is_some());
                 }
                 if is_detached && DRIVER_CALLS.is_counting.load(Relaxed) {
                     return self.counted_launch(form, arguments);
@@ -166,7 +173,10 @@ impl Target {
         // SAFETY: this function's conditions.
         unsafe {
             let status = self.forward(arguments);
-            if let (Some((cupti, ticks)), CUDA_SUCCESS) = (began, status) {
+            if let (Some((cupti, ticks)), CUDA_SUCCESS) = (began, status)
+                && !panics::has_panicked()
+                && self.launch_of(form, arguments).try_record_fast(cupti, ticks).is_none()
+            {
                 panics::catch_panic(None, || self.launch_of(form, arguments).record(cupti, ticks));
             }
             status
@@ -234,7 +244,11 @@ impl Target {
                 | CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
             )
             | (Role::DestroyStream, CUDA_SUCCESS) => DRIVER_CALLS.captures.set(arguments[0], false),
-            (Role::CreateContext, CUDA_SUCCESS) => DRIVER_CALLS.contexts().push(result()),
+            (Role::RetainContext, CUDA_SUCCESS) => DRIVER_CALLS.note_context(result()),
+            (Role::CreateContext, CUDA_SUCCESS) => {
+                DRIVER_CALLS.note_context(result());
+                DRIVER_CALLS.contexts().push(result());
+            }
             (Role::DestroyContext, _) => DRIVER_CALLS.contexts().retain(|&it| it != arguments[0]),
             _ => {}
         }

@@ -2,8 +2,8 @@
 //! is.
 
 use super::message::{Message, Narrow};
-use crate::counters::queries;
 use crate::os::panics;
+use crate::process::WATCHES_RANGES;
 use crate::python::{Feature, tasks};
 use crate::queue::producer::IfFull;
 use crate::queue::record::{FOLLOWED, RecordHeader, RecordKind};
@@ -62,7 +62,7 @@ unsafe fn annotate<M: Message, R: Copy>(
                 |state| write(state, header, name),
             );
             if matches!(kind, RecordKind::Push | RecordKind::Start)
-                && queries::is_watching()
+                && WATCHES_RANGES.load(Relaxed)
                 && let Some(profiler) = profiler::current()
             {
                 profiler.queries.notice(header, name);

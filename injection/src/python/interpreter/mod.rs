@@ -66,6 +66,14 @@ pub fn with_stack<R>(read: impl FnOnce(&Stack<Direct>) -> Option<R>) -> Option<R
     result
 }
 
+/// The address of the frame that has called the library. The caller must not have let go of the GIL,
+/// so the interpreter cannot free its state meanwhile.
+#[inline]
+pub fn innermost_frame() -> Option<usize> {
+    // SAFETY: see `accept`.
+    Some(unsafe { Stack::of_this_thread(LAYOUT.get()?, Direct::new()) }?.frames().next()?.address)
+}
+
 pub fn stop() {
     HAS_STOPPED.store(true, SeqCst);
     wait_until(STOP_TIMEOUT, || READERS.load(SeqCst) == 0);

@@ -5,9 +5,11 @@
 
 use super::autograd;
 use super::places::Place;
+use crate::os::prefetch;
 use crate::queue::losses::OVER_LIMIT;
 use kerntally_collector::event::source::{LineKey, Source};
 use std::alloc::{Layout, alloc_zeroed};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
@@ -15,6 +17,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 /// The newest nodes of a thread that are remembered.
 const NODES: usize = 1 << 18;
 const THREADS: usize = 64;
+/// Nodes are made in order and mostly run in reverse, so slots are fetched this many ahead.
+const AHEAD: u64 = 8;
 const IN_USE: u64 = u64::MAX;
 
 /// What is known of one node.
@@ -84,13 +88,16 @@ pub struct Writer {
 
 impl Writer {
     /// Notes that the nodes since the last call were made there.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, place: &'static Place, source: Source) -> Option<()> {
         let end = autograd::next_number();
         let start = std::mem::replace(&mut self.end, end).max(end.saturating_sub(NODES as u64));
-        if start >= end {
-            return None;
-        }
+        if start < end { self.write(start..end, place, source) } else { None }
+    }
+
+    #[inline(never)]
+    fn write(&mut self, numbers: Range<u64>, place: &'static Place, source: Source) -> Option<()> {
+        let Range { start, end } = numbers;
         self.ledger = self.ledger.or_else(Ledger::claim);
         let Some(ledger) = self.ledger else {
             OVER_LIMIT.fetch_add(end - start, Relaxed);
@@ -103,6 +110,7 @@ impl Writer {
             slot.lines[1].store(source.library.0, Relaxed);
         }
         ledger.end.store(end, Release);
+        prefetch::for_writing(ledger.slot(end + AHEAD)?);
         Some(())
     }
 }
@@ -128,6 +136,7 @@ pub fn find(thread: u64, number: u64) -> Option<(&'static Place, Source)> {
         return None;
     }
     let slot = ledger.slot(number)?;
+    prefetch::for_reading(ledger.slot(number.wrapping_sub(AHEAD))?);
     let [user, library] = slot.lines.each_ref().map(|line| LineKey(line.load(Relaxed)));
     // SAFETY: it is null or a place, and those are never freed.
     Some((unsafe { slot.place.load(Relaxed).as_ref() }?, Source { user, library }))

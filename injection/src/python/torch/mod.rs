@@ -10,6 +10,7 @@ pub mod ledger;
 pub mod objects;
 pub mod places;
 pub mod ranges;
+mod repeats;
 mod scopes;
 
-pub use scopes::{end_backward, enter, leave, place_launch};
+pub use scopes::{end_backward, enter, enter_again, leave, place_launch};

@@ -6,6 +6,8 @@ use super::places::{Name, Place, Places};
 use foldhash::HashMap;
 use serde::Deserialize;
 use smallvec::SmallVec;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// Beyond this many, a module forgets its callers. Some models make those anew in each call.
@@ -104,6 +106,14 @@ pub struct Objects {
     modules_seen: u64,
 }
 
+static DEATHS: AtomicU64 = AtomicU64::new(0);
+
+/// What is known of an address holds for as long as this stays the same.
+#[inline(always)]
+pub fn deaths() -> u64 {
+    DEATHS.load(Relaxed)
+}
+
 /// Only calls from Python take the lock, and Python does not fork during one.
 pub fn lock() -> MutexGuard<'static, Objects> {
     static OBJECTS: LazyLock<Mutex<Objects>> = LazyLock::new(Mutex::default);
@@ -111,6 +121,11 @@ pub fn lock() -> MutexGuard<'static, Objects> {
 }
 
 impl Objects {
+    pub fn forget(&mut self, address: usize) {
+        DEATHS.fetch_add(1, Relaxed);
+        self.by_address.remove(&address);
+    }
+
     pub fn add(&mut self, address: usize, role: Role) {
         let object = match role {
             Role::Range(name) => Object::Range(self.places.name(&name)),

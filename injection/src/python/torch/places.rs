@@ -2,7 +2,7 @@
 //! thread can read them with no lock.
 
 use crate::queue::losses::OVER_LIMIT;
-use cupti_sys::nvtx::*;
+use crate::queue::record::LastingName;
 use foldhash::HashMap;
 use kerntally_collector::base::limits;
 use kerntally_collector::base::text::cut_at_character;
@@ -15,35 +15,12 @@ const MAX_PLACE_BYTES: usize = 32 << 20;
 /// What an entry of either table costs besides its contents.
 const ENTRY_BYTES: usize = 128;
 
-/// What NVTX is told about a range.
-pub struct Attributes(pub nvtxEventAttributes_t);
-
-// SAFETY: its one pointer is to text that lasts for good, and neither ever changes.
-unsafe impl Sync for Attributes {}
-
 /// Equal names have one address.
-#[derive(Clone, Copy)]
-pub struct Name(pub &'static Attributes);
+pub type Name = LastingName;
 
-impl PartialEq for Name {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.0, other.0)
-    }
-}
-
-impl Attributes {
-    const fn of(text: &'static CStr) -> Self {
-        // SAFETY: zeros are valid for all its fields.
-        let mut it: nvtxEventAttributes_t = unsafe { std::mem::zeroed() };
-        (it.version, it.size) = (NVTX_VERSION as u16, size_of::<nvtxEventAttributes_t>() as u16);
-        (it.messageType, it.message.ascii) = (NVTX_MESSAGE_TYPE_ASCII as i32, text.as_ptr());
-        Self(it)
-    }
-}
-
-pub static FORWARD: Attributes = Attributes::of(c"forward");
-pub static BACKWARD: Attributes = Attributes::of(c"backward");
-pub static RECOMPUTE: Attributes = Attributes::of(c"recompute");
+pub static FORWARD: &CStr = c"forward";
+pub static BACKWARD: &CStr = c"backward";
+pub static RECOMPUTE: &CStr = c"recompute";
 
 /// A module as it is called from one place.
 pub struct Place {
@@ -85,13 +62,12 @@ impl Places {
         }
         self.name_bytes += bytes.len() + ENTRY_BYTES;
         let text = &*Box::leak(CString::new(bytes).unwrap_or_default().into_boxed_c_str());
-        let name = Name(Box::leak(Box::new(Attributes::of(text))));
-        *self.names.entry(text.to_bytes()).or_insert(name)
+        *self.names.entry(text.to_bytes()).or_insert(Name::new(text))
     }
 
     /// Past the limits it is `parent` itself.
     pub fn child(&mut self, parent: &'static Place, name: Name) -> &'static Place {
-        let key = (std::ptr::from_ref(parent).addr(), std::ptr::from_ref(name.0).addr());
+        let key = (std::ptr::from_ref(parent).addr(), name.as_ptr().addr());
         if let Some(child) = self.children.get(&key) {
             return child;
         }

@@ -3,13 +3,16 @@
 //! They have a domain of their own, and so a stack that the program's pushes and pops cannot upset.
 
 use super::places::Name;
-use cupti_sys::nvtx::nvtxEventAttributes_t;
+use crate::process::WATCHES_RANGES;
+use crate::python::tasks;
+use crate::thread_state::{self, ThreadState};
+use cupti_sys::nvtx::*;
 use serde::Deserialize;
 use std::ffi::c_int;
 use std::mem::transmute;
 use std::ptr::with_exposed_provenance;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU16};
 
 type Push = unsafe extern "C" fn(usize, *const nvtxEventAttributes_t) -> c_int;
 type Pop = unsafe extern "C" fn(usize) -> c_int;
@@ -20,15 +23,19 @@ type Pop = unsafe extern "C" fn(usize) -> c_int;
 pub struct Tool {
     push: usize,
     pop: usize,
-    domain: usize,
+    pub domain: usize,
 }
 
 static TOOL: AtomicPtr<Tool> = AtomicPtr::new(std::ptr::null_mut());
+static OWN_DOMAIN: AtomicU16 = AtomicU16::new(0);
 
+/// `own_domain` is the domain's id if no tool but kerntally takes part, and otherwise 0.
+///
 /// # Safety
 ///
 /// `tool` must be right, and stay loaded.
-pub unsafe fn connect(tool: Tool) {
+pub unsafe fn connect(tool: Tool, own_domain: u16) {
+    OWN_DOMAIN.store(own_domain, Relaxed);
     TOOL.store(Box::into_raw(Box::new(tool)), Release);
 }
 
@@ -51,24 +58,14 @@ impl Ranges {
         self.0.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: Name) {
-        let Some(tool) = tool() else { return };
-        self.0.push(name);
-        // SAFETY: see `connect`.
-        unsafe {
-            transmute::<*const (), Push>(with_exposed_provenance(tool.push))(tool.domain, &name.0.0)
-        };
+        self.replace(self.0.len(), &[name]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop_to(&mut self, depth: usize) {
-        let Some(tool) = tool() else { return };
-        while self.0.len() > depth {
-            self.0.pop();
-            // SAFETY: see `connect`.
-            unsafe { transmute::<*const (), Pop>(with_exposed_provenance(tool.pop))(tool.domain) };
-        }
+        self.replace(depth, &[]);
     }
 
     /// Whether those from `depth` on begin with `path`.
@@ -77,12 +74,46 @@ impl Ranges {
     }
 
     /// Makes `path` the ranges from `depth` on, and leaves open those that it shares with them.
-    #[inline]
+    #[inline(always)]
     pub fn move_to(&mut self, depth: usize, path: &[Name]) {
         let shared = self.0.iter().skip(depth).zip(path).take_while(|(a, b)| a == b).count();
-        self.pop_to(depth + shared);
-        for &name in &path[shared..] {
-            self.push(name);
+        self.replace(depth + shared, &path[shared..]);
+    }
+
+    /// Our own hooks would read each name and the clock again, so it goes round them where it can.
+    #[inline(always)]
+    fn replace(&mut self, depth: usize, names: &[Name]) {
+        let pops = self.0.len().saturating_sub(depth) as u32;
+        if pops == 0 && names.is_empty() {
+            return;
+        }
+        let write =
+            |state: &mut ThreadState| state.try_move_fast(OWN_DOMAIN.load(Relaxed), pops, names);
+        let needs_hooks = tasks::has_any() || WATCHES_RANGES.load(Relaxed);
+        let written = if needs_hooks { None } else { thread_state::with_either_shortcut(write) };
+        if written.or_else(|| call_tool(pops, names)).is_some() {
+            self.0.truncate(depth);
+            // Copying them would call `memcpy`.
+            names.iter().for_each(|&name| self.0.push(name));
         }
     }
+}
+
+#[cold]
+fn call_tool(pops: u32, names: &[Name]) -> Option<()> {
+    let Tool { push, pop, domain } = *tool()?;
+    // SAFETY: see `connect`. Zeros are valid for all of the attributes.
+    unsafe {
+        let mut it: nvtxEventAttributes_t = std::mem::zeroed();
+        (it.version, it.size) = (NVTX_VERSION as u16, size_of_val(&it) as u16);
+        it.messageType = NVTX_MESSAGE_TYPE_ASCII as i32;
+        for _ in 0..pops {
+            transmute::<*const (), Pop>(with_exposed_provenance(pop))(domain);
+        }
+        for name in names {
+            it.message.ascii = name.as_ptr();
+            transmute::<*const (), Push>(with_exposed_provenance(push))(domain, &it);
+        }
+    }
+    Some(())
 }

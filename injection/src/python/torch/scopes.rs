@@ -7,6 +7,7 @@ use super::ledger::{self, Writer};
 use super::objects::{self, ModuleId, Object, Objects};
 use super::places::{BACKWARD, FORWARD, Name, Place, RECOMPUTE, TOP};
 use super::ranges::{self, Ranges};
+use super::repeats::{Callee, Repeats};
 use crate::python::lines::{self, OuterLine, Search};
 use crate::thread_state::Connect;
 use kerntally_collector::event::source::Source;
@@ -63,27 +64,36 @@ struct Thread {
     scopes: Vec<Scope>,
     ranges: Ranges,
     ledger: Writer,
+    repeats: Repeats,
     /// That of its last launch.
     source: Source,
-    /// Where the last node that it ran was made, and how many passes had ended by then.
+    /// That launch was not timed, and has not told the ledger of its nodes.
+    has_unnoted_nodes: bool,
+    /// The last node that it ran, where that was made, and how many passes had ended by then.
+    node: Option<Node>,
     made: Option<(&'static Place, Source)>,
     passes_ended: u64,
 }
 
-#[inline]
+#[inline(always)]
 fn with_thread<R>(body: impl FnOnce(&mut Thread) -> R) -> Option<R> {
     thread_local!(static THREAD: RefCell<Thread> = RefCell::default());
-    THREAD.try_with(|thread| Some(body(&mut *thread.try_borrow_mut().ok()?))).ok()?
+    // SAFETY: this thread's storage outlasts the call. A closure here would not be inlined.
+    let thread = unsafe { &*THREAD.try_with(std::ptr::from_ref).ok()? };
+    Some(body(&mut *thread.try_borrow_mut().ok()?))
 }
 
 impl Default for Thread {
     fn default() -> Self {
-        let (ranges, ledger, source) = Default::default();
+        let (ranges, ledger, repeats, source) = Default::default();
         Self {
             scopes: vec![Scope::outermost()],
             ranges,
             ledger,
+            repeats,
             source,
+            has_unnoted_nodes: false,
+            node: None,
             made: None,
             passes_ended: 0,
         }
@@ -97,19 +107,29 @@ impl Thread {
     }
 
     /// Where the running node was made, if one is running.
-    #[inline]
+    #[inline(always)]
     fn node(&mut self) -> Option<(&'static Place, Source)> {
         let ended = PASSES_ENDED.load(Relaxed);
-        let node = (PASSES_BEGUN.load(Relaxed) != ended).then(autograd::running_node).flatten();
-        if std::mem::replace(&mut self.passes_ended, ended) != ended && self.scopes.len() == 1 {
-            // They are still open if that pass failed, or ended on another thread.
-            self.ranges.pop_to(0);
-            self.made = None;
+        if self.passes_ended != ended {
+            self.end_passes(ended);
         }
-        if let Node::Made { thread, number } = node? {
+        let node = (PASSES_BEGUN.load(Relaxed) != ended).then(autograd::running_node)??;
+        if let Node::Made { thread, number } = node
+            && self.node.replace(node) != Some(node)
+        {
             self.made = ledger::find(thread, number);
         }
         Some(self.made.unwrap_or((&TOP, Source::default())))
+    }
+
+    #[cold]
+    fn end_passes(&mut self, ended: u64) {
+        self.passes_ended = ended;
+        if self.scopes.len() == 1 {
+            // They are still open if that pass failed, or ended on another thread.
+            self.ranges.pop_to(0);
+            (self.node, self.made) = (None, None);
+        }
     }
 
     /// The place of the running node, if that decides where the thread is.
@@ -121,8 +141,32 @@ impl Thread {
             .map(|it| it.0)
     }
 
+    /// For a module that the innermost one has called before. Otherwise it declines.
+    #[inline(always)]
+    fn enter_again(&mut self, address: usize) -> Option<()> {
+        let &Scope { depth, module, place: outer, kind: Kind::Plain, .. } = self.innermost() else {
+            return None;
+        };
+        let Callee { serial, place, name } = self.repeats.get(address, module, outer)?;
+        (self.ranges.depth() == depth).then_some(())?;
+        self.ledger.note(outer, self.source);
+        self.ranges.push(name);
+        // Without lines there is nothing to spare.
+        let has_lines = self.source != Source::default();
+        self.scopes.push(Scope {
+            address,
+            outer_depth: depth,
+            depth: self.ranges.depth(),
+            module: ModuleId { address, serial },
+            place,
+            kind: Kind::Plain,
+            outer_line: if has_lines { OuterLine::here() } else { OuterLine::default() },
+        });
+        Some(())
+    }
+
     /// Returns the address of the caller if Python must first say what `address` is to that.
-    #[inline]
+    #[inline(never)]
     fn enter(&mut self, objects: &mut Objects, address: usize) -> Result<(), usize> {
         let &Scope { depth, module, place, ref kind, .. } = self.innermost();
         if matches!(kind, Kind::Opaque) {
@@ -146,22 +190,28 @@ impl Thread {
             Scope { address, module, place: outer, kind: Kind::Plain, ..Scope::outermost() };
         // The ranges that are open around the new scope, and those that it opens.
         let (mut around, mut own) = (in_backward.map_or(&[][..], |it| &it.path), [None; 2]);
-        let forward = Some(Name(&FORWARD)).filter(|_| module.serial == 0 && in_backward.is_none());
+        let forward =
+            Some(Name::new(FORWARD)).filter(|_| module.serial == 0 && in_backward.is_none());
         let is_repeated = || self.scopes.iter().any(|it| it.address == address);
         match object {
             Object::Module(called) => {
                 scope.module = ModuleId { address, serial: called.serial };
+                scope.outer_line = OuterLine::here();
                 if let Some(first) = in_backward.and_then(|near| called.first_place(near)) {
                     scope.place = first;
                     // Closing its range to open it again would count a second call.
                     let is_open = self.ranges.has(depth, &first.path) && outer.is_in(first);
                     let shown = if is_open { first } else { first.parent.unwrap_or(&TOP) };
                     around = &shown.path;
-                    own = [Some(Name(&RECOMPUTE)), first.path.get(around.len()).copied()];
+                    own = [Some(Name::new(RECOMPUTE)), first.path.get(around.len()).copied()];
                 } else {
                     let place = called.place(module.serial, outer, &mut objects.places);
                     let Some((place, name)) = place.ok_or(module.address)? else { return Ok(()) };
                     (scope.place, own) = (place, [forward, name]);
+                    if let Some(name) = name.filter(|_| module.serial != 0) {
+                        let callee = Callee { serial: called.serial, place, name };
+                        self.repeats.add(address, module, outer, callee);
+                    }
                 }
             }
             // One optimizer may be wrapped in another.
@@ -169,11 +219,12 @@ impl Thread {
             Object::Opaque(name) => (own[0], scope.kind) = (Some(*name), Kind::Opaque),
             Object::BackwardPass => {
                 PASSES_BEGUN.fetch_add(1, Relaxed);
-                (own[0], self.made) = (Some(Name(&BACKWARD)), None);
+                (own[0], self.node, self.made) = (Some(Name::new(BACKWARD)), None, None);
                 (scope.module, scope.place, scope.kind) =
                     (ModuleId::default(), &TOP, Kind::Backward);
             }
             Object::Graph(graph) => {
+                scope.outer_line = OuterLine::here();
                 (own[0], scope.kind) =
                     (forward.filter(|_| graph.has_modules), Kind::Graph(graph.clone()));
             }
@@ -192,9 +243,21 @@ impl Thread {
         Ok(())
     }
 
-    /// It also leaves whatever Ctrl-C has left open further in.
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, address: usize) {
+        match *self.innermost() {
+            Scope { address: own, outer_depth, place, kind: Kind::Plain, .. } if own == address => {
+                self.ledger.note(place, self.source);
+                self.ranges.pop_to(outer_depth);
+                self.scopes.pop();
+            }
+            _ => self.leave_any(address),
+        }
+    }
+
+    /// It also leaves whatever Ctrl-C has left open further in.
+    #[inline(never)]
+    fn leave_any(&mut self, address: usize) {
         let Some(level) = self.scopes.iter().rposition(|it| it.address == address) else { return };
         // What was not entered inside that has nothing to leave.
         if self.scopes[level + 1..].iter().any(|it| matches!(it.kind, Kind::Opaque)) {
@@ -209,8 +272,28 @@ impl Thread {
         }
     }
 
-    #[inline]
+    /// [`Self::place_launch`] for the commonest launches that need no lines. Otherwise it declines.
+    #[inline(always)]
+    fn place_untimed(&mut self) -> Option<()> {
+        self.source = Source::default();
+        let &Scope { depth, ref kind, .. } = self.innermost();
+        match kind {
+            Kind::Plain if self.ranges.depth() == depth => self.has_unnoted_nodes = true,
+            Kind::Backward => {
+                let (made_in, _) = self.node()?;
+                self.ranges.move_to(depth, &made_in.path);
+                self.ledger.note(made_in, self.source);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    #[inline(never)]
     fn place_launch(&mut self, connect: Connect, wants_lines: bool) -> Source {
+        if std::mem::take(&mut self.has_unnoted_nodes) {
+            self.ledger.note(self.innermost().place, Source::default());
+        }
         let node = self.node();
         let scope = &self.scopes[self.scopes.len() - 1];
         let graph = if let Kind::Graph(graph) = &scope.kind { Some(graph) } else { None };
@@ -219,10 +302,7 @@ impl Thread {
             graph: graph.map(|graph| graph.identity),
             wants_only_graph: !wants_lines,
         };
-        // Only a module's scope and a graph's have a frame that the search knows.
-        let inner = self.scopes.iter().rev().take_while(|it| matches!(it.kind, Kind::Plain));
-        let modules = inner.filter(|it| it.address == it.module.address);
-        let calls = graph.map(|_| scope).into_iter().chain(modules).map(|it| &it.outer_line);
+        let calls = self.scopes.iter().rev().map(|it| &it.outer_line);
         let found = (wants_lines || graph.is_some()).then(|| lines::read(connect, search, calls));
         let lines::Found { mut source, generated } = found.unwrap_or_default();
 
@@ -251,21 +331,42 @@ impl Thread {
 /// Returns the address of the caller, or 0 for none, if Python must first say what the object is.
 #[inline]
 pub fn enter(address: usize) -> Result<(), usize> {
-    if !ranges::is_connected() {
+    if enter_again(address) || !ranges::is_connected() {
         return Ok(());
     }
     with_thread(|thread| thread.enter(&mut objects::lock(), address)).unwrap_or(Ok(()))
 }
 
-#[inline]
+/// Enters a module only if that needs no lock and nothing from Python, and says whether it did.
+#[inline(always)]
+pub fn enter_again(address: usize) -> bool {
+    with_thread(
+        #[inline(always)]
+        |thread| thread.enter_again(address),
+    )
+    .flatten()
+    .is_some()
+}
+
+#[inline(always)]
 pub fn leave(address: usize) {
-    with_thread(|thread| thread.leave(address));
+    with_thread(
+        #[inline(always)]
+        |thread| thread.leave(address),
+    );
 }
 
 /// Moves the ranges to where a launch belongs, and returns its lines if it `wants_lines`.
-#[inline]
+#[inline(always)]
 pub fn place_launch(connect: Connect, wants_lines: bool) -> Source {
-    with_thread(|thread| thread.place_launch(connect, wants_lines)).unwrap_or_default()
+    with_thread(
+        #[inline(always)]
+        |thread| match wants_lines || thread.place_untimed().is_none() {
+            true => thread.place_launch(connect, wants_lines),
+            false => Source::default(),
+        },
+    )
+    .unwrap_or_default()
 }
 
 /// For the thread that has run the last node of a pass.

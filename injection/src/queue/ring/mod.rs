@@ -6,6 +6,7 @@
 
 mod copy;
 
+use crate::os::prefetch;
 use crossbeam::utils::CachePadded;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -85,6 +86,11 @@ impl Writer {
             (start.wrapping_sub(self.position), self.position + length);
     }
 
+    #[inline(always)]
+    pub fn has_reserved(&self, bytes: usize) -> bool {
+        self.position + bytes <= self.reserved_end
+    }
+
     /// Writes the first two of `words`, or all four if `is_long`, and then `body`. Returns false,
     /// and writes nothing, if they do not fit in the reserved bytes.
     #[inline(always)]
@@ -135,7 +141,7 @@ impl Writer {
     fn publish(&mut self, record: *const u8, end: usize) {
         self.position = end;
         self.shared.written.store(end, Release);
-        prefetch_for_writing(record.wrapping_add(PREFETCH_BYTES));
+        prefetch::for_writing(record.wrapping_add(PREFETCH_BYTES));
     }
 
     /// Writes across the ring's end too. The reader may see a record in part, and waits for the
@@ -190,17 +196,6 @@ impl Reader {
                 libc::MADV_POPULATE_WRITE,
             );
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch_for_writing(address: *const u8) {
-    // SAFETY: a prefetch is only a hint, and never faults, whatever the address.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

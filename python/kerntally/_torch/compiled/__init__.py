@@ -83,7 +83,6 @@ def _introduce(graph: Any, caller: int) -> None:
         _warn()
         description = {"lines": [], "launches": []}
     _library.annotate(add=[id(graph), {"graph": description}])
-    enter(graph)
 
 
 def _for_running(original: Function) -> Function:
@@ -91,6 +90,7 @@ def _for_running(original: Function) -> Function:
         try:
             if caller := enter(self):
                 _introduce(self, caller - 1)
+                enter(self)
             return original(self, *args, **kwargs)
         finally:
             leave(self)
