@@ -20,7 +20,7 @@ sys.path.insert(0, str(HERE.parent / "overhead"))
 from plan import WORKLOADS  # noqa: E402
 from tables import table  # noqa: E402
 
-KINDS = ["launch-bound", "gpu-bound", "waiting", "queued"]
+KINDS = ["launch-bound", "gpu-bound", "waiting", "queued", "bert-1"]
 # A step is compared with so many steps in gaps on each side of it, since the host's speed drifts.
 NEIGHBOURS = 30
 
@@ -62,28 +62,35 @@ def share_of_windows(steps: list[tuple[int, bool]]) -> float | None:
 
 
 def row(kind: str, folder: Path, added_ns: dict[str, list[float]]) -> list[str]:
-    run: dict[str, Any] = json.loads((folder / kind / "run.json").read_text())
+    results, found = folder / f"{kind}-budget", json.loads((folder / f"{kind}.json").read_text())
+    run: dict[str, Any] = json.loads((results / "run.json").read_text())
     (process,) = run["processes"]
     if not run["complete"]:
         sys.exit(f"{kind} lost events")
     counts, overhead = process["counts"], process["overhead"]
-    steps = json.loads((folder / f"{kind}.json").read_text())
-    with open(folder / kind / "ranges.csv", newline="") as file:
-        # The calls inside a graph launch have no host time, and cost nothing.
-        ranges = sum(int(row["calls"]) for row in csv.DictReader(file) if row["host_ns"])
+    steps = found["steps"]
+    with open(results / "ranges.csv", newline="") as file:
+        # The calls inside a graph launch have no host time, and cost nothing. The annotations are
+        # off in the pauses.
+        rows = [row for row in csv.DictReader(file) if row["host_ns"]]
+        ranges = sum(int(it["calls"]) for it in rows if kind != "bert-1" or it["path"] == "step")
     transfers = counts["transfers"] + counts["unsampled_transfers"]
     # A graph's copies are no calls of their own.
     launches = counts["launches"] + (0 if WORKLOADS[kind].has_graphs else transfers)
-    pause, gap = (
-        (added_ns[state][0] * launches + added_ns[state][2] * ranges) / sum(ns for ns, _ in steps)
-        for state in ["pause", "gap"]
-    )
-    windows = share_of_windows(steps)
+    launch_ns, _, range_ns, _ = added_ns["pause"]
+    pause = (launch_ns * launches + range_ns * ranges) / sum(ns for ns, _ in steps)
+    windows, (_, gaps, margin) = share_of_windows(steps), found.get("gaps", [0, None, None])
+    in_all = None if windows is None or gaps is None else windows + gaps + pause
     stated = overhead["total_ns"] / (overhead["in_use_ns"] - overhead["total_ns"])
-    shares = [windows, gap, None if windows is None else windows + gap, stated, pause]
+
+    def percent(share: float | None, margin: float | None = None) -> str:
+        after = "" if margin is None else f" ± {100 * margin:.2f}"
+        return "" if share is None else f"{100 * share:.2f}{after}"
+
     return [
-        WORKLOADS[kind].title,
-        *("" if share is None else f"{100 * share:.2f}" for share in shares),
+        WORKLOADS[kind].title + (", annotated" if kind == "bert-1" else ""),
+        *[percent(pause), percent(gaps, margin), percent(windows), percent(in_all, margin)],
+        percent(stated),
         str(counts["detaches"]),
         f"{counts['kernels'] / (counts['kernels'] + counts['unsampled']):.1%}",
         f"{overhead['longest_stall_ns'] / 1e6:.1f}",
@@ -98,15 +105,16 @@ def main() -> None:
         # They import side by side. Each then runs when the one before has left the GPU.
         processes = []
         for kind in options.workloads:
-            program = [sys.executable, f"{HERE}/program.py", kind, options.seconds, f"{kind}.json"]
+            program = [sys.executable, f"{HERE}/program.py", kind, options.seconds]
             command = [options.kerntally, "run", "--budget", "1%", "-o", kind, "--", *program]
-            processes.append(subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE))
+            env = os.environ | {"PYTHONPATH": str(HERE.parent.parent / "python")}
+            processes.append(subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.PIPE))
         for process in processes:
             process.communicate()
         if any(process.returncode for process in processes):
             sys.exit("a workload failed")
-        heading = ["Slowdown, %", "Windows and switches", "Gaps", "Budget in all", "Stated"]
-        heading += ["Pause", "Detaches", "Kernels timed", "Longest stall, ms"]
+        heading = ["Slowdown, %", "Pause", "Gaps, over that", "Windows and switches"]
+        heading += ["Budget in all", "Stated", "Detaches", "Kernels timed", "Longest stall, ms"]
         print(table(heading, (row(kind, folder, added_ns) for kind in options.workloads)))
     for state, figures in added_ns.items():
         added = "a launch takes {:.0f} ± {:.0f} ns longer, and a range {:.0f} ± {:.0f}"

@@ -63,8 +63,9 @@ def proton(context: str = "shadow") -> Iterator[models.Range]:
     profiler.finalize()
 
 
-def pin(cpu: int) -> None:
+def pin(cpu: int | None = None) -> None:
     """The two threads that launch take turns, so they share the processor."""
+    cpu = ctypes.CDLL(None).sched_getcpu() if cpu is None else cpu
     for task in Path("/proc/self/task").iterdir():
         if int(task.name) == os.getpid() or (task / "comm").read_text().startswith("pt_autograd"):
             os.sched_setaffinity(int(task.name), {cpu})

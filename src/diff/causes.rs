@@ -3,7 +3,6 @@
 use super::row::Cause;
 use super::side::ComparedRun;
 use super::sides::Sides;
-use kerntally_collector::base::stats::total;
 use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_CAUSES: usize = 3;
@@ -18,19 +17,19 @@ impl Cause {
 
 /// None of `ranges` may be inside another.
 pub fn of(sides: &Sides, ranges: &BTreeSet<usize>) -> Vec<Cause> {
-    let calls = |run: &ComparedRun| total(ranges.iter().map(|&range| run.ranges[range].count));
+    let units = |run: &ComparedRun| ranges.iter().map(|&it| run.ranges[it].units()).sum::<f64>();
     let is_inside = |path: usize| sides.paths.ancestry(path).any(|it| ranges.contains(&it));
     let first = ranges.first().copied().unwrap_or(0);
     let mut found: BTreeMap<&str, Cause> = BTreeMap::new();
     for (side, runs) in sides.runs.iter().enumerate() {
-        let runs: Vec<_> = runs.iter().filter(|run| calls(run) > 0).collect();
+        let runs: Vec<_> = runs.iter().filter(|run| units(run) > 0.0).collect();
         for run in &runs {
-            let calls = calls(run) as f64 * runs.len() as f64;
+            let units = units(run) * runs.len() as f64;
             for (kernel, places) in &run.kernels {
                 for (_, work) in places.range(first..).filter(|place| is_inside(*place.0)) {
                     let cause = found.entry(kernel).or_default();
-                    cause.launches_per_call[side] += work.count as f64 / calls;
-                    cause.ns_per_call[side] += work.sum.gpu_ns as f64 / calls;
+                    cause.launches_per_call[side] += work.count as f64 / units;
+                    cause.ns_per_call[side] += work.sum.gpu_ns as f64 / units;
                 }
             }
         }

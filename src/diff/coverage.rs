@@ -1,6 +1,6 @@
 //! How much of the new GPU time could have got slower without any row failing.
 
-use super::side::{ComparedRun, per_call};
+use super::side::{ComparedRun, per_unit};
 use super::sides::Sides;
 use super::{DiffRow, DiffStatus, causes};
 use std::collections::{BTreeMap, BTreeSet};
@@ -137,7 +137,7 @@ fn minor_ranges(
         hidden[path] = hidden[path].min(row.hidden());
     }
     inherit(sides, hidden);
-    Some(DiffRow { is_range: true, ..row })
+    Some(row.of_ranges())
 }
 
 /// A kernel's own row cannot show extra launches. Outside any range, nothing tells them from a
@@ -149,7 +149,7 @@ fn launch_ratio(sides: &Sides, kernel: &str, path: usize, range: Option<usize>) 
         return f64::INFINITY;
     }
     range.map_or(1.0, |range| {
-        let [old, new] = sides.each(|runs| per_call(runs, range, |run| launches(run).unwrap_or(0)));
+        let [old, new] = sides.each(|runs| per_unit(runs, range, |run| launches(run).unwrap_or(0)));
         (new / old).max(1.0)
     })
 }

@@ -33,3 +33,51 @@ pub fn fold_numbered(paths: &mut PathIndex, runs: &[ComparedRun]) -> bool {
     }
     !steps.is_empty()
 }
+
+/// Has each range that belongs to the steps compared per step. `steps` is each run's number.
+pub fn compare_per_step(runs: &mut [ComparedRun], steps: &[u64]) {
+    for path in 0..runs[0].ranges.len() {
+        let counts = Vec::from_iter(
+            runs.iter().map(|run| run.ranges[path].count).zip(steps.iter().copied()),
+        );
+        for (run, calls) in runs.iter_mut().zip(calls_per_step(&counts).unwrap_or_default()) {
+            run.ranges[path].calls_per_step = Some(calls);
+        }
+    }
+}
+
+/// From each run's calls and steps. `None` for a range that most steps do not call.
+fn calls_per_step(counts: &[(u64, u64)]) -> Option<Vec<f64>> {
+    let ratios =
+        Vec::from_iter(counts.iter().map(|&(calls, steps)| calls as f64 / steps.max(1) as f64));
+    let (calls, steps) = *counts.first()?;
+    // Calls outside the steps, as in a warm-up, weigh more in a shorter run. They show where each
+    // further step brings one whole number of calls.
+    let slope = |&(other_calls, other_steps): &(u64, u64)| {
+        (other_calls as f64 - calls as f64) / (other_steps as f64 - steps as f64)
+    };
+    let other_runs = || counts.iter().filter(|&&it| it != (calls, steps)).map(slope);
+    let is_whole =
+        |each: f64| each >= 0.0 && each.fract() == 0.0 && each * steps as f64 <= calls as f64;
+    match other_runs().next() {
+        Some(each) if is_whole(each) && other_runs().all(|it| it == each) => {
+            (each > 0.0).then(|| vec![each; counts.len()])
+        }
+        _ => ratios.iter().any(|&it| it >= 0.5).then_some(ratios),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::calls_per_step;
+
+    #[test]
+    fn calls_outside_the_steps_are_no_change() {
+        assert_eq!(calls_per_step(&[(63, 30), (123, 60)]), Some(vec![2.0; 2]));
+        assert_eq!(calls_per_step(&[(100, 30), (100, 60)]), None);
+        assert_eq!(calls_per_step(&[(3, 30), (6, 60)]), None);
+        assert_eq!(calls_per_step(&[(30, 30), (60, 30)]), Some(vec![1.0, 2.0]));
+        assert_eq!(calls_per_step(&[(30, 30), (3, 30)]), Some(vec![1.0, 0.1]));
+        assert_eq!(calls_per_step(&[(30, 30), (120, 60)]), Some(vec![1.0, 2.0]));
+    }
+}

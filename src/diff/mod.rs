@@ -1,4 +1,4 @@
-//! Compares two sets of runs: whole steps, each range per call, and each kernel per launch.
+//! Compares two sets of runs: whole steps, each range per step or per call, and each kernel per launch.
 
 mod causes;
 mod coverage;
@@ -10,7 +10,7 @@ mod side;
 mod sides;
 mod steps;
 
-pub use row::{Cause, DiffRow, DiffStatus};
+pub use row::{Cause, DiffRow, DiffStatus, Unit};
 pub use side::Input;
 pub use steps::StepChange;
 
@@ -55,7 +55,8 @@ impl<'a> Comparison<'a> {
         let mangled = Vec::from_iter(mangled);
         let names = kernel_names::readable(&mangled);
         let short_names = mangled.iter().zip(&names).map(|(a, b)| (&**a, &*b.short)).collect();
-        let sides = Sides::of(inputs, rules, &short_names);
+        let steps = StepChange::of(inputs, rules);
+        let sides = Sides::of(inputs, rules, &short_names, steps.as_ref().map(|it| &it.counts[..]));
 
         let (mut ranges, kernels) = (sides.ranges(), sides.kernels());
         let mut of_other_length = Vec::new();
@@ -65,7 +66,6 @@ impl<'a> Comparison<'a> {
                 row.drop_interval();
             }
         }
-        let steps = StepChange::of(inputs, rules);
         for (&path, row) in ranges.iter_mut().filter(|it| it.1.status == DiffStatus::Failed) {
             row.causes = causes::of(&sides, &[path].into());
         }

@@ -34,6 +34,10 @@ impl Mean {
         })
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, variance: self.variance * factor.powi(2), ..self }
+    }
+
     /// The parts of a kernel's launches, each with a weight. The weights add up to 1.
     pub fn weighted(parts: impl IntoIterator<Item = (f64, Self)>) -> Self {
         let mut all = Self::default();

@@ -31,7 +31,26 @@ impl DiffStatus {
     }
 }
 
-/// One kernel, in each call of the range and of its children.
+/// What a row's means are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Step,
+    Call,
+    /// Only a kernel has this.
+    Launch,
+}
+
+impl Unit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Step => "step",
+            Self::Call => "call",
+            Self::Launch => "launch",
+        }
+    }
+}
+
+/// One kernel of a range and of its children, for each of the range's [`Unit`].
 #[derive(Default, Serialize)]
 pub struct Cause {
     pub kernel: String,
@@ -41,10 +60,10 @@ pub struct Cause {
 
 /// One range or kernel on both sides.
 pub struct DiffRow {
-    pub is_range: bool,
+    pub unit: Unit,
     pub name: String,
     pub counts: Both<u64>,
-    /// Nanoseconds for each call or launch.
+    /// In nanoseconds.
     pub means: Both<Option<f64>>,
     /// Of each side's GPU time.
     pub shares: Both<f64>,
@@ -60,8 +79,9 @@ impl DiffRow {
     pub(super) fn new(name: String, works: Both<Vec<&TimedWork>>, shares: Both<f64>) -> Self {
         let has_kernels = works.each_ref().map(|it| it.iter().any(|work| work.sum.kernels > 0));
         let counts = works.each_ref().map(|it| total(it.iter().map(|work| work.count)));
+        let is_per_step = works.iter().flatten().all(|work| work.calls_per_step.is_some());
         Self {
-            is_range: false,
+            unit: if is_per_step { Unit::Step } else { Unit::Launch },
             name,
             counts,
             means: [None; 2],
@@ -89,6 +109,14 @@ impl DiffRow {
             self.status = DiffStatus::of(change, self.is_major && is_too_large);
         }
         self
+    }
+
+    pub(super) fn of_ranges(self) -> Self {
+        Self { unit: if self.unit == Unit::Step { Unit::Step } else { Unit::Call }, ..self }
+    }
+
+    pub fn is_range(&self) -> bool {
+        self.unit != Unit::Launch
     }
 
     /// Keeps the change, and takes back the judgement.

@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 pub struct TimedWork {
     pub count: u64,
     pub sum: KernelSum,
+    /// For a range that is compared per step.
+    pub calls_per_step: Option<f64>,
     timed: Distribution,
 }
 
@@ -23,7 +25,15 @@ impl TimedWork {
     }
 
     pub fn mean(&self) -> Option<Mean> {
-        Mean::per(self.count, &self.sum, &self.timed)
+        Some(
+            Mean::per(self.count, &self.sum, &self.timed)?
+                .times(self.calls_per_step.unwrap_or(1.0)),
+        )
+    }
+
+    /// How many steps, calls or launches its mean is over.
+    pub fn units(&self) -> f64 {
+        self.count as f64 / self.calls_per_step.filter(|&it| it > 0.0).unwrap_or(1.0)
     }
 }
 
@@ -84,8 +94,8 @@ pub fn share<'s, 'a>(runs: &'s [ComparedRun<'a>], ns: impl Fn(&'s ComparedRun<'a
         / runs.len() as f64
 }
 
-/// A count of all the runs, for each of their calls of a range.
-pub fn per_call(runs: &[ComparedRun], range: usize, count: impl Fn(&ComparedRun) -> u64) -> f64 {
-    let calls = total(runs.iter().map(|run| run.ranges[range].count));
-    total(runs.iter().map(count)) as f64 / calls.max(1) as f64
+/// A count of all the runs, for each of a range's [units](TimedWork::units).
+pub fn per_unit(runs: &[ComparedRun], range: usize, count: impl Fn(&ComparedRun) -> u64) -> f64 {
+    let units: f64 = runs.iter().map(|run| run.ranges[range].units()).sum();
+    total(runs.iter().map(count)) as f64 / units.max(1.0)
 }

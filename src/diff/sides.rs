@@ -1,7 +1,7 @@
 //! Both sides' runs, and the rows that compare them.
 
 use super::noise::Mean;
-use super::side::{self, ComparedRun, TimedWork, per_call};
+use super::side::{self, ComparedRun, TimedWork, per_unit};
 use super::{Both, DiffRow, Input, Rules, lengths};
 use crate::path_index::PathIndex;
 use foldhash::HashMap;
@@ -19,10 +19,12 @@ pub struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
+    /// `steps` is how many each run has, if all have steps of one name.
     pub fn of(
         inputs: &Both<Vec<Input>>,
         rules: &'a Rules,
         short_names: &HashMap<&str, &'a str>,
+        steps: Option<&[u64]>,
     ) -> Self {
         let profiles = || inputs.iter().flatten().map(|input| &input.results.profile);
         let mut paths = PathIndex::default();
@@ -37,6 +39,9 @@ impl<'a> Sides<'a> {
                 break runs;
             }
         };
+        if let Some(steps) = steps {
+            lengths::compare_per_step(&mut runs, steps);
+        }
         let is_wanted =
             |path| rules.filter.as_ref().is_none_or(|it| it.is_match(&paths.text(path)));
         let wanted: Vec<_> = (0..paths.len()).map(is_wanted).collect();
@@ -65,7 +70,7 @@ impl<'a> Sides<'a> {
             works.iter().flatten().find(|work| work.sum.kernels > 0)?;
             let means = works.each_ref().map(|it| it.iter().filter_map(|it| it.mean()).collect());
             let row = DiffRow::new(self.paths.text(path), works, self.shares(path));
-            Some((path, DiffRow { is_range: true, ..row.judged(means, self.rules) }))
+            Some((path, row.judged(means, self.rules).of_ranges()))
         };
         let paths = (0..self.paths.len()).filter(|&it| self.wanted[it] && self.is_range(it));
         paths.filter_map(row).collect()
@@ -92,11 +97,11 @@ impl<'a> Sides<'a> {
         parts_of: impl Fn(&'s ComparedRun<'a>) -> Vec<(K, &'s TimedWork)>,
     ) -> Option<DiffRow> {
         let parts = self.each(|runs| Vec::from_iter(runs.iter().map(&parts_of)));
-        let mut counts: BTreeMap<&K, (usize, u64)> = BTreeMap::new();
+        let mut counts: BTreeMap<&K, (usize, f64)> = BTreeMap::new();
         for (key, work) in parts.iter().flatten().flatten() {
             let (runs, count) = counts.entry(key).or_default();
             *runs += usize::from(work.mean().is_some());
-            *count = count.saturating_add(work.count);
+            *count += work.units();
         }
         counts.first_key_value()?;
         let with_parts = parts.iter().flatten().filter(|parts| !parts.is_empty()).count();
@@ -104,8 +109,8 @@ impl<'a> Sides<'a> {
 
         let mean = |parts: &Vec<(K, &TimedWork)>| {
             let weight = |key, work: &TimedWork| match counts.is_empty() {
-                true => Some(work.count as f64),
-                false => counts.get(key).map(|it| it.1 as f64),
+                true => Some(work.units()),
+                false => counts.get(key).map(|it| it.1),
             };
             let weighed = parts.iter().filter_map(|(key, it)| Some((weight(key, it)?, it.mean()?)));
             let parts = Vec::from_iter(weighed);
@@ -128,7 +133,7 @@ impl<'a> Sides<'a> {
             let all = || self.runs.iter().flatten();
             if all().all(|run| run.calls_once(parent) && run.ranges[path].sum.kernels > 0) {
                 let [old, new] =
-                    self.each(|runs| per_call(runs, parent, |run| run.ranges[path].count));
+                    self.each(|runs| per_unit(runs, parent, |run| run.ranges[path].count));
                 differs[parent] |= differs[path] || old != new;
             }
         }

@@ -2,6 +2,7 @@
 
 use super::noise::{self, Change, Mean};
 use super::{Both, DiffStatus, Input, Rules};
+use kerntally_collector::base::stats::total;
 use kerntally_collector::profile::{Diagnosis, Finding, Limit, Steps};
 
 /// A host's speed differs by about this share from one process to the next, and any run may be held
@@ -12,6 +13,8 @@ const STALL_NS: f64 = 10e6;
 /// A step on both sides.
 pub struct StepChange {
     pub name: String,
+    /// Those of all the processes of each run, old ones first.
+    pub counts: Vec<u64>,
     pub wall_ns: Both<f64>,
     pub gpu_ns: Both<f64>,
     pub busy_share: Both<f64>,
@@ -74,7 +77,12 @@ impl StepChange {
         let is_whole = !is_estimate && sides.iter().flatten().all(stands_for_its_run);
         let decides = is_whole && !rules.is_gpu_only && rules.filter.is_none();
         let is_too_large = decides && rules.threshold.is_some_and(|most| change.share > most);
+        let count = |input: &Input| {
+            let all = input.results.profile.processes.iter().filter_map(|it| it.steps.as_ref());
+            total(all.filter(|steps| steps.name == name).map(|steps| steps.count))
+        };
         Some(Self {
+            counts: inputs.iter().flatten().map(count).collect(),
             name,
             wall_ns,
             gpu_ns: mean(|steps| steps.gpu_mean_ns),

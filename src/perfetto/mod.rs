@@ -139,6 +139,28 @@ impl<'a, W: Write> Converter<'a, W> {
                     self.tracks.lanes(Shelf::Ranges { device: on.device, depth })?;
                 lanes.slice(writer, interval(on), &label("projection", &name))?;
             }
+            TimelineEntry::Idle { cause, path, on } => {
+                let (cause, path) = (self.text(cause), self.text(path));
+                let details = &[("range", Value::Text(&path))];
+                let (lanes, writer) = self.tracks.lanes(Shelf::Idle { device: on.device })?;
+                lanes.slice(
+                    writer,
+                    interval(on),
+                    &SliceLabel { details, ..label("idle", &cause) },
+                )?;
+            }
+            TimelineEntry::Step { series, number, on } => {
+                if let Some(steps) = self.process.steps.as_ref().filter(|it| it.series == series) {
+                    let name = if number > steps.warmup { "step" } else { "warm-up" };
+                    let details = &[("number", Value::Number(number))];
+                    let (lanes, writer) = self.tracks.lanes(Shelf::Steps { device: on.device })?;
+                    lanes.slice(
+                        writer,
+                        interval(on),
+                        &SliceLabel { details, ..label("step", name) },
+                    )?;
+                }
+            }
             TimelineEntry::Hardware(SamplerEvent::Reading { device, metric, at, value }) => {
                 // A reading is of the time before it, and a counter holds for the time after.
                 let at = self.wall(at);

@@ -3,7 +3,9 @@
 //! ```text
 //! process ─┬─ thread: push/pop ranges, marks and launches ─┬─ each other domain
 //!          │                                               └─ start/end ranges
-//!          ├─ GPU ─┬─ ranges, a track for each depth
+//!          ├─ GPU ─┬─ steps
+//!          │       ├─ idle time
+//!          │       ├─ ranges, a track for each depth
 //!          │       ├─ each stream
 //!          │       └─ each hardware reading
 //!          └─ each of the host's readings, and each gauge
@@ -22,6 +24,8 @@ use std::io::{self, Write};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Shelf {
     StartEnd { thread: u32 },
+    Steps { device: u32 },
+    Idle { device: u32 },
     Ranges { device: u32, depth: u32 },
     Stream { device: u32, stream: u32 },
 }
@@ -139,9 +143,13 @@ impl<'a, W: Write> Tracks<'a, W> {
         if !self.shelves.contains_key(&shelf) {
             let (parent, name, rank) = match shelf {
                 Shelf::StartEnd { thread } => (self.thread(thread)?, "start/end ranges".into(), 0),
-                Shelf::Ranges { device, depth } => {
-                    (self.device(device)?, format!("ranges at depth {depth}"), depth)
-                }
+                Shelf::Steps { device } => (self.device(device)?, "steps".into(), 0),
+                Shelf::Idle { device } => (self.device(device)?, "idle".into(), 1),
+                Shelf::Ranges { device, depth } => (
+                    self.device(device)?,
+                    format!("ranges at depth {depth}"),
+                    depth.saturating_add(2),
+                ),
                 Shelf::Stream { device, stream } => (
                     self.device(device)?,
                     format!("stream {stream}"),

@@ -6,21 +6,25 @@ use super::{ViewInput, units};
 use kerntally_collector::event::hardware::HardwareMetric::{self, *};
 use kerntally_collector::output::Table;
 use kerntally_collector::output::hardware::{path, table as table_of};
-use kerntally_collector::output::hardware_lines::{self, HardwareLine};
+use kerntally_collector::output::hardware_lines::{self, Bound, HardwareLine};
 use std::collections::HashSet;
 
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 16] = [
     ("samples", 5),
     ("memory", 2),
     ("util", 3),
-    ("peak", 8),
+    ("peak", 11),
     ("power", 1),
-    ("peak", 6),
+    ("peak", 9),
     ("energy", 0),
-    ("clock", 7),
+    ("clock", 10),
     ("throttled", 4),
-    ("host CPU", 10),
-    ("resident", 9),
+    ("host CPU", 14),
+    ("resident", 13),
+    ("occupancy", 12),
+    ("DRAM", 6),
+    ("compute", 6),
+    ("bound by", 1),
     ("notes", 0),
 ];
 
@@ -86,6 +90,10 @@ fn cells(line: &HardwareLine) -> Vec<String> {
         show(mean(Throttled), percent),
         show(line.host.and_then(|host| host.mean(HostCpu)), percent),
         show(line.host.and_then(|host| host.peak(Resident)), bytes),
+        show(mean(Occupancy), percent),
+        show(mean(DramActivity), percent),
+        show(line.compute(), percent),
+        line.bound().map_or("", Bound::name).into(),
         notes.collect(),
     ]
 }
@@ -100,7 +108,7 @@ pub fn grid(context: &ViewInput) -> Grid {
     let legend =
         applies(|line| line.gpu.is_some()).then(|| DEVICE_WIDE.into()).into_iter().chain(notes);
     grid.legend = Some(legend.collect::<Vec<_>>().join(" ")).filter(|legend| !legend.is_empty());
-    grid.without_empty("notes")
+    grid.without_empty("notes").without_empty("bound by")
 }
 
 pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {

@@ -4,7 +4,7 @@ use super::grid::{Column, Grid, Line};
 use super::page::Page;
 use super::{Screen, json, step_change, units};
 use crate::diff::gate::{GateOutcome, Verdict};
-use crate::diff::{Cause, Comparison, DiffRow, DiffStatus, StepChange};
+use crate::diff::{Cause, Comparison, DiffRow, DiffStatus, StepChange, Unit};
 use crate::errors::say;
 use clap::ValueEnum;
 use kerntally_collector::base::text::counted;
@@ -13,7 +13,7 @@ use serde_json::json;
 use std::io::{self, Write};
 
 const HEADER: &str = "kind,name,status,major,old_count,new_count,old_mean_ns,new_mean_ns,\
-    change,change_low,change_high,old_share,new_share,estimated,causes";
+    change,change_low,change_high,old_share,new_share,estimated,causes,per";
 const COLUMNS: [Column; 7] =
     [("GPU", 3), ("count", 5), ("old", 2), ("new", 2), ("change", 0), ("95% interval", 4), ("", 0)];
 const DEFAULT_TOP: usize = 15;
@@ -52,10 +52,16 @@ pub fn show(
     if let Some(steps) = &comparison.steps {
         page.lines(&mut out, &step_change::lines(steps, &judgement(steps)))?;
     }
-    let grids =
-        [("range, per call", &comparison.ranges), ("kernel, per launch", &comparison.kernels)];
-    for (heading, rows) in grids.into_iter().filter(|grid| !grid.1.is_empty()) {
-        page.grid(&mut out, &grid(heading, rows, limit(DEFAULT_TOP)))?;
+    let headings = [
+        (Unit::Step, "range, per step"),
+        (Unit::Call, "range, per call"),
+        (Unit::Launch, "kernel, per launch"),
+    ];
+    for (unit, heading) in headings {
+        let rows = Vec::from_iter(comparison.rows().filter(|row| row.unit == unit));
+        if !rows.is_empty() {
+            page.grid(&mut out, &grid(heading, &rows, limit(DEFAULT_TOP)))?;
+        }
     }
     for lines in [failures(comparison), remarks(verdict)].iter().filter(|it| !it.is_empty()) {
         page.lines(&mut out, lines)?;
@@ -107,8 +113,8 @@ fn judgement(steps: &StepChange) -> String {
     )
 }
 
-fn grid(heading: &'static str, rows: &[DiffRow], top: usize) -> Grid {
-    let line = |row: &DiffRow| {
+fn grid(heading: &'static str, rows: &[&DiffRow], top: usize) -> Grid {
+    let line = |row: &&DiffRow| {
         let [old, new] = row.means.map(|mean| units::roughly(time(mean), row.is_estimate));
         let [before, after] = row.counts.map(units::count);
         let interval = row.change.and_then(|change| change.interval).map(|ends| ends.map(signed));
@@ -128,15 +134,15 @@ fn grid(heading: &'static str, rows: &[DiffRow], top: usize) -> Grid {
     Grid { note: (rows.len() > top).then_some(note), ..grid }
 }
 
-fn explained(cause: &Cause) -> String {
+fn explained(cause: &Cause, unit: &str) -> String {
     let [before, after] = cause.launches_per_call;
     let [old, new] = [0, 1].map(|side| cause.ns_per_call[side] / cause.launches_per_call[side]);
     let [from, to] = [before, after].map(|it| units::real((it * 100.0).round() / 100.0));
     let mut reasons = Vec::new();
     if before == 0.0 {
-        reasons.push(format!("new, {to} a call"));
+        reasons.push(format!("new, {to} a {unit}"));
     } else if from != to {
-        reasons.push(format!("launches a call {from} → {to}"));
+        reasons.push(format!("launches a {unit} {from} → {to}"));
     }
     if before > 0.0 && (reasons.is_empty() || (new / old - 1.0).abs() >= 0.01) {
         reasons.push(format!("{} → {} a launch", time(Some(old)), time(Some(new))));
@@ -145,14 +151,16 @@ fn explained(cause: &Cause) -> String {
 }
 
 fn causes(row: &DiffRow) -> String {
-    row.causes.iter().map(explained).collect::<Vec<_>>().join("; ")
+    row.causes.iter().map(|cause| explained(cause, row.unit.name())).collect::<Vec<_>>().join("; ")
 }
 
 fn failures(comparison: &Comparison) -> Vec<String> {
     let line = |row: &DiffRow| {
         let change = row.change.map(|change| signed(change.share)).unwrap_or_default();
-        match row.is_range {
-            true => format!("Range {} is {change} a call: {}.", row.name, causes(row)),
+        match row.is_range() {
+            true => {
+                format!("Range {} is {change} a {}: {}.", row.name, row.unit.name(), causes(row))
+            }
             false => format!("Kernel {} is {change} a launch.", row.name),
         }
     };
@@ -205,7 +213,7 @@ fn table<'a>(comparison: &'a Comparison, top: usize) -> Table<'a> {
     let cells = |row: &'a DiffRow| {
         let share = |it: Option<f64>| it.filter(|it| it.is_finite()).map(|it| Cell::Decimal(it, 6));
         let interval = row.change.and_then(|change| change.interval);
-        let kind = if row.is_range { "range" } else { "kernel" };
+        let kind = if row.is_range() { "range" } else { "kernel" };
         let mut cells: Vec<Cell> = vec![kind.into(), row.name.as_str().into()];
         cells.extend([word(row.status).replace(' ', "_").into(), Cell::Boolean(row.is_major)]);
         cells.extend(row.counts.map(Cell::from));
@@ -215,6 +223,7 @@ fn table<'a>(comparison: &'a Comparison, top: usize) -> Table<'a> {
         cells.extend(changes.into_iter().chain(row.shares.map(Some)).map(|it| share(it).into()));
         cells.push(Cell::Boolean(row.is_estimate));
         cells.push(Some(causes(row)).filter(|text| !text.is_empty()).into());
+        cells.push(row.unit.name().into());
         cells
     };
     let rows = comparison.ranges.iter().take(top).chain(comparison.kernels.iter().take(top));

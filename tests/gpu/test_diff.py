@@ -18,9 +18,10 @@ def test_the_gate_passes_equal_runs_and_names_a_slower_kernel(python_rig, script
         found = json.loads(done.stdout)
         worst = max(abs(row["change"] or 0) for row in found["rows"] if row["major"])
         print(*folders, f"moved by at most {worst:.2%}.", found["summary"], found["refusals"])
+        print(found["steps"])
         return done.returncode, found
 
-    with ThreadPoolExecutor(len(runs) // 2) as pool:
+    with ThreadPoolExecutor(len(runs)) as pool:
         list(pool.map(record, runs))
     pairs = [(f"same-{2 * n}", f"same-{2 * n + 1}") for n in range(PAIRS)]
     statuses = [gate(*pair)[0] for pair in [*pairs, ("same-0", "longer")]]

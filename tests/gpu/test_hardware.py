@@ -40,3 +40,13 @@ def test_two_processes_on_one_gpu_do_not_count_its_energy_twice(rig):
     first = next(row for row in raw if row["energy_j"] is not None)
     watts = raw[-1]["energy_j"] / (raw[-1]["elapsed_s"] - first["elapsed_s"])
     assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(watts * raw[-1]["elapsed_s"], rel=0.15)
+
+
+def test_a_long_range_is_told_what_bounds_it(python_rig, script):
+    rows = hardware(python_rig.run(*script("bounds", "torch"), flags=["--hardware"]))
+
+    print(*rows.values(), sep="\n")
+    bounds = {"tensor": "compute", "scaling": "memory", "fp32": "compute", "spinning": "neither"}
+    bounds |= {"alternating": "both", "alternating > tensor": None, "alternating > scaling": None}
+    assert {path: rows[path]["bound"] for path in bounds} == bounds
+    assert rows["scaling"]["tensor_activity_mean_percent"] < 15

@@ -202,6 +202,65 @@ def test_unusual_modules_and_interrupts_do_no_harm(python):
     assert others == {"forward": 1, "(no range)": 1}
 
 
+def test_a_module_that_is_called_again_has_no_frame_and_keeps_its_place(python):
+    needs("torch")
+    program = """
+        import sys, layers, unittest
+        from torch import nn
+
+        class Inner(nn.Module):
+            def forward(self, x, *, fails=False):
+                layers.gpu.spin()
+                if fails:
+                    raise KeyError(x)
+                return sys._getframe(2).f_code.co_name
+
+        class Loss(Inner):
+            pass
+
+        class Outer(nn.Module):
+            def forward(self, name):
+                with unittest.TestCase().assertRaises(KeyError):
+                    getattr(self, name)(1, fails=True)
+                return getattr(self, name)(x=1), Loss()(1)
+
+        outer, callers = Outer(), set()
+        # Each gets the address of the one before.
+        for name in ["first", "second", "third"]:
+            setattr(outer, name, Inner())
+            callers.add([outer(name) for _ in range(5)][-1][0])
+            delattr(outer, name)
+        print(*callers)
+    """
+    results = python.launched(program, flags=FLAGS)
+
+    assert results.process.stdout == "forward\n"
+    assert spins(results, "forward") == {
+        "Outer > Loss": 15,
+        **{f"Outer > {name}": 10 for name in ["first", "second", "third"]},
+    }
+
+
+def test_modules_keep_their_calls_and_kernels_in_a_budgets_gaps(python):
+    needs("torch")
+    program = """
+        import ctypes, layers
+        from torch.cuda.nvtx import range as in_range
+
+        model, x = layers.make()
+        while not ctypes.CDLL(None).kerntally_python_state() & 4:
+            layers.mark(model(x)).sum().backward()
+        with in_range("gap"):
+            for _ in range(5):
+                layers.mark(model(x)).sum().backward()
+    """
+    results = python.launched(program, flags=[*FLAGS, "--budget", "0.01%"])
+
+    assert results.ranges["gap"]["timed_kernels"] == 0
+    assert spins(results, "gap") == passes(5, 5)
+    assert results.column("calls")["gap > forward > Model > encoder > layer.1 > key"] == 5
+
+
 def test_children_are_annotated_and_an_existing_sitecustomize_still_runs(rig, bare_python):
     needs("torch")
     (rig.folder / "site").mkdir()

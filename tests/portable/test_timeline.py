@@ -63,3 +63,25 @@ def test_a_killed_run_converts(rig):
 
     assert "was killed" in rig.kerntally("timeline", "out").stderr
     assert sum(s.name == "step" for s in trace.read(rig.folder / "trace.pftrace")) > 100
+
+
+def test_steps_and_idle_time_have_tracks(python, rig):
+    program = """
+        import time, gpu, kerntally
+
+        for _ in range(8):
+            with kerntally.annotate("step"):
+                with kerntally.annotate("data loading"):
+                    time.sleep(0.01)
+                gpu.spin(1000)
+        gpu.library.finish()
+    """
+    results = python.launched(program, flags=["--timeline"])
+    slices, steps = trace.convert(rig), results.run["steps"]
+
+    timed = [s.duration for s in slices if (s.category, s.name) == ("step", "step")]
+    assert (len(timed), sum(timed) // len(timed)) == (steps["timed"], steps["wall_mean_ns"])
+    idle = [(s.name, s.details["range"], s.duration) for s in slices if s.category == "idle"]
+    assert trace.add_up((it[:2], 0, it[2]) for it in idle) == trace.add_up(
+        ((row["cause"], row["path"]), 0, row["idle_ns"]) for row in results.table("idle.csv")
+    )

@@ -55,12 +55,27 @@ def test_a_slower_kernel_and_extra_launches_are_named(rig, old):
         {"kernel": "norm", "launches_per_call": [1, 3], "ns_per_call": [50_000, 150_000]}
     ]
     table = rig.kerntally("diff", "old", "more", "--fail-above", "5%", status=1).stdout
-    assert "norm adds 100 µs (launches a call 1 → 3)" in " ".join(table.split())
+    assert "norm adds 100 µs (launches a step 1 → 3)" in " ".join(table.split())
     assert table.endswith("FAILED: 1 range and 0 kernels got over 5% slower.\n")
     assert gate(rig, "slower", "old", status=0)["rows"]["gemm"]["status"] == "faster"
     assert rig.kerntally("diff", "old", "slower").stdout.endswith("0 kernels faster.\n")
     gate(rig, "old", "slower", "--filter", "backward", status=0)
     gate(rig, "old", "slower", "--min-share", "30%", status=0)
+
+
+def test_a_range_is_compared_per_step_and_one_outside_the_steps_per_call(rig):
+    def program(count, parts):
+        layers = ranged("layer", kernel("gemm", 600 // parts + 60 * (parts > 1))) * parts
+        step = ranged("step", layers, ranged("loss", kernel("sum", 2000)))
+        return ranged("load", kernel("init", 300)) * 6 + step * count
+
+    record(rig, "old", program(20, 1))
+    record(rig, "split", program(30, 2))
+    rows = gate(rig, "old", "split", "--gpu-only", status=1)["rows"]
+
+    layer, load = rows["step > layer"], rows["load"]
+    assert (layer["per"], layer["old_mean_ns"], layer["new_mean_ns"]) == ("step", 6e5, 7.2e5)
+    assert (load["per"], load["change"], rows["gemm"]["per"]) == ("call", 0, "launch")
 
 
 def test_a_closed_pipe_does_not_open_the_gate(rig, old):
@@ -201,7 +216,7 @@ def test_new_rows_count_in_their_parents_and_a_range_can_gain_its_first_kernel(r
 
     assert with_status(found, "new") == {"main > step > clip", "sort"}
     assert with_status(found, "failed") == {"main > step", "log"}
-    assert found["rows"]["log"]["causes"] == "sort adds 400 µs (new, 1 a call)"
+    assert found["rows"]["log"]["causes"] == "sort adds 400 µs (new, 1 a step)"
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_unsupported_readings_are_empty_with_a_reason(rig):
     assert collection(results)["gpus"][0]["unavailable"] == dict.fromkeys(
         empty, "not supported by this GPU"
     )
-    assert len(empty) == 4
+    assert len(empty) == 9
 
 
 @pytest.mark.parametrize(("interval", "lacks"), [("100ms", "history"), ("10ms", ""), ("1.1s", "")])

@@ -22,7 +22,7 @@ def test_the_size_cap_ends_the_timeline_and_counts_the_rest(rig):
     assert results.process.stderr.count("--timeline-size") == 1
     assert results.column("calls") == whole.column("calls")
     kept, everything = (
-        [s.name for s in trace.convert(rig, folder) if s.category != "launch"]
+        [s.name for s in trace.convert(rig, folder) if s.category not in ["launch", "idle", "step"]]
         for folder in ["out", "whole"]
     )
     assert len(kept) + results.counts["unwritten_slices"] == len(everything)

@@ -5,7 +5,7 @@ use crate::base::time::{Interval, Nanos};
 use crate::event::hardware::SamplerEvent;
 use crate::event::{DomainId, Operation, Work};
 use crate::files::timeline::{self, Chunk, OnDevice, StoredLaunch, TextId, TimelineEntry};
-use crate::profile::WHOLE_GRAPH;
+use crate::profile::{Cause, WHOLE_GRAPH};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
@@ -129,6 +129,18 @@ impl TimelineLog {
             on: on_device(operation.device, time),
             launch,
         });
+    }
+
+    pub fn idle(&self, tree: &Tree, path: &Path, cause: Cause, device: u32, time: Interval) {
+        self.write(0, |log| TimelineEntry::Idle {
+            cause: log.text(cause.name()),
+            path: log.path(tree, path),
+            on: on_device(device, time),
+        });
+    }
+
+    pub fn step(&self, series: u64, number: u64, device: u32, time: Interval) {
+        self.write(0, |_| TimelineEntry::Step { series, number, on: on_device(device, time) });
     }
 
     /// A range keeps the name that it was given here, even once its row has folded.

@@ -27,6 +27,12 @@ pub enum HardwareMetric {
     HostMemoryUsed,
     HostMemoryAvailable,
     Resident,
+    /// Shares of the most that the GPU can do, as the two kinds of activity are.
+    Occupancy,
+    DramActivity,
+    Fp64Activity,
+    Fp32Activity,
+    Fp16Activity,
 }
 
 impl HardwareMetric {
@@ -50,6 +56,11 @@ impl HardwareMetric {
             Self::HostMemoryUsed => ("host_memory_used_bytes", 1),
             Self::HostMemoryAvailable => ("host_memory_available_bytes", 1),
             Self::Resident => ("resident_bytes", 1),
+            Self::Occupancy => ("occupancy_percent", PERCENT),
+            Self::DramActivity => ("dram_activity_percent", PERCENT),
+            Self::Fp64Activity => ("fp64_activity_percent", PERCENT),
+            Self::Fp32Activity => ("fp32_activity_percent", PERCENT),
+            Self::Fp16Activity => ("fp16_activity_percent", PERCENT),
         }
     }
 

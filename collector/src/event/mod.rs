@@ -346,6 +346,8 @@ pub enum HostCall {
     Allocation,
     /// It may load or compile code, or instantiate a graph.
     Loading,
+    /// It loads code that the program has just compiled or read, as Triton and CuPy do.
+    LoadingCompiled,
     /// Python collects garbage, which holds up its other threads too.
     Collection,
 }
@@ -353,8 +355,7 @@ pub enum HostCall {
 impl HostCall {
     /// By the name of a function of the runtime or the driver, without its version.
     pub fn of(function: &str) -> Option<Self> {
-        const LOADERS: [&str; 7] = [
-            "ModuleLoad",
+        const LOADERS: [&str; 6] = [
             "ModuleGetFunction",
             "LibraryLoad",
             "LibraryGet",
@@ -379,6 +380,7 @@ impl HostCall {
             "MemCreate" | "MemRelease" | "MemMap" | "MemUnmap" | "MemSetAccess" => {
                 Some(Self::Allocation)
             }
+            _ if name.starts_with("ModuleLoad") => Some(Self::LoadingCompiled),
             _ => LOADERS.iter().any(|it| name.starts_with(it)).then_some(Self::Loading),
         }
     }

@@ -60,6 +60,19 @@ pub enum TimelineEntry<'a> {
         name: TextId,
         value: f64,
     },
+    /// A part of a gap between a device's operations.
+    Idle {
+        cause: TextId,
+        path: TextId,
+        on: OnDevice,
+    },
+    /// Which range is the step shows only at the end, so there are several series. The profile
+    /// names one.
+    Step {
+        series: u64,
+        number: u64,
+        on: OnDevice,
+    },
 }
 
 /// What an operation did, with its name as a [`TextId`].

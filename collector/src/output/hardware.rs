@@ -1,6 +1,6 @@
 //! `hardware.csv`, with one row per path and GPU, and the rows of the raw samples.
 
-use super::hardware_lines::HardwareLine;
+use super::hardware_lines::{Bound, HardwareLine};
 use super::{Cell, SAMPLES_STEM, Table};
 use crate::base::text::time_stamp;
 use crate::base::time::Nanos;
@@ -18,7 +18,12 @@ const HEADER: &str = "range_id,path,host,device,uuid,basis,samples,sampled_ns,me
     utilization_mean_percent,utilization_peak_percent,power_mean_w,power_peak_w,energy_j,\
     sm_clock_mean_mhz,throttled_percent,temperature_peak_c,sm_activity_mean_percent,\
     tensor_activity_mean_percent,host_cpu_mean_percent,host_memory_peak_bytes,resident_peak_bytes,\
-    device_wide,few_samples,mixed,shared,estimated";
+    device_wide,few_samples,mixed,shared,estimated,occupancy_mean_percent,\
+    dram_activity_mean_percent,fp64_activity_mean_percent,fp32_activity_mean_percent,\
+    fp16_activity_mean_percent,bound";
+/// These columns come last in both files, since programs may read the others by position.
+const LAST: [HardwareMetric; 5] =
+    [Occupancy, DramActivity, Fp64Activity, Fp32Activity, Fp16Activity];
 
 const SAMPLE_KEYS: &str = "unix_ns,elapsed_s,range,device,uuid";
 const SAMPLED: [HardwareMetric; 15] = [
@@ -83,6 +88,8 @@ pub fn table<'a>(
             line.is_estimate,
         ];
         cells.extend(flags.map(Cell::Boolean));
+        cells.extend(LAST.map(|metric| usage.mean(metric).into()));
+        cells.push(line.bound().map(Bound::name).into());
         cells
     };
     Table::new(HEADER, lines.map(cells))
@@ -146,14 +153,16 @@ pub fn sample_rows(sample: &Sample, began: Nanos, moment: &ProgramState) -> Tabl
         ];
         let sources: Vec<&Values> =
             gpu.map(|gpu| &gpu.values).into_iter().chain([&sample.host]).collect();
-        cells.extend(SAMPLED.map(|metric| match sources.iter().find_map(|it| it.get(&metric)) {
+        let cell = |metric: HardwareMetric| match sources.iter().find_map(|it| it.get(&metric)) {
             Some(&value) => Cell::Real(metric.scaled(value as f64)),
             None => Cell::Empty,
-        }));
+        };
+        cells.extend(SAMPLED.map(cell));
         cells.extend([
             gpu.and_then(|gpu| gpu.throttle_reasons.clone()).into(),
             gauges.clone().into(),
         ]);
+        cells.extend(LAST.map(cell));
         cells
     };
     let gpus = sample.gpus.iter().map(Some).chain(sample.gpus.is_empty().then_some(None));
@@ -164,5 +173,6 @@ pub fn sample_heading() -> Table<'static> {
     let mut table = Table::new(SAMPLE_KEYS, std::iter::empty());
     table.columns.extend(SAMPLED.map(|metric| metric.column().0));
     table.columns.extend(["throttle_reasons", "gauges"]);
+    table.columns.extend(LAST.map(|metric| metric.column().0));
     table
 }

@@ -1,5 +1,6 @@
 //! The figures of each range on each GPU, with its children, and with shared energy counted once.
 
+use crate::event::hardware::HardwareMetric::*;
 use crate::event::hardware::Uuid;
 use crate::profile::hardware::{Basis, Gpu, Sensor, Sharing, Usage};
 use crate::profile::{Profile, RangeId};
@@ -9,6 +10,33 @@ use std::collections::BTreeMap;
 const FEW_SAMPLES: u64 = 5;
 /// A range whose energy is divided by more has only a share that is worked out, not measured.
 const NEGLIGIBLE_MULTIPLE: f64 = 1.01;
+
+/// GPM's readings are long and late, so they are of a range alone only if its kernels fill this
+/// share of its samples. It takes calls of about 0.4 s, or many in a row.
+const FILLED_SHARE: f64 = 0.8;
+/// Memory or computing bounds work that uses this percentage of it, and that many times the other.
+const BOUNDING_PERCENT: f64 = 30.0;
+const CLEAR_RATIO: f64 = 1.5;
+
+/// What a range's kernels use up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bound {
+    Memory,
+    Compute,
+    Both,
+    Neither,
+}
+
+impl Bound {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Compute => "compute",
+            Self::Both => "both",
+            Self::Neither => "neither",
+        }
+    }
+}
 
 /// The hardware figures of one path on one GPU.
 #[derive(Clone, Default)]
@@ -37,6 +65,26 @@ impl HardwareLine<'_> {
     /// Whether its samples mostly saw other things.
     pub fn is_mixed(&self) -> bool {
         self.usage.ns < self.usage.samples_ns / 2
+    }
+
+    /// The use of the busiest kind of arithmetic unit, in percent.
+    pub fn compute(&self) -> Option<f64> {
+        let pipes = [TensorActivity, Fp64Activity, Fp32Activity, Fp16Activity];
+        pipes.into_iter().filter_map(|pipe| self.usage.mean(pipe)).reduce(f64::max)
+    }
+
+    /// `None` unless the readings are of its own kernels.
+    pub fn bound(&self) -> Option<Bound> {
+        let is_filled = self.usage.ns as f64 >= FILLED_SHARE * self.usage.samples_ns as f64;
+        let is_own =
+            self.follows_kernels && is_filled && !self.has_few_samples() && !self.is_shared;
+        let (memory, compute) = (self.usage.mean(DramActivity)?, self.compute()?);
+        is_own.then_some(match () {
+            _ if memory.max(compute) < BOUNDING_PERCENT => Bound::Neither,
+            _ if memory >= CLEAR_RATIO * compute => Bound::Memory,
+            _ if compute >= CLEAR_RATIO * memory => Bound::Compute,
+            _ => Bound::Both,
+        })
     }
 
     fn add_child(&mut self, child: &Self) {

@@ -47,7 +47,7 @@ impl Profile {
     }
 
     /// Of ranks, the one that the others wait for. Else the process whose steps took longest.
-    pub fn main_steps(&self) -> Option<(&Process, &Steps)> {
+    fn main_steps(&self) -> Option<(&Process, &Steps)> {
         let all_ns = |steps: &Steps| steps.wall_mean_ns.saturating_mul(steps.count);
         let straggler = self.ranks_with_steps().max_by_key(|(_, steps)| steps.own_ns());
         straggler.or_else(|| self.with_steps().max_by_key(|(_, steps)| all_ns(steps)))

@@ -48,7 +48,11 @@ impl Profile {
 
     /// Each row's kernels, children included.
     pub fn inclusive(&self) -> Vec<KernelSum> {
-        let mut sums: Vec<_> = self.rows.iter().map(|row| row.totals.own()).collect();
+        self.rolled_up(|row| row.totals.own())
+    }
+
+    fn rolled_up<T: Merge + Copy>(&self, own: impl Fn(&Row) -> T) -> Vec<T> {
+        let mut sums: Vec<_> = self.rows.iter().map(own).collect();
         for (index, row) in self.rows.iter().enumerate().rev() {
             if let Some(parent) = row.parent {
                 let child = sums[index];
@@ -60,17 +64,10 @@ impl Profile {
 
     /// Each row's idle time, children included.
     pub fn inclusive_idle_ns(&self) -> Vec<u64> {
-        let own = |row: &Row| {
+        self.rolled_up(|row| {
             let outside = self.idle_outside.values().filter(|_| row.label.kind == RowKind::NoRange);
             total(row.totals.idle.values().chain(outside).map(|sum| sum.ns))
-        };
-        let mut sums: Vec<_> = self.rows.iter().map(own).collect();
-        for (index, row) in self.rows.iter().enumerate().rev() {
-            if let Some(parent) = row.parent {
-                sums[parent.index()] = sums[parent.index()].saturating_add(sums[index]);
-            }
-        }
-        sums
+        })
     }
 
     /// False where no kernel was timed, and for what the first release stored.

@@ -14,6 +14,8 @@ pub struct Steps {
     /// Of the range whose end ends a step.
     pub name: String,
     pub device: u32,
+    /// Which of those in the timeline they are.
+    pub series: u64,
     pub count: u64,
     pub warmup: u64,
     pub timed: u64,

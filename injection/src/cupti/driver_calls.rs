@@ -45,6 +45,7 @@ pub static DRIVER_CALLS: DriverCalls = DriverCalls {
     wants_idle_moment: AtomicBool::new(false),
     skipped: AtomicU64::new(0),
     sole_context: AtomicU32::new(NO_CONTEXT),
+    unloads: AtomicU32::new(0),
     wanted: [const { AtomicU32::new(0) }; _],
     has_met_wanted: AtomicBool::new(false),
     is_idle_moment: AtomicBool::new(false),
@@ -73,6 +74,7 @@ pub struct DriverCalls {
     pub has_met_wanted: AtomicBool,
     wanted: [AtomicU32; 8],
     sole_context: AtomicU32,
+    unloads: AtomicU32,
     pub gate: LaunchGate,
     /// Those of the threads that have no seat.
     skipped: AtomicU64,
@@ -218,6 +220,16 @@ impl DriverCalls {
             self.gate.close(WANTED_TIMEOUT);
             flushes.wake();
         }
+    }
+
+    /// Call before a module goes. The address of a kernel's name may then be used for another.
+    pub fn note_unload(&self) {
+        self.unloads.fetch_add(1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn unloads(&self) -> u32 {
+        self.unloads.load(Relaxed)
     }
 
     /// For one that the program has made or retained.

@@ -4,6 +4,7 @@ use super::activity::kernel_name;
 use super::api_calls::{ApiCalls, GraphCall, handle};
 use super::client::ClientSlot;
 use super::device_launches::DeviceLaunches;
+use super::driver_calls::DRIVER_CALLS;
 use super::kernel_names;
 use super::library::Library;
 use crate::queue::producer::IfFull;
@@ -383,7 +384,7 @@ impl GraphTracker {
             let function = (*kernel).func;
             let handle: *mut c_void =
                 if function.is_null() { (*kernel).kern.cast() } else { function.cast() };
-            kernel_names::announce_handle(state, driver, handle, self.calls.unloads.count())
+            kernel_names::announce_handle(state, driver, handle, DRIVER_CALLS.unloads())
         }
     }
 

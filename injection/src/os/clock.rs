@@ -4,12 +4,15 @@
 //! calibration to wait for at start, and none to drift.
 
 use kerntally_collector::base::time::Nanos;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+static HAS_COUNTER: AtomicBool = AtomicBool::new(false);
 
 /// The process's clock: cheap ticks for the hooks, and the way from those to nanoseconds.
 #[derive(Clone, Copy)]
 pub struct Clock {
-    has_counter: bool,
     origin: Instant,
     origin_unix_ns: u64,
 }
@@ -29,18 +32,13 @@ impl Clock {
             (origin.elapsed(), origin, unix_ns)
         });
         let (_, origin, origin_unix_ns) = tries.into_iter().fold(tries[0], Ord::min);
-        Self { has_counter: counter::is_steady(), origin, origin_unix_ns }
+        HAS_COUNTER.fetch_or(counter::is_steady(), Relaxed);
+        Self { origin, origin_unix_ns }
     }
 
     #[inline(always)]
     pub fn ticks(&self) -> u64 {
-        self.counter().unwrap_or_else(|| self.ticks_without_counter())
-    }
-
-    /// The ticks, where they can be had without a call.
-    #[inline(always)]
-    pub fn counter(&self) -> Option<u64> {
-        if self.has_counter { Some(counter::read()) } else { None }
+        counter().unwrap_or_else(|| self.ticks_without_counter())
     }
 
     #[cold]
@@ -71,6 +69,12 @@ impl Clock {
         let [first, ..] = tries;
         tries.into_iter().min_by_key(|(width, _)| *width).unwrap_or(first).1
     }
+}
+
+/// The ticks, where they can be had without a call and a [`Clock`] has been made.
+#[inline(always)]
+pub fn counter() -> Option<u64> {
+    if HAS_COUNTER.load(Relaxed) { Some(counter::read()) } else { None }
 }
 
 pub fn wall_ns() -> u64 {

@@ -7,7 +7,7 @@
 use super::host_queues::{HostQueues, MAX_RING_BYTES, MODEST_RING_BYTES, ThreadRing, ThreadStatus};
 use super::record::{Encoded, LastingName, RecordHeader, RecordKind, encode_gap};
 use super::ring;
-use crate::os::clock::Clock;
+use crate::os::clock::{self, Clock};
 use kerntally_collector::event::{StackAfterGap, ThreadId};
 use std::ffi::c_char;
 use std::sync::Arc;
@@ -86,7 +86,7 @@ impl EventProducer {
         kind: RecordKind,
         name: Option<*const c_char>,
     ) -> Option<()> {
-        let ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        let ticks = clock::counter()?.max(self.last_ticks + 1);
         let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
         let is_written = match name {
             // SAFETY: this function's conditions.
@@ -99,7 +99,7 @@ impl EventProducer {
     /// Stamps and writes a launch, or declines and leaves it to be stamped again.
     #[inline(always)]
     pub fn try_write_launch_fast(&mut self, mut header: RecordHeader, body: &[u8]) -> Option<()> {
-        header.ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        header.ticks = clock::counter()?.max(self.last_ticks + 1);
         // Before the record, so that the drain thread never sees the launch without the flag.
         self.set_in_launch(header.ticks);
         self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
@@ -109,7 +109,7 @@ impl EventProducer {
     #[inline(always)]
     pub fn try_write_move(&mut self, domain: u16, pops: u32, names: &[LastingName]) -> Option<()> {
         self.writer.has_reserved(16 * pops as usize + 32 * names.len()).then_some(())?;
-        let mut ticks = self.clock.counter()?.max(self.last_ticks + 1);
+        let mut ticks = clock::counter()?.max(self.last_ticks + 1);
         let mut write = |header, is_long| {
             let words = RecordHeader { ticks, domain, ..header }.encode(&[]).words;
             self.writer.write_reserved(words, is_long, &[]);

@@ -20,6 +20,17 @@ use std::time::Duration;
 const PERCENT: u64 = WHOLE / 100;
 /// GPM gives zeros for two samples that are under 100 ms apart.
 const GPM_NS: u64 = 150_000_000;
+/// A sample of GPM is this old on average.
+const GPM_LAG_NS: u64 = 100_000_000;
+const ACTIVITIES: [(HardwareMetric, GpmMetricId); 7] = [
+    (SmActivity, GpmMetricId::SmUtil),
+    (TensorActivity, GpmMetricId::AnyTensorUtil),
+    (Occupancy, GpmMetricId::SmOccupancy),
+    (DramActivity, GpmMetricId::DramBwUtil),
+    (Fp64Activity, GpmMetricId::Fp64Util),
+    (Fp32Activity, GpmMetricId::Fp32Util),
+    (Fp16Activity, GpmMetricId::Fp16Util),
+];
 /// The driver keeps some two seconds of power readings.
 const MAX_FOR_HISTORY: Duration = Duration::from_secs(1);
 /// A history with nothing new for so long is not being kept.
@@ -203,7 +214,8 @@ impl GpuReader {
             current.remove(&history.metric);
         }
         if self.read_activity(at) {
-            current.extend(self.activity.iter().copied());
+            let until = Nanos(at.0.saturating_sub(GPM_LAG_NS));
+            steps.extend(self.activity.iter().map(|&(metric, value)| (metric, until, value)));
         }
         sample.values.extend(self.activity.iter().copied());
         steps.extend(current.into_iter().map(|(metric, value)| (metric, at, value)));
@@ -232,11 +244,11 @@ impl GpuReader {
 
     /// Returns whether `activity` is new.
     fn read_activity(&mut self, at: Nanos) -> bool {
-        const METRICS: [HardwareMetric; 2] = [SmActivity, TensorActivity];
         if self.gpm.as_ref().is_some_and(|(then, _)| at.since(*then) < GPM_NS) {
             return false;
         }
-        let columns = METRICS.map(|metric| metric.column().0);
+        let (metrics, ids) = (ACTIVITIES.map(|it| it.0), ACTIVITIES.map(|it| it.1));
+        let columns = metrics.map(|metric| metric.column().0);
         let taken = match self.board.gpm_support() {
             Ok(true) if !self.is_instance() => self.board.gpm_sample(),
             Ok(_) => Err(NvmlError::NotSupported),
@@ -248,10 +260,9 @@ impl GpuReader {
         let Some(((_, earlier), (_, later))) = earlier.as_ref().zip(self.gpm.as_ref()) else {
             return false;
         };
-        let ids = [GpmMetricId::SmUtil, GpmMetricId::AnyTensorUtil];
         let results = gpm_metrics_get(later.nvml(), earlier, later, &ids);
         for (metric, result) in
-            METRICS.into_iter().zip(self.check(&columns, results).unwrap_or_default())
+            metrics.into_iter().zip(self.check(&columns, results).unwrap_or_default())
         {
             let percent = self.check(&[metric.column().0], result).map(|result| result.value);
             let share = percent.filter(|it| it.is_finite()).map(|it| (it * PERCENT as f64) as u64);

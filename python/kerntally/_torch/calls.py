@@ -12,7 +12,7 @@ from torch.nn import Module
 
 from .. import _library
 from .._stacks.layout import HEADER, WORD, address_of, word_at
-from .modules import introduce
+from .modules import introduce, stand_in
 from .replacing import Function
 from .scopes import enter, leave
 
@@ -51,15 +51,18 @@ def around(original: Function) -> Function:
     def annotated_call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(self, *args, **kwargs)
+        entered: Module | type[Module] = self
         try:
             if caller := enter(self):
-                introduce(self, caller - 1)
-                enter(self)
+                entered = stand_in(self, caller - 1)
+                if enter(entered):
+                    introduce(self, entered, caller - 1)
+                    enter(entered)
             if only_chooses and self._compiled_call_impl is None:
                 return self._call_impl(*args, **kwargs)
             return original(self, *args, **kwargs)
         finally:
-            leave(self)
+            leave(entered)
 
     # Pickle finds a method by its name.
     annotated_call.__name__ = "__call__"

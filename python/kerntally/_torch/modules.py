@@ -20,22 +20,27 @@ class Known(Watch):
 
     __slots__ = ("_names", "_outsiders")
 
-    def __init__(self, module: Module, table: dict[int, Known]) -> None:
+    def __init__(self, module: Module | type[Module], table: dict[int, Known]) -> None:
         super().__init__(module, table)
-        self._names: dict[int, str] = {}
-        # Classes of modules that it calls and does not own, which need no new search.
-        self._outsiders: set[type] = set()
+        self._names = names.Names()
+        # Classes of modules that it calls and does not own, which need no new search. Each has the
+        # first of those modules.
+        self._outsiders: dict[type, weakref.ref[Module]] = {}
 
     def name_of(self, module: Module) -> str:
-        own = self()
-        is_unknown = id(module) not in self._names and type(module) not in self._outsiders
-        if is_unknown and own is not None:
+        own, name = self(), self._names.get(module)
+        if name is None and type(module) not in self._outsiders and isinstance(own, Module):
             self._names = names.inside(own)
-            if id(module) not in self._names and len(self._outsiders) < _MAX_OUTSIDERS:
-                self._outsiders.add(type(module))
-        # Each name is used once, since its id may later be another module's.
-        name = self._names.pop(id(module), None)
+            name = self._names.get(module)
+            if name is None and len(self._outsiders) < _MAX_OUTSIDERS:
+                self._outsiders[type(module)] = weakref.ref(module)
         return names.of_class(module) if name is None or own is module else name
+
+    def makes_anew(self, module: Module) -> bool:
+        """Whether it seems to make such a module, with no members, for one call, as a loss is."""
+        first = self._outsiders.get(type(module))
+        is_gone = first is not None and first() is None
+        return is_gone and self._names.get(module) is None and not vars(module).get("_modules")
 
 
 class Choice:
@@ -61,7 +66,7 @@ class Choice:
         if self.takes_all:
             return names.of_model(module)
         for model in (added() for added in self.models):
-            name = names.inside(model).get(id(module)) if model is not None else None
+            name = names.inside(model).get(module) if model is not None else None
             if name is not None:
                 return name or names.of_model(module)
         return None
@@ -74,17 +79,23 @@ os.register_at_fork(after_in_child=lambda: _library.annotate(forget_outermost=No
 
 
 def with_id(address: int) -> Module | None:
-    return _known[address]() if address in _known else None
+    found = _known[address]() if address in _known else None
+    return found if isinstance(found, Module) else None
 
 
-def introduce(module: Module, caller: int) -> None:
-    """For a module that `enter` has asked about."""
+def stand_in(module: Module, caller: int) -> Module | type[Module]:
+    """What to enter for a module that `enter` has asked about. Introducing each of those that last
+    for one call would cost as much as all the other modules do, so their class stands for them."""
+    return type(module) if caller in _known and _known[caller].makes_anew(module) else module
+
+
+def introduce(module: Module, entered: Module | type[Module], caller: int) -> None:
     try:
         name = _known.get(caller, CHOICE).name_of(module)
     except Exception:
         name = type(module).__name__
-    if id(module) not in _known:
-        Known(module, _known)
+    if id(entered) not in _known:
+        Known(entered, _known)
     library.kerntally_python_name_module(
-        id(module), caller, None if name is None else _nvtx.encode(name)
+        id(entered), caller, None if name is None else _nvtx.encode(name)
     )

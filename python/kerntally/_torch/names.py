@@ -43,14 +43,29 @@ def of_model(module: Module) -> str:
     return f"{name} ({index + 1})" if index else name
 
 
-def inside(parent: Module) -> dict[int, str]:
-    """By id, for all its descendants, by the shortest way there. A container that is never called
-    is part of the name, as in `layer.3`."""
-    names, waiting = {id(parent): ""}, [(parent, "")]
+class Names:
+    """It keeps no module alive, and takes none for another that had its id."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, tuple[weakref.ref[Module], str]] = {}
+
+    def add(self, module: Module, name: str) -> None:
+        self._by_id[id(module)] = weakref.ref(module), name
+
+    def get(self, module: Module) -> str | None:
+        found = self._by_id.get(id(module))
+        return found[1] if found and found[0]() is module else None
+
+
+def inside(parent: Module) -> Names:
+    """For all its descendants, by the shortest way there. A container that is never called is part
+    of the name, as in `layer.3`."""
+    names, waiting = Names(), [(parent, "")]
+    names.add(parent, "")
     for module, prefix in waiting:
         for own, child in _children(module).items():
-            if id(child) not in names:
+            if names.get(child) is None:
                 name = prefix if own in WRAPPED else f"{prefix}.{own}".lstrip(".")
-                names[id(child)] = f"{name} ({of_class(child)})" if name.isdigit() else name
+                names.add(child, f"{name} ({of_class(child)})" if name.isdigit() else name)
                 waiting.append((child, name))
     return names

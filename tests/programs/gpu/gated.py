@@ -6,6 +6,7 @@ import torch
 import turn
 from transformers import BertConfig, BertForMaskedLM
 
+turn.share_gpu()
 steps, millions = map(int, sys.argv[1:])
 torch.manual_seed(0)
 config = BertConfig(num_hidden_layers=4)
@@ -28,4 +29,3 @@ for _ in range(steps):
     optimizer.step()
     optimizer.zero_grad()
 torch.cuda.synchronize()
-turn.share_gpu()

@@ -42,7 +42,7 @@ pub struct Switching {
     latest: LatestWindow,
     pub meter: Meter,
     paces: Paces,
-    last_launch: Option<Nanos>,
+    pub last_launch: Option<Nanos>,
     /// The time in which the program launched, and the part of that in windows.
     active_ns: u64,
     timed_ns: u64,

@@ -79,7 +79,7 @@ impl Collector {
 
         if let (LaunchKind::Graph(handle), true) = (launch.kind, origin.is_recorded) {
             let time = self.gpu_time(at);
-            self.idle.steps.host_end(time, StepEnd::Graph(handle));
+            self.idle.host_end(time, StepEnd::Graph(handle));
         }
 
         let queue = Queue::new(launch.context, launch.stream, thread);

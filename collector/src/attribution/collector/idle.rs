@@ -53,7 +53,7 @@ impl Collector {
             let (time, path) = (self.gpu_time(at), &closed.opened_in);
             let domain = self.tree.domain(path.step().domain);
             let end = StepEnd::Range { path, domain, has_launched: closed.has_launched };
-            self.idle.steps.host_end(time, end);
+            self.idle.host_end(time, end);
         }
     }
 
@@ -61,11 +61,16 @@ impl Collector {
         let (now, ns) = (self.gpu_time(at), spent.duration_ns);
         let start = if spent.is_over { now.saturating_sub(ns) } else { now };
         let time = Interval { start, end: start.saturating_add(ns) };
+        let launched = self.switching.last_launch.map_or(start, |it| self.gpu_time(it).min(start));
         let (leader, history) = (self.threads.whereabouts(thread).0, &mut self.idle.history);
         match spent.on {
             HostCall::Wait => history.hold(leader, time, Cause::Synchronization),
             HostCall::Allocation => history.hold(leader, time, Cause::Allocation),
             HostCall::Loading => history.hold(leader, time, Cause::Compilation),
+            // The compiler is no CUDA call. It has run since the last launch or range, at most.
+            HostCall::LoadingCompiled => {
+                history.hold(leader, Interval { start: launched, ..time }, Cause::Compilation)
+            }
             HostCall::Collection => history.hold_all(thread, time, Cause::GarbageCollection),
         }
     }
@@ -82,7 +87,7 @@ impl Collector {
     /// For a launch that was held that long for its counters, in which the device ran untimed work.
     pub(super) fn held_for_counters(&mut self, launched: Nanos, ns: u64) {
         let start = self.gpu_time(launched);
-        if !self.idle.steps.is_unseen {
+        if !self.idle.is_unseen() {
             self.idle.set_unseen(true, start);
             self.idle.set_unseen(false, start.saturating_add(ns));
         }

@@ -14,7 +14,7 @@ use super::budget::unsampled_graphs::UnsampledGraphs;
 use super::budget::wanted;
 use super::fences::{Fences, Queue};
 use super::graphs::Graphs;
-use super::idle::Idle;
+use super::idle::{GapPart, Idle};
 use super::launches::late_work::LateWork;
 use super::launches::pending::Launches;
 use super::migrations::Migrations;
@@ -80,7 +80,7 @@ impl Collector {
         let mut collector = Self {
             naming: Naming::new(settings),
             xla: Xla::default(),
-            idle: Idle::new(settings, tree.root().clone()),
+            idle: Idle::new(settings, tree.root().clone(), timeline.clone()),
             tree,
             threads: Threads::new(settings.inherit, period.is_open(), timeline.clone()),
             timeline,
@@ -380,6 +380,10 @@ impl Collector {
 
     /// What has been added to the timeline since this was last called.
     pub fn take_timeline(&mut self) -> Vec<Chunk> {
-        self.timeline.as_ref().map(TimelineLog::take_chunks).unwrap_or_default()
+        let Some(timeline) = &self.timeline else { return Vec::new() };
+        for GapPart { device, time, cause, path } in self.idle.take_parts() {
+            timeline.idle(&self.tree, &path, cause, device, time);
+        }
+        timeline.take_chunks()
     }
 }

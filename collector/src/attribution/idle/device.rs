@@ -96,7 +96,6 @@ impl DeviceWalk {
     }
 
     pub fn charge(&mut self, gap: Interval, next: &Waiting, history: &History) {
-        self.ledger.begin_gap();
         let launched = next.launched.clamp(gap.start, gap.end);
         if next.is_first {
             self.note_wait(gap.start, next.thread, history);

@@ -42,11 +42,18 @@ pub struct Entry {
 pub struct Ledger {
     entries: HashMap<AccountKey, Entry>,
     gap: u64,
+    /// The idle times of the current gap in their order, if they are wanted.
+    parts: Option<Vec<(Account, u64)>>,
 }
 
 impl Ledger {
-    pub fn begin_gap(&mut self) {
+    pub fn begin_gap(&mut self, keeps_parts: bool) {
         self.gap += 1;
+        self.parts = keeps_parts.then(Vec::new);
+    }
+
+    pub fn take_parts(&mut self) -> impl Iterator<Item = (Account, u64)> + use<> {
+        self.parts.take().into_iter().flatten()
     }
 
     #[inline]
@@ -55,6 +62,12 @@ impl Ledger {
             return;
         }
         let key = account.key();
+        if let Some(parts) = self.parts.as_mut().filter(|_| idle_ns > 0) {
+            match parts.last_mut().filter(|last| last.0.key() == key) {
+                Some(last) => last.1 += idle_ns,
+                None => parts.push((account.clone(), idle_ns)),
+            }
+        }
         let new = Entry { account, idle_ns: 0, gaps: 0, last_gap: 0, avoidable_ns: 0 };
         let entry = self.entries.entry(key).or_insert(new);
         entry.idle_ns += idle_ns;

@@ -16,13 +16,18 @@ pub use history::History;
 pub use steps::{StepEnd, StepFinder};
 
 use super::tally::Tally;
+use super::timeline_writer::TimelineLog;
 use super::tree::Path;
 use crate::base::limits;
 use crate::base::time::Interval;
+use crate::profile::Cause;
 use crate::settings::Settings;
 use device::DeviceWalk;
 use history::Horizon;
 use std::collections::{BTreeMap, VecDeque};
+
+/// Nearly every kernel has a shorter gap before it, and those would treble a timeline.
+const MIN_SHOWN_GAP_NS: u64 = 10_000;
 
 /// One device's operations that have not been walked through, and its totals.
 #[derive(Default)]
@@ -45,6 +50,16 @@ pub struct Idle {
     pub steps: StepFinder,
     devices: BTreeMap<u32, Device>,
     unseen: Unseen,
+    /// Only for a timeline: what has been charged, and not yet written.
+    parts: Option<Vec<GapPart>>,
+}
+
+/// A stretch of a gap that has one cause and one path.
+pub struct GapPart {
+    pub device: u32,
+    pub time: Interval,
+    pub cause: Cause,
+    pub path: Path,
 }
 
 impl Unseen {
@@ -97,10 +112,11 @@ impl Device {
 }
 
 impl Idle {
-    pub fn new(settings: &Settings, root: Path) -> Self {
+    pub fn new(settings: &Settings, root: Path, timeline: Option<TimelineLog>) -> Self {
         Self {
             history: History::new(root),
-            steps: StepFinder::new(settings.step.clone()),
+            steps: StepFinder::new(settings.step.clone(), timeline),
+            parts: settings.timeline.then(Vec::new),
             devices: BTreeMap::new(),
             unseen: Unseen::default(),
         }
@@ -108,7 +124,16 @@ impl Idle {
 
     pub fn set_unseen(&mut self, is_unseen: bool, at: u64) {
         self.unseen.set(is_unseen, at);
-        self.steps.is_unseen = is_unseen;
+    }
+
+    pub fn is_unseen(&self) -> bool {
+        self.unseen.0.back().is_some_and(|last| last.end == u64::MAX)
+    }
+
+    /// For a moment of the recorded time, on the GPU's clock.
+    #[inline]
+    pub fn host_end(&mut self, at: u64, end: StepEnd) {
+        self.steps.host_end(at, end, self.is_unseen());
     }
 
     pub fn has_seen(&self, time: Interval) -> bool {
@@ -186,7 +211,17 @@ impl Idle {
             let gap = device.walk.gap_before(&next);
             let is_whole = gap.is_none_or(|gap| self.unseen.spares(gap));
             if let Some(gap) = gap.filter(|_| is_whole) {
+                let parts = self.parts.as_mut().filter(|_| gap.length() >= MIN_SHOWN_GAP_NS);
+                device.walk.ledger.begin_gap(parts.is_some());
                 device.walk.charge(gap, &next, &self.history);
+                if let Some(parts) = parts {
+                    let mut end = gap.start;
+                    parts.extend(device.walk.ledger.take_parts().map(|(account, ns)| {
+                        end += ns;
+                        let time = Interval { start: end - ns, end };
+                        GapPart { device: id, time, cause: account.cause, path: account.path }
+                    }));
+                }
             }
             if let Some(steps) = &mut steps {
                 steps.add_operation(&next, is_whole);
@@ -195,6 +230,10 @@ impl Idle {
         }
         device.waiting.shrink_to(4 * device.waiting.len().max(1024));
         device.post(id, tally, steps);
+    }
+
+    pub fn take_parts(&mut self) -> Vec<GapPart> {
+        self.parts.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn idle_ns(&self, device: u32) -> Option<u64> {

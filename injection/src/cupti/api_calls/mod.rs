@@ -9,6 +9,7 @@ mod managed;
 pub use graph::GraphCall;
 pub use managed::{ManagedCall, PrefetchForm};
 
+use super::driver_calls::DRIVER_CALLS;
 use super::shapes::Dimensions;
 use cupti_sys::cupti::*;
 use kerntally_collector::event::{Correlation, InstanceHandle, LaunchKind};
@@ -90,23 +91,6 @@ enum StreamParameter {
     Unknown,
 }
 
-/// A count of how often the program has unloaded modules. A name's address may then be used for
-/// another.
-#[derive(Default)]
-pub struct Unloads(AtomicU32);
-
-impl Unloads {
-    /// Call before the module goes.
-    pub fn add(&self) {
-        self.0.fetch_add(1, Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn count(&self) -> u32 {
-        self.0.load(Relaxed)
-    }
-}
-
 /// Keeps correlation ids rising, though CUPTI counts from 1 again each time that it is attached.
 #[derive(Default)]
 pub struct Correlations {
@@ -145,7 +129,6 @@ pub struct ApiCalls {
     roles: Vec<Option<Role>>,
     /// The two launch calls that nearly all programs use, unless the settings need the full path.
     fast: [Option<(AtomicU32, LaunchCall)>; 2],
-    pub unloads: Unloads,
     pub correlations: Correlations,
     /// Whether launches name their kernels once a module has been unloaded.
     pub names_after_unload: bool,
@@ -162,7 +145,6 @@ impl ApiCalls {
         Self {
             roles: (0..MAX_IDS).map(role_of).collect(),
             fast,
-            unloads: Unloads::default(),
             correlations: Correlations::default(),
             names_after_unload,
         }
@@ -194,7 +176,7 @@ impl ApiCalls {
 
     /// Whether a record may have the name of a kernel that has been unloaded.
     pub fn records_may_be_misnamed(&self) -> bool {
-        self.names_after_unload && self.unloads.count() != 0
+        self.names_after_unload && DRIVER_CALLS.unloads() != 0
     }
 
     pub fn role(&self, id: CUpti_CallbackId) -> Option<Role> {

@@ -162,7 +162,7 @@ impl CallbackData {
             match id {
                 CUPTI_CBID_RESOURCE_CONTEXT_CREATED => self.cupti.flushes.cuda_is_up(),
                 CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
-                    self.cupti.calls.unloads.add();
+                    DRIVER_CALLS.note_unload();
                     self.counters.get()?.context_ends(data.as_ref()?.context);
                 }
                 CUPTI_CBID_RESOURCE_MODULE_LOADED => {
@@ -251,7 +251,7 @@ impl CallbackData {
                 let has_budget = context.settings.budget.is_some();
                 let is_named = matches!(kind, LaunchKind::Kernel | LaunchKind::Kernels)
                     && (has_budget || calls.records_may_be_misnamed() || guest.is_watching());
-                let unloads = calls.unloads.count();
+                let unloads = DRIVER_CALLS.unloads();
                 // SAFETY: as for `on_call`.
                 let function = is_named
                     .then(|| unsafe { kernel_names::announce(state, call.symbolName, unloads) });
@@ -285,7 +285,7 @@ impl CallbackData {
             Role::Managed(kind) => unsafe {
                 self.cupti.managed_memory.on_call(state, kind, call, false)
             },
-            Role::Unload => self.cupti.calls.unloads.add(),
+            Role::Unload => DRIVER_CALLS.note_unload(),
             Role::Wait(_) => state.call.waiting_since = Some(Instant::now()),
             Role::Profiler(is_start) => {
                 _ = state.write(

@@ -42,7 +42,7 @@ pub unsafe fn try_call(
             if python::is_on() && !DRIVER_CALLS.is_inside() {
                 return None;
             }
-            let unloads = calls.unloads.count();
+            let unloads = DRIVER_CALLS.unloads();
             if !gate.try_enter() {
                 return None;
             }

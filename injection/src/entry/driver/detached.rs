@@ -68,9 +68,8 @@ impl LaunchArguments<'_> {
         // SAFETY: this function's conditions.
         let Parsed { kind, kernel, dimensions, .. } = unsafe { self.parse() }?;
         let shape = thread_state::with(start::connect_thread, |state| {
-            let known = || {
-                state.call.sent.key(with_exposed_provenance(kernel), cupti.calls.unloads.count())
-            };
+            let known =
+                || state.call.sent.key(with_exposed_provenance(kernel), DRIVER_CALLS.unloads());
             let function = if kernel == 0 { 0 } else { known()? };
             Some(Form::of(kind, function, dimensions).shape(state))
         })??;
@@ -85,13 +84,13 @@ impl LaunchArguments<'_> {
     ///
     /// As for [`Self::record`].
     #[inline(always)]
-    pub unsafe fn try_record_fast(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
+    pub unsafe fn try_record_fast(&self, began: u64) -> Option<()> {
         let context = DRIVER_CALLS.sole_context().filter(|_| !DRIVER_CALLS.captures.has_any())?;
         matches!(self.form, LaunchForm::Kernel | LaunchForm::Configured).then_some(())?;
         // SAFETY: this function's conditions.
         let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
         let stream = shared_stream(stream?, self.is_per_thread);
-        let unloads = cupti.calls.unloads.count();
+        let unloads = DRIVER_CALLS.unloads();
         thread_state::with_either_shortcut(
             #[inline(always)]
             |state| {
@@ -127,8 +126,7 @@ impl LaunchArguments<'_> {
             driver.cuCtxGetCurrent.as_ref().ok()?(&mut context);
         }
         let write = |state: &mut ThreadState| {
-            let (handle, unloads) =
-                (with_exposed_provenance_mut(kernel), cupti.calls.unloads.count());
+            let (handle, unloads) = (with_exposed_provenance_mut(kernel), DRIVER_CALLS.unloads());
             let function = match kernel {
                 0 => 0,
                 // SAFETY: the kernel has just been launched.

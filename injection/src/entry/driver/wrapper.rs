@@ -4,7 +4,7 @@ use super::detached::{self, LaunchArguments};
 use super::roles::{LaunchForm, Role, Setup};
 use crate::cupti::CuptiParts;
 use crate::cupti::driver_calls::DRIVER_CALLS;
-use crate::os::{panics, thread};
+use crate::os::{clock, panics, thread};
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
 use crate::thread_state::{self, Seat};
@@ -169,15 +169,15 @@ impl Target {
     #[inline(never)]
     unsafe fn counted_launch(&self, form: LaunchForm, arguments: &Arguments) -> CUresult {
         // CUPTI's callback too stamps a launch as it begins.
-        let began = cupti().map(|cupti| (cupti, cupti.queues.clock.ticks()));
+        let began = clock::counter().or_else(|| Some(cupti()?.queues.clock.ticks()));
+        let launch = self.launch_of(form, arguments);
         // SAFETY: this function's conditions.
         unsafe {
             let status = self.forward(arguments);
-            if let (Some((cupti, ticks)), CUDA_SUCCESS) = (began, status)
-                && !panics::has_panicked()
-                && self.launch_of(form, arguments).try_record_fast(cupti, ticks).is_none()
+            if let (Some(began), CUDA_SUCCESS) = (began, status)
+                && (panics::has_panicked() || launch.try_record_fast(began).is_none())
             {
-                panics::catch_panic(None, || self.launch_of(form, arguments).record(cupti, ticks));
+                with_cupti(|cupti| _ = launch.record(cupti, began));
             }
             status
         }
@@ -253,13 +253,13 @@ impl Target {
             _ => {}
         }
         if DRIVER_CALLS.is_detached.load(Relaxed) && status == CUDA_SUCCESS && !thread::is_ours() {
-            with_cupti(|cupti| match self.role {
+            with_cupti(|_| match self.role {
                 Role::Setup(Setup::Instantiate) => detached::forget_instance(result()),
                 Role::Setup(Setup::EditInstance) => detached::forget_instance(arguments[0]),
                 Role::Setup(Setup::Load) | Role::UseLibrary(_) if is_setup => {
                     DRIVER_CALLS.has_unseen_code.store(true, SeqCst)
                 }
-                Role::Unload | Role::DestroyContext => cupti.calls.unloads.add(),
+                Role::Unload | Role::DestroyContext => DRIVER_CALLS.note_unload(),
                 Role::Profiler(is_start) => detached::record_profiler_call(is_start),
                 _ => {}
             });

@@ -43,6 +43,9 @@ struct Call {
 /// A module, with what it is to each of its callers.
 pub struct Module {
     pub serial: u64,
+    /// A thread remembers a call only from the second on. Some modules are made for one, and the
+    /// threads then need not hear of their deaths.
+    pub calls_made: u8,
     calls: SmallVec<[Call; 1]>,
 }
 
@@ -108,7 +111,7 @@ pub struct Objects {
 
 static DEATHS: AtomicU64 = AtomicU64::new(0);
 
-/// What is known of an address holds for as long as this stays the same.
+/// What a thread remembers of an address holds for as long as this stays the same.
 #[inline(always)]
 pub fn deaths() -> u64 {
     DEATHS.load(Relaxed)
@@ -122,8 +125,11 @@ pub fn lock() -> MutexGuard<'static, Objects> {
 
 impl Objects {
     pub fn forget(&mut self, address: usize) {
-        DEATHS.fetch_add(1, Relaxed);
-        self.by_address.remove(&address);
+        if let Some(Object::Module(Module { calls_made: 2.., .. })) =
+            self.by_address.remove(&address)
+        {
+            DEATHS.fetch_add(1, Relaxed);
+        }
     }
 
     pub fn add(&mut self, address: usize, role: Role) {
@@ -149,7 +155,7 @@ impl Objects {
             _ => 0,
         };
         self.modules_seen += 1;
-        let new = Module { serial: self.modules_seen, calls: SmallVec::new() };
+        let new = Module { serial: self.modules_seen, calls_made: 0, calls: SmallVec::new() };
         if let Object::Module(module) =
             self.by_address.entry(address).or_insert(Object::Module(new))
         {

@@ -208,7 +208,9 @@ impl Thread {
                     let place = called.place(module.serial, outer, &mut objects.places);
                     let Some((place, name)) = place.ok_or(module.address)? else { return Ok(()) };
                     (scope.place, own) = (place, [forward, name]);
-                    if let Some(name) = name.filter(|_| module.serial != 0) {
+                    called.calls_made = called.calls_made.saturating_add(1);
+                    if let Some(name) = name.filter(|_| module.serial != 0 && called.calls_made > 1)
+                    {
                         let callee = Callee { serial: called.serial, place, name };
                         self.repeats.add(address, module, outer, callee);
                     }

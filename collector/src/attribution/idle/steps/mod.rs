@@ -12,6 +12,7 @@ use super::device::Waiting;
 use super::ledger::Entry;
 use crate::attribution::code::CodeTables;
 use crate::attribution::naming::is_called;
+use crate::attribution::timeline_writer::TimelineLog;
 use crate::attribution::tree::{Path, Tree};
 use crate::base::limits;
 use crate::event::InstanceHandle;
@@ -46,7 +47,7 @@ struct HostEnd {
 pub struct StepFinder {
     wanted: Option<String>,
     pub device: u32,
-    pub is_unseen: bool,
+    timeline: Option<TimelineLog>,
     candidates: Candidates,
     /// Those that the device has not got to.
     ends: VecDeque<HostEnd>,
@@ -54,8 +55,8 @@ pub struct StepFinder {
 }
 
 impl StepFinder {
-    pub fn new(wanted: Option<String>) -> Self {
-        Self { wanted, ..Self::default() }
+    pub fn new(wanted: Option<String>, timeline: Option<TimelineLog>) -> Self {
+        Self { wanted, timeline, ..Self::default() }
     }
 
     pub fn move_to(&mut self, device: u32) {
@@ -82,9 +83,8 @@ impl StepFinder {
         }
     }
 
-    /// For a moment of the recorded time, on the GPU's clock.
     #[inline]
-    pub fn host_end(&mut self, at: u64, end: StepEnd) {
+    pub(super) fn host_end(&mut self, at: u64, end: StepEnd, is_unseen: bool) {
         let Some(claim) = self.claim(&end).filter(|&it| self.candidates.may_follow(it, at)) else {
             return;
         };
@@ -94,7 +94,7 @@ impl StepFinder {
             (StepEnd::Range { path, .. }, _) => (0, path.name()),
         };
         let counted = self.candidates.count_end(at, claim, key, name);
-        if let Some((serial, number)) = counted.filter(|_| !self.is_unseen) {
+        if let Some((serial, number)) = counted.filter(|_| !is_unseen) {
             if self.ends.len() == limits::INTERVALS {
                 self.ends.pop_front();
             }
@@ -113,8 +113,9 @@ impl StepFinder {
             && let Some(HostEnd { serial, number, .. }) = self.ends.pop_front()
         {
             let candidate = self.candidates.all.iter_mut().find(|it| it.serial == serial);
-            if let Some((candidate, reached)) = candidate.zip(reached) {
-                candidate.series.end(number, reached);
+            let timed = candidate.zip(reached).and_then(|(it, at)| it.series.end(number, at));
+            if let Some((timeline, time)) = self.timeline.as_ref().zip(timed) {
+                timeline.step(serial, number, self.device, time);
             }
         }
     }
@@ -149,7 +150,13 @@ impl StepFinder {
             .filter(|it| it.series.length_ns() >= longest_ns / 2)
             .min_by_key(|it| (it.claim, !is_a_step_by_name(it), Reverse(it.count), it.serial))?;
         let (name, count, device) = (chosen.name.clone(), chosen.count, self.device);
-        Some(Steps { name, count, device, ..chosen.series.describe(tree, code)? })
+        Some(Steps {
+            name,
+            count,
+            device,
+            series: chosen.serial,
+            ..chosen.series.describe(tree, code)?
+        })
     }
 
     pub fn warning(&self) -> Option<String> {

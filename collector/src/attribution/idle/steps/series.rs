@@ -5,7 +5,7 @@ use crate::attribution::code::CodeTables;
 use crate::attribution::idle::ledger::Entry;
 use crate::attribution::tree::Tree;
 use crate::base::stats::{Distribution, Merge, merge_fields};
-use crate::base::time::Nanos;
+use crate::base::time::{Interval, Nanos};
 use crate::profile::{Cause, SlowStep, Steps};
 
 /// The warm-up is judged among this many steps, and is at most half of them.
@@ -112,11 +112,13 @@ impl Series {
         spent.losses.add(account, avoidable_ns);
     }
 
-    /// A call that ran nothing on the device is part of the step after it.
-    pub fn end(&mut self, number: u64, at: u64) {
+    /// A call that ran nothing on the device is part of the step after it. Returns the step's time,
+    /// if it was timed whole.
+    pub fn end(&mut self, number: u64, at: u64) -> Option<Interval> {
         let (last_number, last_end) = self.last;
         if at == last_end {
-            return self.last.0 = number;
+            self.last.0 = number;
+            return None;
         }
         self.last = (number, at);
         let step = Step {
@@ -127,11 +129,11 @@ impl Series {
         };
         let is_whole = !std::mem::take(&mut self.has_unseen_work) && number == last_number + 1;
         if *self.first_end.get_or_insert(at) == at {
-            return;
+            return None;
         }
         self.longest_ns = self.longest_ns.max(step.wall_ns);
         if !is_whole {
-            return;
+            return None;
         }
         match &mut self.steady {
             Some(steady) => steady.add(&step),
@@ -140,6 +142,7 @@ impl Series {
         if self.early.len() == EARLY_STEPS {
             self.steady = Some(Steady::of(&std::mem::take(&mut self.early)));
         }
+        Some(Interval { start: last_end, end: at })
     }
 
     /// Without its longest step, which may hold a whole phase of the run.
