@@ -19,8 +19,8 @@ def main() -> None:
     def annotations(is_on: bool) -> AbstractContextManager[object]:
         return kerntally.annotate_modules(model) if is_on else nullcontext()
 
-    sys.stdin.read()
     model, burst = models.bert(1, NvtxRange)
+    sys.stdin.read()
     with annotations(True):
         burst(3)
     pin()

@@ -40,14 +40,13 @@ def test_ddp_with_nccl_leaves_no_range_open(rig, script, groups):
     assert results.counts["unbalanced_pops"] == 0
 
 
-def test_cupti_is_detached_and_attached_beside_ddp_and_nccl(python_rig, script, each_cupti):
+def test_timing_is_switched_beside_ddp_and_nccl(python_rig, script, each_cupti):
     cycles = int(os.environ.get("TEST_CYCLES", 100))
-    if not python_rig.run(python_rig.program("steps"), 1, env=each_cupti, out="try").can_detach:
-        pytest.skip("this CUPTI stays attached")
     words, env = [*script("cycling_torch", "torch"), cycles], {"NCCL_SOCKET_IFNAME": "lo"}
     results = python_rig.run(*words, flags=["--max-gap", "1us"], env=env | each_cupti)
 
     print(results.counts)
-    assert results.counts["detaches"] >= cycles
+    assert results.counts["switches"] >= 2 * cycles
+    assert results.counts["detaches"] >= cycles * results.can_detach
     assert results.counts["unlabelled_graph_kernels"] == 0
     assert results.ranges["replay > layers"]["kernels"] == results.ranges["replay"]["kernels"] > 0

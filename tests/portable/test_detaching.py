@@ -23,14 +23,16 @@ def stayed_attached(results):
 
 @pytest.mark.timed
 def test_cycles_beside_eight_threads_that_launch_and_capture(rig, each_cupti):
-    skip_unless_detached(rig, each_cupti)
+    if each_cupti.get("SIM_CUPTI_VERSION") == 18:
+        pytest.skip("this CUPTI cannot switch")
     cycles = int(os.environ.get("TEST_CYCLES", 200 if rig.is_real else 30))
     program = [rig.program("cycling"), 8, cycles]
     results = rig.run(*program, flags=["--max-gap", "1us"], env=each_cupti)
 
     counts, rows = results.counts, results.table("kernels.csv")
     print(counts, [(row["min_ns"], row["max_ns"]) for row in rows])
-    assert counts["detaches"] >= cycles and counts["unlabelled_graph_kernels"] == 0
+    assert counts["switches"] >= 2 * cycles and counts["unlabelled_graph_kernels"] == 0
+    assert counts["detaches"] >= cycles if results.can_detach else counts["detaches"] == 0
     spins = {row["path"]: row for row in rows if row["kernel"] == "spin"}
     assert set(spins) == {"plain", "replay > layer"}
     for row in spins.values():

@@ -17,6 +17,7 @@ const IS_RECORDING: c_int = 1;
 const IS_SAMPLING: c_int = 2;
 /// For the tests and the benchmarks.
 const IS_DETACHED: c_int = 4;
+const IS_TIMING: c_int = 8;
 
 /// # Safety
 ///
@@ -60,6 +61,9 @@ pub extern "C" fn kerntally_python_state() -> c_int {
             c_int::from(!profiler.context.pause.request().is_on()) * IS_RECORDING
                 + c_int::from(profiler.sampler.is_on()) * IS_SAMPLING
                 + c_int::from(DRIVER_CALLS.is_detached.load(Relaxed)) * IS_DETACHED
+                + c_int::from(
+                    profiler.cupti.get().is_some_and(|it| it.timing.is_timing.load(Relaxed)),
+                ) * IS_TIMING
         })
     })
 }

@@ -1,5 +1,5 @@
-// Threads launch kernels of 20 µs, and capture, replay and destroy graphs, while another has CUPTI
-// detached and attached again. Each thread checks the sum that its kernels have made.
+// Threads launch kernels of 20 µs, and capture, replay and destroy graphs, while another has timing
+// switched off and on, by detaching CUPTI where that is safe. Each thread checks the sum that its kernels have made.
 // Usage: cycling THREADS CYCLES
 #include "gpu.h"
 
@@ -48,7 +48,7 @@ int main(int count, char **arguments) {
   for (long cycles = 0; cycles < atol(arguments[2]);) {
     usleep(rand() % 3000);
     set_paused(1);
-    cycles += is_detached() != 0;
+    cycles += !is_timing();
     usleep(rand() % 1000);
     while (profiler.resume() != KERNTALLY_OK) {}
   }

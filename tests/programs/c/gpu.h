@@ -170,10 +170,12 @@ static inline void *glibcs_dlsym(void *library, const char *name) {
   return find(library, name);
 }
 
-static inline int is_detached(void) {
+static inline int has_state(int flag) {
   int (*state)(void) = dlsym(RTLD_DEFAULT, "kerntally_python_state");
-  return state() & 4;
+  return (state() & flag) != 0;
 }
+static inline int is_detached(void) { return has_state(4); }
+static inline int is_timing(void) { return has_state(8); }
 
 static inline pthread_t start_thread(void *(*body)(void *), void *argument) {
   pthread_t thread;

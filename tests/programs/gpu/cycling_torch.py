@@ -1,4 +1,4 @@
-"""Trains with DDP and NCCL and replays a graph, while a thread has CUPTI detached and attached.
+"""Trains with DDP and NCCL and replays a graph, while a thread has timing switched off and on.
 Every step must give the first one's results. Usage: cycling_torch.py CYCLES
 """
 
@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from turn import share_gpu
 
-IS_DETACHED = 4
+IS_TIMING = 8
 kerntally = ctypes.CDLL(None)
 
 
@@ -21,7 +21,7 @@ def cycle(count):
     while count:
         time.sleep(0.005 * random.random())
         assert kerntally.kerntally_pause() == 0
-        count -= bool(kerntally.kerntally_python_state() & IS_DETACHED)
+        count -= not kerntally.kerntally_python_state() & IS_TIMING
         time.sleep(0.005 * random.random())
         while kerntally.kerntally_resume():
             pass

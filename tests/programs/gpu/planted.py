@@ -98,6 +98,10 @@ def wait_for_callback():
 
 
 torch.set_default_dtype(torch.bfloat16)
+# The libraries load before its turn, and the model takes its memory in it.
+nn.Linear(64, 64, device="cuda")(torch.ones(64, 64, device="cuda")).sum().backward()
+torch.optim.SGD([torch.ones(1)])
+turn.wait_for_turn()
 with torch.device("cuda"):
     model, one = Model(), torch.ones(1, dtype=torch.float)
     batch, target = torch.randn(4096 if IS_TRAINING else 1, WIDTH), torch.empty(1 << 25)
@@ -153,7 +157,4 @@ def step_ns(mistake):
     return elapsed_ns / (steps - 1)
 
 
-model(batch).sum().backward()
-torch.cuda.synchronize()
-turn.wait_for_turn()
 print(json.dumps({mistake: step_ns(mistake) for mistake in mistakes}))
