@@ -1,10 +1,12 @@
 // The stand-in NVML. Like an H100's, its power is a reading of 20 ms that changes every 100 ms, its
-// energy counter moves every 100 ms, and its utilisation every 200 ms.
+// energy counter moves every 100 ms, and its utilisation every 200 ms. GPM's counters move every
+// 100 ms, and 70 ms late.
 //
 // GPU number N draws 100 + 10 N watts, and 500 more while a kernel of this process runs. It is then
 // also throttled, and its clock is lower.
 //
 //   SIM_NVML_LACKS  words from: init uuid memory utilization power history energy clocks gpm margin permission
+//   SIM_NVML_COPIES if set, kernels keep the memory busy and not the tensor cores
 //   SIM_NVML_HANGS  if set, reading the energy never returns
 //   SIM_NVML_MARGINS  the thermal margins that it gives in turn, with spaces between; the last one stays
 //   SIM_NVML_LOG    a file that gets a line for each margin that is read, and each change of the clocks
@@ -199,14 +201,17 @@ nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample) { return *sample = new 
 nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample) { return delete sample, NVML_SUCCESS; }
 
 nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
-  return *sample = {device->number, sim_now()}, NVML_SUCCESS;
+  return *sample = {device->number, (sim_now() - 70 * MS) / (100 * MS) * (100 * MS)}, NVML_SUCCESS;
 }
 
 // Samples that are under 100 ms apart give zeros.
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request) {
   uint64_t end = request->sample2->time, length = end - request->sample1->time;
   for (auto *metric = request->metrics; metric < request->metrics + request->numMetrics; metric++) {
-    double most = metric->metricId == NVML_GPM_METRIC_SM_UTIL ? 90 : 60;
+    unsigned id = metric->metricId;
+    bool is_copying = getenv("SIM_NVML_COPIES");
+    double most = id == NVML_GPM_METRIC_SM_UTIL ? 90 : 10;
+    if (id == (is_copying ? NVML_GPM_METRIC_DRAM_BW_UTIL : NVML_GPM_METRIC_ANY_TENSOR_UTIL)) most = 60;
     metric->value = length < 100 * MS ? 0 : most * busy(request->sample1->number, end, length);
     metric->nvmlReturn = NVML_SUCCESS;
   }

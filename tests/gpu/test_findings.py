@@ -1,6 +1,7 @@
 """Each mistake is the first finding, and says what removing it wins."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,37 +17,39 @@ PLACES = {
 TRACED = [cause for cause in PLACES if cause != "garbage_collection"]
 
 
-def check(rig, words, causes, flags=(), truth_flags=None):
-    """The truth is from a run of its own, with no tool or with those flags."""
+def check(rig, words, causes, flags=()):
+    """Only many launches are slowed by the profiler. Their win is measured without kerntally, but
+    with Nsight Systems, whose cost a trace cannot tell from the program's."""
 
-    def record(cause):
-        return rig.run(*words, cause, flags=["--annotate", "torch", *flags], out=cause).run
+    def record(name):
+        alone = ["--alone"] * (name == "launch_bound" and not flags)
+        return rig.run(*words, name, *alone, flags=["--annotate", "torch", *flags], out=name)
 
-    def truth():
-        every = [*words, "none", "graphed", *causes]
-        if truth_flags is None:
-            return json.loads(rig.execute(*every).stdout)
-        printed = rig.run(*every, flags=truth_flags, out="truth").process.stdout
-        return json.loads(next(it for it in printed.splitlines() if it.startswith("{")))
+    def times(name):
+        printed = runs[name].process.stdout.splitlines()
+        return json.loads(next(line for line in printed if re.fullmatch(r"\[[\d., ]+\]", line)))
 
-    with ThreadPoolExecutor(len(causes) + 2) as pool:
-        timing = pool.submit(truth)
-        runs = dict(zip(["none", *causes], pool.map(record, ["none", *causes]), strict=True))
-    step_ns, wrong = timing.result(), []
-    print(step_ns, runs["none"]["steps"], sep="\n")
+    names = ["none", *causes, *["graphed"] * bool(flags)]
+    with ThreadPoolExecutor(len(names)) as pool:
+        runs = dict(zip(names, pool.map(record, names), strict=True))
+    wrong = []
     for cause in causes:
-        won_ns = step_ns[cause] - step_ns["graphed" if cause == "launch_bound" else "none"]
-        first, *_ = [*runs[cause]["findings"], {}]
-        print(cause, f"wins {won_ns:.0f} ns:", runs[cause]["findings"])
+        remedy = "graphed" if cause == "launch_bound" else "none"
+        before, after = times(cause)[1:] or [times(cause)[0], times(remedy)[0]]
+        first, *_ = [*runs[cause].run["findings"], {}]
+        print(cause, f"wins {before - after:.0f} ns:", first)
         is_placed = (first.get("cause"), first.get("path")) == (cause, PLACES[cause])
-        if not is_placed or first["ns_per_step"] != pytest.approx(won_ns, rel=0.2):
+        if not is_placed or first["ns_per_step"] != pytest.approx(before - after, rel=0.2):
             wrong.append(cause)
-    assert (wrong, runs["none"]["findings"]) == ([], [])
-    for run in runs.values():
-        (device,) = (it for process in run["processes"] for it in process["devices"])
-        assert (
-            device["busy_ns"] + device["idle_ns"]
-            <= device["active"]["end"] - device["active"]["start"]
+    assert (wrong, runs["none"].run["findings"]) == ([], [])
+
+    # One stream runs all of it, and only a copy of the first few can be before the span.
+    for results in (runs[name] for name in names if name != "launch_bound"):
+        (device,) = (it for process in results.run["processes"] for it in process["devices"])
+        copying_ns = sum(row["gpu_ns"] for row in results.table("memory.csv"))
+        span_ns = device["active"]["end"] - device["active"]["start"]
+        assert device["busy_ns"] + copying_ns + device["idle_ns"] == pytest.approx(
+            span_ns, rel=1e-3
         )
 
 
@@ -56,6 +59,5 @@ def test_in_a_live_run(python_rig, script, loop):
 
 
 def test_in_an_import(python_rig, script, nsys):
-    """The trace has Nsight Systems' cost in it, and so must the truth."""
     flags = ["--nsys", "--nsys-path", nsys]
-    check(python_rig, [*script("planted", "torch"), "training"], TRACED, flags, flags)
+    check(python_rig, [*script("planted", "torch"), "training"], TRACED, flags)

@@ -49,6 +49,20 @@ def test_readings_follow_the_kernels_and_an_idle_range_gets_idle_power(rig):
     assert "all > queued" in results.process.stderr and "device-wide" in results.process.stderr
 
 
+@pytest.mark.parametrize("bound, env", [("compute", {}), ("memory", {"SIM_NVML_COPIES": 1})])
+def test_a_range_that_is_long_enough_is_told_what_bounds_it(rig, bound, env):
+    script = (
+        "cuda sleep:400 push:long spin:700 pop push:short spin:50 pop wait push:idle sleep:600 pop"
+    )
+    results = sampled(rig, script, env=env)
+
+    rows = hardware(results)
+    assert [rows[path]["bound"] for path in ["long", "short", "idle"]] == [bound, None, None]
+    # Without allowing for the lag, the idle range would get a fifth of the kernels' activity.
+    assert rows["idle"]["sm_activity_mean_percent"] < 15
+    assert f" {bound}" in rig.report("out", "--by", "hardware")
+
+
 def test_it_is_off_by_default(rig):
     results = rig.run(*words(rig, "cuda push:a spin:1 pop"))
 

@@ -5,6 +5,7 @@ use super::{
 };
 use crate::base::limits;
 use crate::base::patterns::without_ids;
+use crate::base::stats::total;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -95,15 +96,18 @@ impl Profile {
 
     /// A layer's forward and backward ranges have one name, and make one finding.
     fn slow_layers(&self, steps: &Steps) -> Vec<Finding> {
-        let (outliers, mut by_name) = (self.outliers(), BTreeMap::<_, (RangeId, u64)>::new());
+        let (outliers, mut by_name) = (self.outliers(), BTreeMap::<_, Vec<_>>::new());
         let ids = foldhash::HashSet::from_iter(outliers.iter().map(|it| it.0));
         let is_outermost = |id| !self.ancestry(id).skip(1).any(|outer| ids.contains(&outer));
         for &(id, ns) in outliers.iter().filter(|it| is_outermost(it.0)) {
-            let (first, sum) = by_name.entry(&self.row(id).label).or_insert((id, 0));
-            (*first, *sum) = (id.min(*first), sum.saturating_add(ns));
+            by_name.entry(&self.row(id).label).or_default().push((id, ns));
         }
         let (paths, gpu_ns) = (PathTexts::new(self), self.gpu_ns());
-        let finding = |(id, ns): (RangeId, u64)| {
+        let finding = |places: Vec<(RangeId, u64)>| {
+            let ns = total(places.iter().map(|it| it.1));
+            // The first place that is more than a warm-up.
+            let (id, _) =
+                places.iter().copied().filter(|it| it.1 >= ns / 4 / places.len() as u64).min()?;
             let ns_per_step = ns as f64 / gpu_ns as f64 * steps.busy_mean_ns as f64;
             let share = ns_per_step / steps.wall_mean_ns.max(1) as f64;
             (share >= MIN_FINDING_SHARE).then(|| Finding {

@@ -27,7 +27,7 @@ pub struct Steps {
     /// The time with a kernel running.
     pub busy_mean_ns: u64,
     pub idle_mean_ns: u64,
-    /// The parts of that in which the device waited for the host, and for our timing.
+    /// The time in which it waited for the host, pageable copies included, and for our timing.
     pub host_mean_ns: u64,
     pub profiler_mean_ns: u64,
     /// The time in which the device communicated and did not compute.

@@ -20,8 +20,8 @@ use std::time::Duration;
 const PERCENT: u64 = WHOLE / 100;
 /// GPM gives zeros for two samples that are under 100 ms apart.
 const GPM_NS: u64 = 150_000_000;
-/// A sample of GPM is this old on average.
-const GPM_LAG_NS: u64 = 100_000_000;
+/// GPM's counters are copied every 100 ms, and a sample shows a copy from 70 ms after that.
+const GPM_LAG_NS: u64 = 120_000_000;
 const ACTIVITIES: [(HardwareMetric, GpmMetricId); 7] = [
     (SmActivity, GpmMetricId::SmUtil),
     (TensorActivity, GpmMetricId::AnyTensorUtil),

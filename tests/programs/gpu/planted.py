@@ -1,6 +1,7 @@
 """A training loop or a decode loop that keeps its GPU busy, with one mistake planted in a range
-called `planted`. Prints the nanoseconds of a step for each that is named, as JSON.
-Usage: planted.py LOOP MISTAKE...
+called `planted`. Prints the nanoseconds of a step as JSON. With `--alone` it then pauses kerntally,
+and adds those of a step with the mistake and with its remedy.
+Usage: planted.py LOOP MISTAKE [--alone]
 """
 
 import contextlib
@@ -17,9 +18,9 @@ from torch import nn
 from torch.cuda.nvtx import range as in_range
 
 turn.share_gpu()
-loop, *mistakes = sys.argv[1:]
+loop, planted, *is_alone = sys.argv[1:]
 IS_TRAINING = loop == "training"
-WIDTH, STEPS, WARM_UP = (2048, 40, 4) if IS_TRAINING else (4096, 120, 4)
+WIDTH, STEPS, WARM_UP = (2048, 30, 3) if IS_TRAINING else (4096, 80, 3)
 # A stall outlasts the work that is queued.
 STALL_S = 0.025 if IS_TRAINING else 0.008
 torch.set_num_threads(1)
@@ -104,11 +105,15 @@ torch.optim.SGD([torch.ones(1)])
 turn.wait_for_turn()
 with torch.device("cuda"):
     model, one = Model(), torch.ones(1, dtype=torch.float)
-    batch, target = torch.randn(4096 if IS_TRAINING else 1, WIDTH), torch.empty(1 << 25)
+    batch, target = torch.zeros(4096 if IS_TRAINING else 1, WIDTH), torch.empty(1 << 25)
+# With other numbers the GPU reaches its power cap, and each pause makes the next kernels faster.
+for weight in model.parameters():
+    nn.init.zeros_(weight)
 pageable = torch.ones(1 << 25)
 pinned, optimizer = pageable.pin_memory(), torch.optim.SGD(model.parameters(), 0.0)
-junk = [[] for _ in range(100_000)]
 gc.disable()
+gc.freeze()
+junk = [[] for _ in range(1_000_000 * (planted == "garbage_collection"))]
 PLANTS = {
     "garbage_collection": gc.collect,
     "synchronization": one.item,
@@ -136,10 +141,8 @@ def step_ns(mistake):
     model.layers[3].repeats = 1 + 3 * (mistake == "slow_layer")
     run = train if IS_TRAINING else captured(lambda: model(batch))
     plant = captured(small_kernels) if mistake == "graphed" else PLANTS.get(mistake)
-    steps = 8 if mistake in ["compilation", "garbage_collection"] else STEPS
+    steps = 12 if mistake in ["compilation", "garbage_collection"] else STEPS
     for number in range(WARM_UP + steps):
-        if number == WARM_UP:
-            torch.cuda.synchronize()
         with in_range("step"):
             next(loader)
             with in_range("planted") if plant else contextlib.nullcontext():
@@ -157,4 +160,8 @@ def step_ns(mistake):
     return elapsed_ns / (steps - 1)
 
 
-print(json.dumps({mistake: step_ns(mistake) for mistake in mistakes}))
+times = [step_ns(planted)]
+if is_alone:
+    assert ctypes.CDLL(None).kerntally_pause() == 0
+    times += [step_ns(planted), step_ns("graphed")]
+print(json.dumps(times))

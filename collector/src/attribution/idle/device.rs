@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 /// A host that launches again within this time is doing little but launching.
 const LAUNCH_PACE_NS: u64 = 250_000;
 /// An operation that nothing holds back starts within this time of its launch.
-const LAUNCH_LATENCY_NS: u64 = 50_000;
+const START_DELAY_NS: u64 = 50_000;
 /// A device needs up to this long to go from one queued operation to the next.
 const TURNOVER_NS: u64 = 5000;
 /// How far the host's clock and the GPU's may disagree.
@@ -61,10 +61,11 @@ impl Waiting {
     }
 }
 
-/// A wait for the device gives up the host's lead, which would have hidden as much of what follows.
+/// The part of a wait or a stall that the device's queue hid. Without it the host would be that far
+/// ahead, which would hide as much of what follows.
 struct LostLead {
-    wait: Account,
-    until: u64,
+    to: Account,
+    left_ns: u64,
     launches_left: u32,
 }
 
@@ -80,6 +81,7 @@ pub struct DeviceWalk {
     /// Their stretches after that, which do not overlap.
     exposed: VecDeque<(Interval, Account)>,
     lost_lead: Option<LostLead>,
+    last_launched: u64,
     /// The line of the last operation, if that was a copy. A wait has none of its own.
     last_copy: Source,
     /// What our timing has cost the host, and the device has not yet waited for.
@@ -87,6 +89,10 @@ pub struct DeviceWalk {
     /// What it cost for the last graph launch, whose nodes come only after its gap. The next is
     /// taken to cost as much.
     last_graph_ns: u64,
+}
+
+fn is_wait(cause: Cause) -> bool {
+    matches!(cause, Cause::Synchronization | Cause::PageableCopy)
 }
 
 impl DeviceWalk {
@@ -104,7 +110,6 @@ impl DeviceWalk {
         let on_host = Interval { start: gap.start, end: launched };
         let working =
             if on_host.length() <= LAUNCH_PACE_NS { Cause::LaunchBound } else { Cause::HostWork };
-        let mut at = gap.start;
         for (state, ns) in history.during(next.thread, on_host) {
             let cause = state.held_by.or(state.path.cause()).unwrap_or(working);
             let source = match cause {
@@ -112,8 +117,14 @@ impl DeviceWalk {
                 Cause::Synchronization => self.last_copy,
                 _ => Source::default(),
             };
-            self.charge_host(Account::new(&state.path, cause, source), at, ns);
-            at += ns;
+            let account = Account::new(&state.path, cause, source);
+            let hidden_ns = gap.start.saturating_sub(state.since.max(self.last_launched));
+            let is_stall =
+                !is_wait(cause) && !matches!(cause, Cause::LaunchBound | Cause::Profiler);
+            if is_stall && hidden_ns > LAUNCH_PACE_NS {
+                self.lose_lead(account.clone(), hidden_ns);
+            }
+            self.charge_host(account, ns);
         }
         self.charge_launched(Interval { start: launched, end: gap.end }, next);
     }
@@ -123,21 +134,20 @@ impl DeviceWalk {
         let around = Interval { start: at.saturating_sub(SKEW_NS), end: at + 1 };
         if let Some(wait) = history.wait_during(thread, around) {
             let account = Account::new(&wait.path, Cause::Synchronization, self.last_copy);
-            self.lose_lead(account, at, at.saturating_sub(wait.since));
+            self.lose_lead(account, at.saturating_sub(wait.since));
         }
     }
 
-    fn lose_lead(&mut self, wait: Account, at: u64, waited_ns: u64) {
-        let until = at.saturating_add(waited_ns);
-        self.our_delay_ns = self.our_delay_ns.saturating_sub(waited_ns);
-        if self.lost_lead.as_ref().is_none_or(|lead| lead.until < until) {
-            self.lost_lead = Some(LostLead { wait, until, launches_left: QUEUE_LENGTH });
+    fn lose_lead(&mut self, to: Account, ns: u64) {
+        self.our_delay_ns = self.our_delay_ns.saturating_sub(u64::from(is_wait(to.cause)) * ns);
+        if self.lost_lead.as_ref().is_none_or(|lead| lead.left_ns < ns) {
+            self.lost_lead = Some(LostLead { to, left_ns: ns, launches_left: QUEUE_LENGTH });
         }
     }
 
     /// Launching is no fault of a host that a wait has only just let go, so that time goes to the
-    /// wait. Other work keeps its time, and removing the wait could win it too.
-    fn charge_host(&mut self, account: Account, at: u64, mut ns: u64) {
+    /// wait. Other work keeps its time, and removing what took the lead could win it too.
+    fn charge_host(&mut self, account: Account, mut ns: u64) {
         let is_launching = account.cause == Cause::LaunchBound;
         if is_launching {
             let ours = ns.min(self.our_delay_ns);
@@ -149,13 +159,13 @@ impl DeviceWalk {
             );
         }
         let is_ours = account.cause == Cause::Profiler;
-        let is_work =
-            !is_ours && !matches!(account.cause, Cause::Synchronization | Cause::PageableCopy);
-        if let Some(lead) = self.lost_lead.as_ref().filter(|lead| is_work && lead.until > at) {
-            let covered = ns.min(lead.until - at);
-            let moved = if is_launching { covered } else { 0 };
-            self.ledger.add(lead.wait.clone(), moved, covered);
-            ns -= moved;
+        let is_work = !is_ours && !is_wait(account.cause);
+        let is_other = |lead: &&mut LostLead| lead.to.cause != account.cause;
+        if let Some(lead) = self.lost_lead.as_mut().filter(|lead| is_work && is_other(lead)) {
+            let covered = ns.min(lead.left_ns);
+            let moved = if is_launching && is_wait(lead.to.cause) { covered } else { 0 };
+            self.ledger.add(lead.to.clone(), moved, covered);
+            (lead.left_ns, ns) = (lead.left_ns - covered, ns - moved);
         }
         self.ledger.add(account, ns, if is_ours { 0 } else { ns });
     }
@@ -165,16 +175,15 @@ impl DeviceWalk {
         let ours = part.length().min(next.our_costs_ns[1].into());
         self.ledger.add(Account::new(&next.path, Cause::Profiler, Source::default()), ours, 0);
         let ns = part.length() - ours;
-        let was_late =
-            next.is_first && part.start.saturating_sub(next.launched) < LAUNCH_LATENCY_NS;
+        let was_late = next.is_first && part.start.saturating_sub(next.launched) < START_DELAY_NS;
         let cause = match next.role {
             Role::BlockingCopy(cause) => cause,
             _ if next.is_new_kernel && !next.is_node && ns > LAUNCH_PACE_NS => Cause::Compilation,
-            _ if was_late && (ns <= LAUNCH_LATENCY_NS || next.is_node) => Cause::LaunchBound,
+            _ if was_late && (ns <= START_DELAY_NS || next.is_node) => Cause::LaunchBound,
             _ => Cause::Dependency,
         };
         match cause {
-            Cause::LaunchBound => self.charge_host(next.account(cause), part.start, ns),
+            Cause::LaunchBound => self.charge_host(next.account(cause), ns),
             _ => self.ledger.add(next.account(cause), ns, if ns > TURNOVER_NS { ns } else { 0 }),
         }
     }
@@ -188,14 +197,15 @@ impl DeviceWalk {
             None if next.is_kernel() => self.reached = Some(time.end.max(self.before_first_kernel)),
             None => return self.before_first_kernel = self.before_first_kernel.max(time.end),
         }
+        self.last_launched = self.last_launched.max(next.launched);
         let queued_ns = time.start.saturating_sub(next.launched);
         if next.is_first {
             // A host that is ahead has made up for it.
-            self.our_delay_ns *= u64::from(queued_ns < LAUNCH_LATENCY_NS);
+            self.our_delay_ns *= u64::from(queued_ns < START_DELAY_NS);
             self.last_graph_ns *= u64::from(!next.is_node);
             self.lost_lead.take_if(|lead| {
                 lead.launches_left -= 1;
-                lead.launches_left == 0
+                lead.launches_left == 0 || lead.left_ns == 0
             });
         }
         *if next.is_node { &mut self.last_graph_ns } else { &mut self.our_delay_ns } +=
@@ -206,11 +216,7 @@ impl DeviceWalk {
             Role::Communication => Cause::Communication,
             Role::Transfer => Cause::Copy,
             Role::BlockingCopy(cause) => {
-                self.lose_lead(
-                    next.account(cause),
-                    time.end,
-                    time.end.saturating_sub(next.launched),
-                );
+                self.lose_lead(next.account(cause), time.end.saturating_sub(next.launched));
                 cause
             }
         };

@@ -106,6 +106,8 @@ impl Series {
             Cause::Profiler => spent.profiler_ns += idle_ns,
             Cause::Communication => spent.communication_ns += avoidable_ns,
             Cause::Dependency => {}
+            // The host sets the pace of such a copy.
+            Cause::PageableCopy => spent.host_ns += avoidable_ns,
             _ => spent.host_ns += idle_ns,
         }
         spent.compilation_ns += u64::from(account.cause == Cause::Compilation) * idle_ns;
@@ -173,7 +175,7 @@ impl Series {
             gpu_mean_ns: spent.gpu_ns / timed,
             busy_mean_ns: spent.busy_ns / timed,
             idle_mean_ns: spent.idle_ns / timed,
-            host_mean_ns: spent.host_ns / timed,
+            host_mean_ns: spent.host_ns.min(wall.sum().saturating_sub(spent.busy_ns)) / timed,
             profiler_mean_ns: spent.profiler_ns / timed,
             communication_mean_ns: spent.communication_ns / timed,
             findings: findings::of(&spent.losses, timed, wall.sum(), tree, code),
