@@ -158,6 +158,9 @@ struct Cupti : Tool {
   std::atomic<size_t> dropped{};
   std::atomic<int> launchers{}, slow_flushes{}, calls[2048]{};
   std::atomic<uint64_t> submissions{};
+  std::atomic<bool> shares_buffers{};
+
+  bool has_own_buffers() { return sim_cupti_version() >= 130000 && !shares_buffers; }
   std::atomic<bool> has_failed{}, is_finalized{}, has_come_back{}, has_timed_nodes{};
 
   std::mutex lock;
@@ -273,7 +276,7 @@ struct Cupti : Tool {
     for (auto &domain : callbacks) std::fill(std::begin(domain), std::end(domain), false);
     std::fill(std::begin(kinds), std::end(kinds), false);
     buffers.clear(), late.clear(), last_replays.clear();
-    subscriber = nullptr, clock = {}, is_finalized = true;
+    subscriber = nullptr, clock = {}, is_finalized = true, shares_buffers = false;
   }
 
   CUptiResult set(CUpti_ActivityKind kind, bool is_on) {
@@ -302,7 +305,7 @@ struct Cupti : Tool {
   }
 
   void reserve(const Work &work) {
-    pthread_t owner = sim_cupti_version() >= 130000 ? pthread_self() : pthread_t{};
+    pthread_t owner = has_own_buffers() ? pthread_self() : pthread_t{};
     auto found = std::find_if(buffers.rbegin(), buffers.rend(), [&](Buffer &b) { return b.is_open && b.owner == owner; });
     Buffer *buffer = found == buffers.rend() ? nullptr : &*found;
     if (buffer && buffer->used + record_size(work.kind) > buffer->size) {
@@ -473,8 +476,9 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t *, void *) {
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *, void *value) {
   SIM_MAY_FAIL(CUptiResult);
+  if (attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER) cupti.shares_buffers = !*static_cast<uint8_t *>(value);
   return CUPTI_SUCCESS;
 }
 
@@ -493,6 +497,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   // The real one would come back to life.
   if (cupti.is_finalized) abort();
   if (cupti.has_failed && (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)) abort();
+  // The real one crashes in such a launch only now and then.
+  if (cupti.has_own_buffers() && cupti.launchers > 0) abort();
   cupti.slow_flushes++;
   auto status = SIM_TROUBLE();
   cupti.slow_flushes--;

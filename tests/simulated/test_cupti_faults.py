@@ -61,12 +61,25 @@ def test_a_failed_call_that_may_hide_a_loss_makes_the_run_incomplete(rig, functi
 
 
 def test_a_refused_limit_or_callback_is_said(rig):
-    env = {"SIM_FAIL_cuptiActivitySetAttribute": ALWAYS}
+    env = {"SIM_FAIL_cuptiActivitySetAttribute": f"2,1,{UNKNOWN}"}
     env["SIM_REFUSED_CALL"] = callback_id("cuLaunchKernelEx")
     limit, callback = rig.run(rig.program("steps"), 3, env=env).run["warnings"]
 
     assert "refused to limit its timestamp buffers" in limit
     assert "refused to report calls of cuLaunchKernelEx" in callback
+
+
+def test_a_flush_never_meets_a_launch_that_has_a_buffer_of_its_own(python, each_cupti):
+    program = "import gpu; gpu.spin(); gpu.library.launch_slowly(300_000)"
+    assert python.launched(program, env=each_cupti).counts["kernels"] == 2
+
+
+def test_a_cupti_whose_threads_cannot_share_a_buffer_is_not_used(rig):
+    env = {"SIM_FAIL_cuptiActivitySetAttribute": ALWAYS}
+    results = rig.run(rig.program("steps"), 3, env=env, complete=False)
+
+    assert "cannot share a buffer" in results.process.stderr
+    assert results.ranges["step"]["calls"] == 3
 
 
 def test_the_driver_is_asked_again_for_its_devices(rig):

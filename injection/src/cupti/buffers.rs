@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// CUPTI 13 takes a buffer for each launching thread, so a thread's first one is small.
+/// A thread's first buffer is small, in case the program has CUPTI take one for each thread.
 const SMALL_BYTES: usize = 8 << 10;
 const LARGE_BYTES: usize = 256 << 10;
 /// A buffer that is lent without being listed as a loan. Its size tells it from the others.

@@ -37,18 +37,15 @@ pub unsafe fn subscribe(
 ) -> Result<(), Refusal> {
     let cupti = &parts.library.cupti;
     // SAFETY: the conditions above.
-    let status = unsafe {
-        parts.client.set(Some(CuptiClient::subscribe(
-            parts.library,
-            callbacks.on_callback,
-            callbacks.data,
-        )?));
-        cupti.cuptiActivityRegisterCallbacks(
-            callbacks.on_buffer_requested,
-            callbacks.on_buffer_completed,
-        )
-    };
-    let outcome = cupti.check(status).and_then(|()| {
+    let client =
+        unsafe { CuptiClient::subscribe(parts.library, callbacks.on_callback, callbacks.data) }?;
+    parts.client.set(Some(client));
+    let outcome = share_buffers(parts.library).and_then(|()| {
+        let Callbacks { on_buffer_requested, on_buffer_completed, .. } = *callbacks;
+        // SAFETY: the conditions above.
+        cupti.check(unsafe {
+            cupti.cuptiActivityRegisterCallbacks(on_buffer_requested, on_buffer_completed)
+        })?;
         limit_timestamp_buffers(parts.library);
         enable_callbacks(parts, callbacks)?;
         enable_records()
@@ -57,6 +54,19 @@ pub unsafe fn subscribe(
         parts.client.set(None);
     }
     outcome.map_err(Refusal::Unusable)
+}
+
+/// With a buffer for each thread, a flush can take it from under a launch, which then crashes.
+fn share_buffers(Library { cupti, version, .. }: &Library) -> Result<(), String> {
+    if !version.gives_each_thread_a_buffer() {
+        return Ok(());
+    }
+    let (mut size, mut is_on) = (1, 0u8);
+    let attribute = CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER;
+    // SAFETY: that attribute is a byte.
+    let status =
+        unsafe { cupti.cuptiActivitySetAttribute(attribute, &mut size, (&raw mut is_on).cast()) };
+    cupti.check(status).map_err(|reason| format!("its threads cannot share a buffer ({reason})"))
 }
 
 fn limit_timestamp_buffers(Library { cupti, warnings, .. }: &Library) {

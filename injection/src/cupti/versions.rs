@@ -21,10 +21,14 @@ impl Version {
         self.0 >= V12_8 && !self.may_deadlock_in_disabling()
     }
 
-    /// Once in thousands of attaches, 13.2 crashes as it writes a kernel's record. Later versions
-    /// have not been run for long enough to tell that they do not.
+    /// Later versions have not been through the stress tests with their threads sharing a buffer.
     pub fn can_detach(self) -> bool {
         self.0 < V13_1
+    }
+
+    /// By default.
+    pub fn gives_each_thread_a_buffer(self) -> bool {
+        self.0 >= V13_0
     }
 
     /// The first release of 13.0 may also crash in a flush.

@@ -82,6 +82,8 @@ pub struct DeviceWalk {
     exposed: VecDeque<(Interval, Account)>,
     lost_lead: Option<LostLead>,
     last_launched: u64,
+    /// How much of its lead the host has lately used up by launching more slowly than the device ran.
+    launching_ns: u64,
     /// The line of the last operation, if that was a copy. A wait has none of its own.
     last_copy: Source,
     /// What our timing has cost the host, and the device has not yet waited for.
@@ -145,11 +147,23 @@ impl DeviceWalk {
         }
     }
 
+    /// Many small launches take the lead as a stall does. Their remedy has none of them in the queue.
+    fn follow_launching(&mut self, account: &Account) {
+        let hidden_ns = std::mem::take(&mut self.launching_ns);
+        if hidden_ns > LAUNCH_PACE_NS {
+            self.lose_lead(account.clone(), hidden_ns);
+        }
+        if let Some(lead) = self.lost_lead.as_mut().filter(|it| it.to.cause == Cause::LaunchBound) {
+            lead.launches_left = QUEUE_LENGTH;
+        }
+    }
+
     /// Launching is no fault of a host that a wait has only just let go, so that time goes to the
     /// wait. Other work keeps its time, and removing what took the lead could win it too.
     fn charge_host(&mut self, account: Account, mut ns: u64) {
         let is_launching = account.cause == Cause::LaunchBound;
         if is_launching {
+            self.follow_launching(&account);
             let ours = ns.min(self.our_delay_ns);
             (self.our_delay_ns, ns) = (self.our_delay_ns - ours, ns - ours);
             self.ledger.add(
@@ -197,8 +211,15 @@ impl DeviceWalk {
             None if next.is_kernel() => self.reached = Some(time.end.max(self.before_first_kernel)),
             None => return self.before_first_kernel = self.before_first_kernel.max(time.end),
         }
-        self.last_launched = self.last_launched.max(next.launched);
         let queued_ns = time.start.saturating_sub(next.launched);
+        self.launching_ns = match next.launched.saturating_sub(self.last_launched) {
+            _ if queued_ns < START_DELAY_NS => self.launching_ns,
+            pause_ns @ ..=LAUNCH_PACE_NS => {
+                (self.launching_ns + pause_ns).saturating_sub(time.length())
+            }
+            _ => 0,
+        };
+        self.last_launched = self.last_launched.max(next.launched);
         if next.is_first {
             // A host that is ahead has made up for it.
             self.our_delay_ns *= u64::from(queued_ns < START_DELAY_NS);
