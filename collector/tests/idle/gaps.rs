@@ -1,12 +1,12 @@
 //! What each of a device's gaps is charged to.
 
 use crate::program::*;
-use crate::support::{self, seeded, show, timeline_with};
+use crate::support::{self, seeded};
 use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::idle;
-use kerntally_collector::profile::{Cause, Limit, Profile, Steps};
+use kerntally_collector::profile::Cause;
 use proptest::prelude::*;
 
 #[test]

@@ -1,13 +1,10 @@
 //! Which range is the step, and what its findings are.
 
 use crate::program::*;
-use crate::support::{seeded, show, timeline_with};
-use kerntally_collector::base::time::{Interval, Nanos};
+use crate::support;
+use kerntally_collector::base::time::Interval;
 use kerntally_collector::event::*;
-use kerntally_collector::files::profile_file;
-use kerntally_collector::output::idle;
-use kerntally_collector::profile::{Cause, Limit, Profile, Steps};
-use proptest::prelude::*;
+use kerntally_collector::profile::{Cause, Limit, Steps};
 
 #[test]
 fn a_healthy_run_has_no_finding_even_with_waits_that_leave_the_device_busy() {
