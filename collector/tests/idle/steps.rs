@@ -190,6 +190,22 @@ fn a_step_is_found_in_a_long_cycle_and_after_a_start_up_that_repeats() {
 }
 
 #[test]
+fn every_step_is_counted_when_batches_come_in_bursts() {
+    for name in ["optimizer", "step"] {
+        let mut program = program(&[]);
+        for step in 0..20 {
+            program.work(if step % 2 == 0 { 500 * MS } else { 0 }).range(name, |it| {
+                for n in 0..20 {
+                    it.range(&support::word(n), |it| it.kernel(MS).wait());
+                }
+                it
+            });
+        }
+        assert_eq!(steps(&program.finish()).count, 20, "{name}");
+    }
+}
+
+#[test]
 fn numbered_steps_share_the_place_of_a_finding() {
     let mut program = program(&[]);
     for step in 0..6000 {

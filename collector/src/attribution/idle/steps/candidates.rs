@@ -85,8 +85,14 @@ impl Candidates {
             let is_unproven =
                 |it: &Candidate| it.count == 1 || (it.count < REPEATS && at > it.stops);
             let unproven = indices().filter(|&it| is_unproven(&self.all[it]));
-            let unproven =
-                unproven.filter(|&it| self.all[it].claim == claim || self.all[it].count > 1);
+            // A few with the best claim stay, since steps that come in bursts seem to have stopped.
+            let best = self.all.iter().map(|it| it.claim).min()?;
+            let are_few =
+                2 * self.all.iter().filter(|it| it.claim == best).count() <= MAX_CANDIDATES;
+            let gives_way = |it: &Candidate| {
+                it.claim == claim || (it.count > 1 && !(are_few && it.claim == best))
+            };
+            let unproven = unproven.filter(|&it| gives_way(&self.all[it]));
             let turn = self.serial.trailing_zeros() as usize;
             let worst = worse.max_by_key(|&it| self.all[it].claim);
             self.all.remove(worst.or_else(|| unproven.take(turn + 1).last())?);
