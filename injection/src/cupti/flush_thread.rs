@@ -68,7 +68,11 @@ fn flush_until_exit(parts: &'static CuptiParts, callbacks: Callbacks) {
             let backlog = if buffers.take_overdraft() {
                 Backlog::Growing
             } else {
-                monitor.look(Instant::now(), counts)
+                match monitor.look(Instant::now(), counts) {
+                    // Launches after the end must not cost the kernels that exit is waiting for.
+                    Backlog::Growing if is_ending() => Backlog::Stalled,
+                    backlog => backlog,
+                }
             };
             let is_due = match backlog {
                 Backlog::Moving => counts.has_loans_out(),

@@ -13,7 +13,7 @@ static void *flood(void *is_launching) {
 
 int main(void) {
   start_gpu();
-  RANGE("last") spin_on(new_stream(), 1400000);
+  RANGE("last") spin_on(new_stream(), 2400000);
   start_thread(flood, NULL);
   start_thread(flood, &context);
   return 3;
