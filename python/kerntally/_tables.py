@@ -10,7 +10,16 @@ from typing import NamedTuple
 from ._csv import Row
 from ._library import helper, printable
 
-HEADING = ["range", "GPU", "calls", "total", "self", "mean", "p99", "host"]
+HEADING = [
+    "range",
+    "GPU %",
+    "calls",
+    "GPU total",
+    "self total",
+    "GPU/call",
+    "GPU p99/call",
+    "host total",
+]
 MAX_RANGES = 30
 KERNELS_IN_RANGE = 3
 _MAX_NAME = 60

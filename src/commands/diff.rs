@@ -1,7 +1,8 @@
-use super::loading;
+use super::loading::{self, Folds};
 use crate::diff::gate::{Doubt, GateOutcome, Verdict};
 use crate::diff::{Comparison, Input, Rules};
 use crate::errors::{FAILURE, is_closed_pipe};
+use crate::html;
 use crate::views::{Screen, diff};
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
@@ -40,6 +41,11 @@ pub struct Arguments {
     /// Compare only the ranges whose path matches, and the kernels directly in them
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
+    /// Compare only this many levels of ranges
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    depth: Option<u16>,
+    #[command(flatten)]
+    folds: Folds,
     /// Show only N ranges and N kernels; 0 shows all [default: 15 in a table or Markdown, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -62,17 +68,23 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Some(pair) => pair,
         None => (&arguments.old[..], &arguments.new[..]),
     };
-    let inputs = [load(old)?, load(new)?];
+    let inputs = [load(old, &arguments.folds)?, load(new, &arguments.folds)?];
     let rules = Rules {
         threshold: arguments.fail_above,
         min_share: arguments.min_share,
         filter: arguments.filter,
+        depth: arguments.depth.map_or(usize::MAX, usize::from),
         is_gpu_only: arguments.gpu_only,
     };
     let comparison = Comparison::of(&inputs, &rules);
     let verdict = Verdict::of(&comparison, &arguments.allow);
     let (screen, out) = (Screen::of(stdout()), BufWriter::new(stdout().lock()));
-    match diff::show(&comparison, &verdict, arguments.format, arguments.top, screen, out) {
+    let top = arguments.format.top(arguments.top);
+    let shown = match arguments.format {
+        diff::Format::Html => html::comparison::write(&comparison, &verdict, top, out),
+        format => diff::show(&comparison, &verdict, format, top, screen, out),
+    };
+    match shown {
         Err(error) if !is_closed_pipe(&error) => return Err(error.into()),
         _ => {}
     }
@@ -85,11 +97,14 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     })
 }
 
-fn load(folders: &[PathBuf]) -> Result<Vec<Input>> {
+fn load(folders: &[PathBuf], folds: &Folds) -> Result<Vec<Input>> {
     let mut seen = HashSet::new();
     let load = |folder: &PathBuf| {
         let name = folder.display().to_string();
-        let results = loading::load(std::slice::from_ref(folder), None, |_, _| true)?;
+        let results = loading::load(std::slice::from_ref(folder), None, |_, profile| {
+            profile.fold(&folds.rules);
+            true
+        })?;
         ensure!(!results.profile.processes.is_empty(), "no profile in {name} can be read");
         // A run that is named twice would look like two that agree.
         let is_new = results.profile.processes.iter().all(|it| seen.insert(it.id.clone()));

@@ -1,4 +1,4 @@
-use super::loading::load;
+use super::loading::{Folds, load};
 use crate::destination::Output;
 use crate::errors::{FAILURE, say};
 use crate::html::{self, Samples};
@@ -17,13 +17,16 @@ pub struct Arguments {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     output: PathBuf,
+    #[command(flatten)]
+    folds: Folds,
 }
 
-pub fn run(Arguments { folders, output }: Arguments) -> Result<u8> {
+pub fn run(Arguments { folders, output, folds }: Arguments) -> Result<u8> {
     let output = Output::new(output, &html::is_report)?;
     let folders = or_newest(folders);
     let (mut per_rank, mut files) = (PerRank::default(), BTreeMap::new());
     let mut results = load(&folders, None, |file, profile| {
+        profile.fold(&folds.rules);
         per_rank.add(profile);
         files.extend(profile.processes.iter().map(|it| (it.id.clone(), file.to_owned())));
         true

@@ -4,15 +4,26 @@ use crate::errors::say;
 use crate::launch;
 use crate::results::{self, Results};
 use anyhow::Result;
+use kerntally_collector::base::patterns::Fold;
 use kerntally_collector::profile::Profile;
+use kerntally_collector::settings::parse;
 use std::path::{Path, PathBuf};
+
+/// The flag that renames ranges after a run
+#[derive(clap::Args)]
+pub struct Folds {
+    /// Rename each range that matches to NAME, which may use $1, and add up those that then have
+    /// one path; repeatable
+    #[arg(long = "fold", value_name = "REGEX=NAME", value_parser = parse::fold)]
+    pub rules: Vec<Fold>,
+}
 
 /// Merges their profiles as [`results::load`] does, notes what is missing, and names the files that
 /// cannot be read. Only the processes of `attempt`, if it is given, count as still running.
 pub fn load(
     folders: &[PathBuf],
     attempt: Option<u32>,
-    inspect: impl FnMut(&Path, &Profile) -> bool + Send,
+    inspect: impl FnMut(&Path, &mut Profile) -> bool + Send,
 ) -> Result<Results> {
     // First, or a process that ends meanwhile would be missed.
     let still_running = launch::still_running(folders, attempt);

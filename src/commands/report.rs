@@ -1,4 +1,4 @@
-use super::loading::load;
+use super::loading::{Folds, load};
 use crate::errors::{FAILURE, is_closed_pipe};
 use crate::newest::or_newest;
 use crate::results::{PerRank, Results};
@@ -23,6 +23,8 @@ pub struct Arguments {
     output: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    folds: Folds,
 }
 
 pub fn run(mut arguments: Arguments) -> Result<u8> {
@@ -38,6 +40,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         if !profile.processes.iter().all(is_wanted) {
             return false;
         }
+        profile.fold(&arguments.folds.rules);
         if options.report == Some(views::Report::NvtxKernSum) {
             per_thread.add(profile);
         } else if options.by == By::Rank {

@@ -18,7 +18,7 @@ use coverage::Coverage;
 use kerntally_collector::base::kernel_names;
 use regex_lite::Regex;
 use sides::Sides;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The old side, then the new one.
 pub type Both<T> = [T; 2];
@@ -29,6 +29,8 @@ pub struct Rules {
     pub threshold: Option<f64>,
     pub min_share: f64,
     pub filter: Option<Regex>,
+    /// Deeper ranges count only in those around them.
+    pub depth: usize,
     /// The time of a whole step is shown, and not judged.
     pub is_gpu_only: bool,
 }
@@ -59,6 +61,12 @@ impl<'a> Comparison<'a> {
         let sides = Sides::of(inputs, rules, &short_names, steps.as_ref().map(|it| &it.counts[..]));
 
         let (mut ranges, kernels) = (sides.ranges(), sides.kernels());
+        let statuses: BTreeMap<_, _> = ranges.iter().map(|(&path, it)| (path, it.status)).collect();
+        for (&path, row) in &mut ranges {
+            let outer = sides.paths.parent(path).and_then(|parent| statuses.get(&parent));
+            row.is_implied = matches!(row.status, DiffStatus::New | DiffStatus::Vanished)
+                && outer == Some(&row.status);
+        }
         let mut of_other_length = Vec::new();
         for path in sides.of_other_length() {
             if let Some(row) = ranges.get_mut(&path) {

@@ -71,6 +71,8 @@ pub struct DiffRow {
     pub is_estimate: bool,
     pub is_major: bool,
     pub status: DiffStatus,
+    /// It came or went with the range around it.
+    pub is_implied: bool,
     /// Only of a range that failed.
     pub causes: Vec<Cause>,
 }
@@ -89,6 +91,7 @@ impl DiffRow {
             change: None,
             is_estimate: works.iter().flatten().any(|work| work.sum.is_estimate()),
             is_major: false,
+            is_implied: false,
             status: match has_kernels {
                 [_, false] => DiffStatus::Vanished,
                 [false, _] if counts[0] == 0 => DiffStatus::New,

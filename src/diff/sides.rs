@@ -73,7 +73,8 @@ impl<'a> Sides<'a> {
             Some((path, row.judged(means, self.rules).of_ranges()))
         };
         let paths = (0..self.paths.len()).filter(|&it| self.wanted[it] && self.is_range(it));
-        paths.filter_map(row).collect()
+        let is_near = |&path: &usize| self.paths.ancestry(path).nth(self.rules.depth).is_none();
+        paths.filter(is_near).filter_map(row).collect()
     }
 
     /// The wanted paths in which a run launched a kernel.

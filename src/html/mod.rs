@@ -1,8 +1,12 @@
-//! One self-contained page. The scripts in `assets/` draw it from the JSON that is made here.
+//! Self-contained pages. The scripts in `assets/` draw each from the JSON that is made here.
 
+pub mod comparison;
+mod details;
+mod document;
 mod ranges;
 mod samples;
 
+pub use document::is_report;
 pub use samples::Samples;
 
 use crate::results::Results;
@@ -11,39 +15,48 @@ use kerntally_collector::base::kernel_names;
 use kerntally_collector::base::text::printable;
 use kerntally_collector::event::hardware::HardwareMetric;
 use kerntally_collector::output::hardware_lines;
-use kerntally_collector::profile::Profile;
+use kerntally_collector::profile::{Finding, PathTexts, Profile};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-const MARKUP: &str = include_str!("assets/page.html");
-const STYLE: &str = include_str!("assets/page.css");
-const SCRIPTS: [&str; 6] = [
-    include_str!("assets/common.js"),
+const SCRIPTS: [&str; 9] = [
+    include_str!("assets/profile.js"),
+    include_str!("assets/search.js"),
     include_str!("assets/flame.js"),
     include_str!("assets/table.js"),
+    include_str!("assets/lists.js"),
     include_str!("assets/detail.js"),
+    include_str!("assets/roofline.js"),
     include_str!("assets/charts.js"),
     include_str!("assets/main.js"),
 ];
 
-/// Whether a file that begins so is a page that [`write`] made, in any release.
-pub fn is_report(head: &[u8]) -> bool {
-    let head = String::from_utf8_lossy(head);
-    head.starts_with("<!doctype html>\n")
-        && head.contains("<link rel=\"icon\" href=\"data:,\">\n<title>kerntally")
+fn lines(lines: Vec<String>) -> Value {
+    lines.iter().map(|it| printable(it)).collect()
 }
 
 pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::Result<()> {
     let Results { profile, run, spread, .. } = results;
     let names = kernel_names::readable(&profile.names);
-    let lines = |lines: Vec<String>| Value::from_iter(lines.iter().map(|it| printable(it)));
+    let (paths, found) = (PathTexts::new(profile), profile.diagnosis());
+    let row_of = |it: &Finding| {
+        it.path.as_ref().and_then(|path| profile.ids().find(|&id| paths.of(id) == *path))
+    };
     let (rows, kernels, code) = ranges::rows(profile, spread, &names);
     let heading = json!({
         "command": printable(&run.command.join(" ")),
-        "heading": lines(summary::heading(profile)),
+        "heading": lines(summary::heading(profile, summary::MOST_LISTED)),
         "diagnosis": lines(diagnosis::lines(profile)),
+        "findingRows": Vec::from_iter(found.iter().flat_map(|it| &it.findings).map(row_of)),
+        "limit": found.as_ref().map(|it| it.limit),
+        "isGpuKnown": profile.gpu_is_known(),
+        "hasIdle": profile.has_idle(),
+        "idle": details::idle(profile),
+        "copies": details::copies(profile),
+        "calls": details::calls(profile),
+        "counters": details::counters(profile, &names),
         "verdict": printable(&results.verdict()),
-        "warnings": lines([summary::warnings(profile), results.unreadable.clone()].concat()),
+        "warnings": lines([summary::warnings(profile, summary::MOST_LISTED), results.unreadable.clone()].concat()),
         "isComplete": run.is_complete(profile),
         "hasEstimates": profile.has_estimates(),
         "kernels": Value::from_iter(kernels.iter().map(|it| [&it.short, &it.full].map(|it| printable(it).into_owned()).to_vec())),
@@ -53,13 +66,8 @@ pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::
         "hardware": usage(profile),
         "samples": samples,
     });
-    write!(out, "{}", MARKUP.replace("/* style */", STYLE))?;
-    for (id, text) in [("run", heading.to_string()), ("rows", serde_json::to_string(&rows)?)] {
-        // Only `<` can end the element or start a comment in it, and JSON has it only in strings.
-        let text = text.replace('<', r"\u003c");
-        writeln!(out, "<script type=\"application/json\" id=\"{id}\">{text}</script>")?;
-    }
-    writeln!(out, "<script>\n\"use strict\";\n{}</script>\n</body>\n</html>", SCRIPTS.join("\n"))
+    let data = [("run", heading.to_string()), ("rows", serde_json::to_string(&rows)?)];
+    document::write(include_str!("assets/page.html"), &data, &SCRIPTS, out)
 }
 
 /// For each range, its energy on all its GPUs, its mean power on one, and the most memory in use.

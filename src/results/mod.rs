@@ -179,8 +179,9 @@ impl RunIds {
 }
 
 /// Merges the files that can be read. A process that is named twice counts once. `inspect`
-/// sees each profile first, while it still has its per-thread figures, and may refuse it.
-pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &Profile) -> bool + Send) -> Results {
+/// sees each profile first, while it still has its per-thread figures, and may change or
+/// refuse it.
+pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &mut Profile) -> bool + Send) -> Results {
     let are_many = files.len() >= MANY_FILES;
     // It is drawn only on a terminal.
     let bar = if are_many { ProgressBar::new(files.len() as u64) } else { ProgressBar::hidden() };
@@ -195,9 +196,9 @@ pub fn load(files: &[PathBuf], inspect: impl FnMut(&Path, &Profile) -> bool + Se
             let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
             let (inspect, seen, unreadable, runs) = &mut *shared;
             match read {
-                Ok(profile) => {
+                Ok(mut profile) => {
                     let ids: Vec<_> = profile.processes.iter().map(identity).collect();
-                    if seen.insert(ids) && inspect(path, &profile) {
+                    if seen.insert(ids) && inspect(path, &mut profile) {
                         for process in &profile.processes {
                             runs.add(path, process);
                         }

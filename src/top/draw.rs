@@ -2,7 +2,7 @@
 
 use super::{Order, TopLine, TopView};
 use crate::live::{LiveGpu, Now, State};
-use crate::views::{grid, units};
+use crate::views::{abbreviate, grid, units};
 use kerntally_collector::base::stats::total;
 use kerntally_collector::base::text::{counted, printable};
 use kerntally_collector::event::hardware::HardwareMetric;
@@ -20,7 +20,7 @@ pub fn draw(frame: &mut Frame, screen: &mut TopView) {
     let (width, height) = (usize::from(frame.area().width), usize::from(frame.area().height));
     let warning = Style::new().fg(if screen.has_colour { Color::Yellow } else { Color::Reset });
     let line =
-        |text: &str, style| text::Line::styled(grid::shorten(&printable(text), width), style);
+        |text: &str, style| text::Line::styled(abbreviate::shorten(&printable(text), width), style);
 
     let mut lines = vec![line(&heading(screen, width), Style::new().bold())];
     lines.extend(pace(&screen.now).iter().map(|text| line(text, Style::new())));

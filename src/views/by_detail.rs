@@ -22,7 +22,7 @@ pub const MEMORY: View<Transfers> = View {
     name: "memory",
     details: details::MEMORY,
     figures: |transfers| Figures::of("", &transfers.durations),
-    columns: &[("count", 3), ("bytes", 1), ("total", 0), ("rate", 2)],
+    columns: &[("count", 3), ("bytes", 1), ("GPU total", 0), ("rate", 2)],
     cells: |row, transfers| {
         let rate = details::bandwidth(transfers)
             .map_or(units::UNKNOWN.into(), |rate| units::bytes(rate) + "/s");
@@ -39,7 +39,13 @@ pub const API: View<Distribution> = View {
     name: "api",
     details: details::API,
     figures: |durations| Figures { host_ns: Some(durations.sum()), ..Figures::of("", durations) },
-    columns: &[("calls", 1), ("host", 0), ("mean", 2), ("p99", 3), ("max", 4)],
+    columns: &[
+        ("calls", 1),
+        ("host total", 0),
+        ("host/call", 2),
+        ("host p99/call", 3),
+        ("host max/call", 4),
+    ],
     cells: |row, durations| {
         let times = [row.host_ns, row.mean_ns, row.p99_ns, durations.max()].map(units::time);
         [units::count(row.calls)].into_iter().chain(times).collect()

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 
 const HEADER: &str = "host,device,name,uuid,processes,kernels,gpu_ns,busy_ns,span_ns,estimated";
 const COLUMNS: [Column; 6] =
-    [("GPU", 2), ("kernels", 3), ("total", 0), ("busy", 4), ("span", 5), ("busy share", 1)];
+    [("GPU %", 2), ("kernels", 3), ("GPU total", 0), ("busy", 4), ("span", 5), ("busy share", 1)];
 
 /// One physical GPU, and what each process ran on it.
 pub struct GpuTotals<'a> {

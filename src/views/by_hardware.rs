@@ -7,7 +7,10 @@ use kerntally_collector::event::hardware::HardwareMetric::{self, *};
 use kerntally_collector::output::Table;
 use kerntally_collector::output::hardware::{path, table as table_of};
 use kerntally_collector::output::hardware_lines::{self, Bound, HardwareLine};
-use std::collections::HashSet;
+use kerntally_collector::profile::Profile;
+use std::collections::{HashMap, HashSet};
+
+const WRAPPED_SHARE: f64 = 0.95;
 
 const COLUMNS: [Column; 16] = [
     ("samples", 5),
@@ -40,10 +43,25 @@ const NOTES: [(&str, Test, &str); 4] = [
     ("s", |line| line.is_shared, "energy shared with other processes"),
 ];
 
+/// A range with nearly all the energy of the one around it would only repeat that one's row.
+fn drop_wrapped(profile: &Profile, lines: &mut Vec<HardwareLine>) {
+    let uuid = |line: &HardwareLine| line.gpu.map(|(_, gpu)| gpu.uuid.clone());
+    let joules: HashMap<_, _> =
+        lines.iter().filter_map(|line| Some(((line.range?, uuid(line)), line.joules?))).collect();
+    lines.retain(|line| {
+        let parent = line.range.and_then(|id| profile.row(id).parent);
+        let outer = parent.and_then(|parent| joules.get(&(parent, uuid(line))));
+        outer.zip(line.joules).is_none_or(|(outer, own)| own < WRAPPED_SHARE * outer)
+    });
+}
+
 fn select<'a>(context: &'a ViewInput) -> Selection<HardwareLine<'a>> {
     let ViewInput { profile, options, .. } = context;
     let mut lines = hardware_lines::lines(profile);
     lines.retain(|line| line.range.is_none_or(|id| options.is_within_depth(profile, id)));
+    if options.is_brief {
+        drop_wrapped(profile, &mut lines);
+    }
     let gpus = || lines.iter().filter_map(|line| line.gpu).map(|(_, gpu)| gpu);
     let uuids = gpus().map(|gpu| &gpu.uuid).collect::<HashSet<_>>().len();
     // With `CUDA_VISIBLE_DEVICES` every rank's GPU is number 0.
@@ -90,9 +108,9 @@ fn cells(line: &HardwareLine) -> Vec<String> {
         show(mean(Throttled), percent),
         show(line.host.and_then(|host| host.mean(HostCpu)), percent),
         show(line.host.and_then(|host| host.peak(Resident)), bytes),
-        show(mean(Occupancy), percent),
-        show(mean(DramActivity), percent),
-        show(line.compute(), percent),
+        mean(Occupancy).map(percent).unwrap_or_default(),
+        mean(DramActivity).map(percent).unwrap_or_default(),
+        line.compute().map(percent).unwrap_or_default(),
         line.bound().map_or("", Bound::name).into(),
         notes.collect(),
     ]
@@ -108,7 +126,9 @@ pub fn grid(context: &ViewInput) -> Grid {
     let legend =
         applies(|line| line.gpu.is_some()).then(|| DEVICE_WIDE.into()).into_iter().chain(notes);
     grid.legend = Some(legend.collect::<Vec<_>>().join(" ")).filter(|legend| !legend.is_empty());
-    grid.without_empty("notes").without_empty("bound by")
+    ["occupancy", "DRAM", "compute", "bound by", "notes"]
+        .into_iter()
+        .fold(grid, Grid::without_empty)
 }
 
 pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {

@@ -7,7 +7,7 @@ use kerntally_collector::base::stats::total;
 use kerntally_collector::output::Table;
 use kerntally_collector::output::idle::{self, IdleRow};
 
-const COLUMNS: [Column; 4] = [("of idle", 1), ("total", 0), ("gaps", 2), ("device", 3)];
+const COLUMNS: [Column; 4] = [("of idle", 1), ("idle total", 0), ("gaps", 2), ("device", 3)];
 
 fn select<'a>(context: &'a ViewInput) -> Selection<IdleRow<'a>> {
     let ViewInput { profile, options, .. } = context;

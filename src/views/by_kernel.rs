@@ -11,14 +11,22 @@ use kerntally_collector::output::{Cell, Table};
 const HEADER: &str = "kernel,full_name,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50_ns,p99_ns,max_ns,\
     grid,block,shared_bytes,registers,\
     estimated,timed_kernels,unknown_kernels,gpu_low_ns,gpu_high_ns,overlap_ns";
-const COLUMNS: [Column; 7] =
-    [("GPU", 0), ("count", 1), ("total", 0), (MARGIN, 1), ("mean", 2), ("p99", 3), ("max", 4)];
+const COLUMNS: [Column; 7] = [
+    ("GPU %", 0),
+    ("launches", 1),
+    ("GPU total", 0),
+    (MARGIN, 1),
+    ("GPU/launch", 2),
+    ("GPU p99/launch", 3),
+    ("GPU max/launch", 4),
+];
 
 /// What keeps a kernel's launches apart, besides its name.
 type Config = Option<LaunchConfig>;
+pub type Kernel<'a> = Group<'a, Config>;
 
 /// The short name, with the launch configuration where rows are split by it.
-pub fn label(group: &Group<Config>) -> String {
+pub fn label(group: &Kernel) -> String {
     let Some(config) = group.key else { return group.name.short.clone() };
     let [grid, block] = [config.grid, config.block].map(kernels::shape);
     format!(
@@ -27,12 +35,12 @@ pub fn label(group: &Group<Config>) -> String {
     )
 }
 
-pub fn figures(group: &Group<Config>) -> Figures {
+pub fn figures(group: &Kernel) -> Figures {
     let figures = Figures::of(label(group), &group.durations).with_sums(group.sum, group.sum);
     Figures { calls: group.sum.kernels, ..figures }
 }
 
-fn select<'a>(context: &'a ViewInput) -> Selection<Group<'a, Config>> {
+fn select<'a>(context: &'a ViewInput) -> Selection<Kernel<'a>> {
     let rows = context.profile.rows.iter().map(|row| &row.totals);
     let groups = kernels::group(rows, context.names, |kernel| kernel.config).into_iter();
     let matches = |text: &str| context.options.matches(text);
@@ -42,7 +50,7 @@ fn select<'a>(context: &'a ViewInput) -> Selection<Group<'a, Config>> {
 
 pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
-    let line = |(row, group): &(Figures, Group<Config>)| {
+    let line = |(row, group): &(Figures, Kernel)| {
         let sum = &group.sum;
         let totals = [
             context.share_of(sum),
@@ -60,7 +68,7 @@ pub fn grid(context: &ViewInput) -> Grid {
 }
 
 pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {
-    let cells = |(row, group): (Figures, Group<'a, Config>)| {
+    let cells = |(row, group): (Figures, Kernel<'a>)| {
         let mut cells: Vec<Cell> = vec![
             group.name.short.as_str().into(),
             group.name.full.as_str().into(),

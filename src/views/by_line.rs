@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 const HEADER: &str =
     "file,line,function,kernels,gpu_ns,library_file,library_line,library_function,estimated";
-const COLUMNS: [Column; 3] = [("GPU", 0), ("kernels", 1), ("total", 0)];
+const COLUMNS: [Column; 3] = [("GPU %", 0), ("kernels", 1), ("GPU total", 0)];
 
 fn both(lines: &Lines) -> impl Iterator<Item = &Line> {
     [&lines.user, &lines.library].into_iter().flatten().map(|line| &**line)

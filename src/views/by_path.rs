@@ -9,15 +9,24 @@ use kerntally_collector::profile::{Calls, KernelSum, RangeId};
 use std::collections::HashMap;
 
 pub const COLUMNS: [Column; 8] = [
-    ("GPU", 0),
+    ("GPU %", 0),
     ("calls", 1),
-    ("total", 0),
+    ("GPU total", 0),
     (MARGIN, 1),
-    ("self", 4),
-    ("mean", 3),
-    ("p99", 5),
-    ("host", 2),
+    ("self total", 5),
+    ("GPU/call", 3),
+    ("GPU p99/call", 4),
+    ("host total", 2),
 ];
+
+/// The branch in front of a row, and what stands below that for the rows inside it.
+pub fn branch(is_top: bool, is_last: bool) -> [&'static str; 2] {
+    match (is_top, is_last) {
+        (true, _) => ["", ""],
+        (false, true) => ["└─ ", "   "],
+        (false, false) => ["├─ ", "│  "],
+    }
+}
 
 pub fn figures(name: impl Into<String>, calls: &Calls, all: KernelSum, own: KernelSum) -> Figures {
     let host_ns = calls.host.known_sum();
@@ -106,33 +115,41 @@ impl ShownRows {
     ) {
         let rows = self.under(parent);
         for (index, (figures, id)) in rows.iter().enumerate() {
-            let (branch, below) = match parent {
-                None => ("", ""),
-                Some(_) if index + 1 == rows.len() => ("└─ ", "   "),
-                Some(_) => ("├─ ", "│  "),
-            };
+            let [branch, below] = branch(parent.is_none(), index + 1 == rows.len());
             lines.push(Line {
                 prefix: format!("{trunk}{branch}"),
                 ..Line::new(&figures.name, cells(context, figures))
             });
             let trunk = format!("{trunk}{below}");
-            let stem = if self.under(Some(*id)).is_empty() { "  " } else { "│ " };
-            lines.extend(kernel_lines(context, *id, &format!("{trunk}{stem}· ")));
+            let kernels = own_kernels(context, &[*id]);
+            let shown = &kernels[..kernels.len().min(context.options.kernels())];
+            lines.extend(kernel_lines(context, shown, &trunk, !self.under(Some(*id)).is_empty()));
             self.draw(context, Some(*id), &trunk, lines);
         }
     }
 }
 
-fn kernel_lines(context: &ViewInput, id: RangeId, prefix: &str) -> Vec<Line> {
-    let groups =
-        kernels::group([&context.profile.row(id).totals], context.names, |kernel| kernel.config);
-    let line = |group: &kernels::Group<_>| {
-        let mut cells = cells(context, &by_kernel::figures(group));
+/// Longest first.
+pub fn own_kernels<'a>(context: &ViewInput<'a>, ids: &[RangeId]) -> Vec<by_kernel::Kernel<'a>> {
+    let totals = ids.iter().map(|&id| &context.profile.row(id).totals);
+    kernels::group(totals, context.names, |kernel| kernel.config)
+}
+
+/// For under a range, which `has_children` if rows follow that are inside it.
+pub fn kernel_lines(
+    context: &ViewInput,
+    kernels: &[by_kernel::Kernel],
+    trunk: &str,
+    has_children: bool,
+) -> Vec<Line> {
+    let line = |kernel| {
+        let mut cells = cells(context, &by_kernel::figures(kernel));
         // A kernel has no self time and no host time.
         (cells[4], cells[7]) = Default::default();
-        Line { prefix: prefix.into(), is_detail: true, ..Line::new(by_kernel::label(group), cells) }
+        let prefix = format!("{trunk}{} · ", if has_children { '│' } else { ' ' });
+        Line { prefix, is_detail: true, ..Line::new(by_kernel::label(kernel), cells) }
     };
-    groups.iter().take(context.options.kernels()).map(line).collect()
+    kernels.iter().map(line).collect()
 }
 
 pub fn grid(context: &ViewInput) -> Grid {

@@ -9,7 +9,7 @@ use kerntally_collector::profile::{Process, Tracing};
 
 const HEADER: &str = "host,pid,rank,command,wall_ns,launches,kernels,gpu_ns,busy_ns,untimed,dropped,complete,attempt,estimated";
 const COLUMNS: [Column; 6] =
-    [("GPU", 0), ("kernels", 2), ("total", 0), ("busy", 4), ("wall", 3), ("complete", 1)];
+    [("GPU %", 0), ("kernels", 2), ("GPU total", 0), ("busy", 4), ("wall", 3), ("complete", 1)];
 
 fn busy_ns(process: &Process) -> u64 {
     total(process.devices.iter().map(|device| device.totals.busy_ns))

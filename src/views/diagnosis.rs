@@ -1,11 +1,14 @@
 //! A step's time, what limits it, and what to fix first, in words.
 
+use super::abbreviate::shorten;
 use super::units;
 use kerntally_collector::base::text::{counted, grouped};
 use kerntally_collector::profile::{Cause, Diagnosis, Finding, Limit, Profile};
 
+const MAX_NAME_WIDTH: usize = 100;
+
 /// What it is called in a sentence, and the usual remedy.
-fn words(cause: Cause) -> [&'static str; 2] {
+pub fn words(cause: Cause) -> [&'static str; 2] {
     match cause {
         Cause::DataLoading => ["Data loading", "Use more workers, or do less for each batch."],
         Cause::GarbageCollection => {
@@ -37,7 +40,13 @@ fn words(cause: Cause) -> [&'static str; 2] {
 
 /// As in `Data loading in train > next (train.py:12)`.
 pub fn subject(finding: &Finding) -> String {
-    let path = finding.path.as_ref().map(|path| format!(" in {path}"));
+    let path =
+        finding.path.as_deref().filter(|path| !path.eq_ignore_ascii_case(words(finding.cause)[0]));
+    let path = path.map(|path| match Vec::from_iter(path.split(" > "))[..] {
+        [first, _, _, .., outer, last] => format!("{first} > … > {outer} > {last}"),
+        _ => path.into(),
+    });
+    let path = path.map(|path| format!(" in {}", shorten(&path, MAX_NAME_WIDTH)));
     // The line of the host's own work is unknown, and this is that of the launch after it.
     let is_before = matches!(finding.cause, Cause::HostWork | Cause::Allocation);
     let word = if is_before { "before" } else { "at" };
@@ -59,16 +68,16 @@ pub fn lines(profile: &Profile) -> Vec<String> {
         Limit::Communication => "communication",
     };
     let rank = process.rank.filter(|_| profile.ranks_with_steps().count() > 1);
+    let copying_ns = steps.wall_mean_ns.saturating_sub(steps.busy_mean_ns + steps.idle_mean_ns);
+    let copying = (copying_ns > steps.wall_mean_ns / 100)
+        .then(|| format!(", copies for {}", share(copying_ns)));
     let mut lines = vec![format!(
-        "A step takes {}{}, limited by {limit}: the GPU is busy {} of it and idle {} ({}, {} timed \
-        after {} of warm-up).",
+        "A step takes {}{}, limited by {limit}: the GPU is busy {} of it{} and is idle {}.",
         time(steps.wall_mean_ns),
         rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default(),
         share(steps.busy_mean_ns),
+        copying.unwrap_or_default(),
         share(steps.idle_mean_ns),
-        steps.name,
-        counted(steps.timed, "step"),
-        grouped(steps.warmup),
     )];
     lines.extend((1..).zip(&findings).map(|(number, finding)| {
         let (ns, remedy) = (finding.ns_per_step, words(finding.cause)[1]);
@@ -79,5 +88,12 @@ pub fn lines(profile: &Profile) -> Vec<String> {
             share(ns)
         )
     }));
+    lines.push(format!(
+        "{}That is the mean of {} after {} of warm-up. A step ends with `{}`.",
+        if findings.is_empty() { "Nothing avoidable takes 3% of it. " } else { "" },
+        counted(steps.timed, "step"),
+        grouped(steps.warmup),
+        shorten(&steps.name, MAX_NAME_WIDTH),
+    ));
     lines
 }

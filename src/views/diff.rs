@@ -14,8 +14,15 @@ use std::io::{self, Write};
 
 const HEADER: &str = "kind,name,status,major,old_count,new_count,old_mean_ns,new_mean_ns,\
     change,change_low,change_high,old_share,new_share,estimated,causes,per";
-const COLUMNS: [Column; 7] =
-    [("GPU", 3), ("count", 5), ("old", 2), ("new", 2), ("change", 0), ("95% interval", 4), ("", 0)];
+const COLUMNS: [Column; 7] = [
+    ("GPU %", 3),
+    ("count", 5),
+    ("old GPU", 2),
+    ("new GPU", 2),
+    ("change", 0),
+    ("95% interval", 4),
+    ("", 0),
+];
 const DEFAULT_TOP: usize = 15;
 const MAX_EXPLAINED: usize = 5;
 
@@ -27,47 +34,78 @@ pub enum Format {
     Csv,
     Json,
     Markdown,
+    /// One page that needs no network
+    Html,
 }
 
+/// What a comparison says to people, in its order.
+pub struct Sections<'a> {
+    pub heading: Vec<String>,
+    pub steps: Vec<String>,
+    /// Each with the rows that its lines are of.
+    pub tables: Vec<(Grid, Vec<&'a DiffRow>)>,
+    pub notes: Vec<String>,
+    pub last_line: String,
+    pub is_good: bool,
+}
+
+impl<'a> Sections<'a> {
+    pub fn of(comparison: &'a Comparison, verdict: &Verdict, top: usize) -> Self {
+        let headings = [
+            (Unit::Step, "range, per step"),
+            (Unit::Call, "range, per call"),
+            (Unit::Launch, "kernel, per launch"),
+        ];
+        let table = |(unit, heading)| {
+            let rows = comparison.rows().filter(|row| row.unit == unit && !row.is_implied);
+            let rows = Vec::from_iter(rows);
+            (!rows.is_empty()).then(|| (grid(heading, &rows, top), rows))
+        };
+        let steps = comparison.steps.as_ref().map(|it| step_change::lines(it, &judgement(it)));
+        Self {
+            heading: heading(comparison),
+            steps: steps.unwrap_or_default(),
+            tables: headings.into_iter().filter_map(table).collect(),
+            notes: [failures(comparison), remarks(verdict)].concat(),
+            last_line: last_line(comparison, verdict),
+            is_good: matches!(verdict.outcome, GateOutcome::Passed | GateOutcome::Compared),
+        }
+    }
+}
+
+impl Format {
+    /// How many rows of a table it shows, given `--top`.
+    pub fn top(self, asked: Option<usize>) -> usize {
+        let default = if matches!(self, Self::Table | Self::Markdown) { DEFAULT_TOP } else { 0 };
+        Some(asked.unwrap_or(default)).filter(|&it| it > 0).unwrap_or(usize::MAX)
+    }
+}
+
+/// In any format but HTML.
 pub fn show(
     comparison: &Comparison,
     verdict: &Verdict,
     format: Format,
-    top: Option<usize>,
+    top: usize,
     screen: Screen,
     mut out: impl Write,
 ) -> io::Result<()> {
-    let limit = |default| Some(top.unwrap_or(default)).filter(|&it| it > 0).unwrap_or(usize::MAX);
     let page = match format {
-        Format::Table => Page::Terminal(screen),
         Format::Markdown => Page::Markdown,
         Format::Csv => {
-            table(comparison, limit(0)).write_csv(&mut out)?;
+            table(comparison, top).write_csv(&mut out)?;
             remarks(verdict).iter().chain([&last_line(comparison, verdict)]).for_each(say);
             return out.flush();
         }
-        Format::Json => return write_json(comparison, verdict, limit(0), out),
+        Format::Json => return write_json(comparison, verdict, top, out),
+        _ => Page::Terminal(screen),
     };
-    page.lines(&mut out, &heading(comparison))?;
-    if let Some(steps) = &comparison.steps {
-        page.lines(&mut out, &step_change::lines(steps, &judgement(steps)))?;
-    }
-    let headings = [
-        (Unit::Step, "range, per step"),
-        (Unit::Call, "range, per call"),
-        (Unit::Launch, "kernel, per launch"),
-    ];
-    for (unit, heading) in headings {
-        let rows = Vec::from_iter(comparison.rows().filter(|row| row.unit == unit));
-        if !rows.is_empty() {
-            page.grid(&mut out, &grid(heading, &rows, limit(DEFAULT_TOP)))?;
-        }
-    }
-    for lines in [failures(comparison), remarks(verdict)].iter().filter(|it| !it.is_empty()) {
-        page.lines(&mut out, lines)?;
-    }
-    let is_good = matches!(verdict.outcome, GateOutcome::Passed | GateOutcome::Compared);
-    page.last_line(&mut out, &last_line(comparison, verdict), is_good)?;
+    let sections = Sections::of(comparison, verdict, top);
+    page.lines(&mut out, &sections.steps)?;
+    page.lines(&mut out, &sections.heading)?;
+    sections.tables.iter().try_for_each(|(grid, _)| page.grid(&mut out, grid))?;
+    page.lines(&mut out, &sections.notes)?;
+    page.last_line(&mut out, &sections.last_line, sections.is_good)?;
     out.flush()
 }
 

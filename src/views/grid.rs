@@ -1,10 +1,11 @@
 //! A table for people: a name and formatted figures on each line.
 
+use super::abbreviate::{self, keep_end};
 use kerntally_collector::base::text::{grouped, printable};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 const GAP: usize = 2;
-/// Columns are dropped before names get narrower than this.
+/// Columns are dropped before names get narrower than this, or than two fifths of the screen.
 const MIN_NAME_WIDTH: usize = 28;
 /// The same for what is left of a name behind the branches of a deep tree.
 const MIN_LEAF_WIDTH: usize = 16;
@@ -101,7 +102,9 @@ impl Grid {
         let room = |columns: &[(usize, usize)]| {
             width.saturating_sub(columns.iter().map(|column| column.1 + GAP).sum())
         };
-        let least = MIN_NAME_WIDTH.max(widest(&|line| line.prefix.width()) + MIN_LEAF_WIDTH);
+        let least = MIN_NAME_WIDTH
+            .max(width / 5 * 2)
+            .max(widest(&|line| line.prefix.width()) + MIN_LEAF_WIDTH);
         while room(&columns) < wanted.min(least) {
             let rank = |&at: &usize| self.columns[columns[at].0].1;
             let Some(at) = (0..columns.len()).filter(|at| rank(at) > 0).max_by_key(rank) else {
@@ -111,14 +114,16 @@ impl Grid {
         }
 
         let name_width = wanted.min(room(&columns).max(8));
-        let render = |line: &Line| {
-            let name = printable(&line.name);
-            let prefix = keep_end(
-                &line.prefix,
-                name_width - name.width().min(name_width / 3).min(MIN_LEAF_WIDTH),
-            );
-            let name = shorten(&name, name_width - prefix.width());
-            let mut text = format!("{prefix}{name}");
+        let texts = Vec::from_iter(lines().map(|line| printable(&line.name)));
+        let prefix = |(line, name): (&'_ Line, &str)| {
+            let least = name.width().min(name_width / 3).min(MIN_LEAF_WIDTH);
+            keep_end(&line.prefix, name_width - least).to_owned()
+        };
+        let prefixes = Vec::from_iter(lines().zip(texts.iter().map(AsRef::as_ref)).map(prefix));
+        let rooms = prefixes.iter().map(|prefix| name_width - prefix.width());
+        let names = abbreviate::all(&Vec::from_iter(texts.iter().map(AsRef::as_ref).zip(rooms)));
+        let render = |(line, (prefix, name)): (&Line, (String, String))| {
+            let mut text = prefix + &name;
             let mut edge = name_width;
             for &(index, width) in &columns {
                 let cell = cell(line, index);
@@ -131,32 +136,8 @@ impl Grid {
             }
             text.trim_end().to_owned()
         };
-        lines().map(render).collect()
+        lines().zip(prefixes.into_iter().zip(names)).map(render).collect()
     }
-}
-
-fn take_width(
-    characters: impl Iterator<Item = char>,
-    mut room: usize,
-) -> impl Iterator<Item = char> {
-    characters.take_while(move |c| {
-        room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
-    })
-}
-
-fn keep_end(text: &str, width: usize) -> &str {
-    let bytes: usize = take_width(text.chars().rev(), width).map(char::len_utf8).sum();
-    &text[text.len() - bytes..]
-}
-
-/// Cuts the middle, since both ends of a name tell it from its neighbours.
-pub fn shorten(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.into();
-    }
-    let room = width.saturating_sub(1);
-    let start: String = take_width(text.chars(), room / 2).collect();
-    format!("{start}…{}", keep_end(text, room - start.width()))
 }
 
 #[cfg(test)]

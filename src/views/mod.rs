@@ -1,5 +1,6 @@
 //! Ways to show results. Each `by_*` view makes a [`Grid`] for people or a [`Table`] for programs.
 
+pub mod abbreviate;
 mod by_detail;
 mod by_device;
 mod by_hardware;
@@ -14,11 +15,14 @@ mod by_rank;
 pub mod catalog;
 pub mod diagnosis;
 pub mod diff;
+mod dispatch;
 mod folded;
 pub mod grid;
+mod input;
 mod json;
 pub mod nsight;
 mod options;
+mod overview;
 mod page;
 pub mod prometheus;
 mod slowdown;
@@ -31,11 +35,12 @@ pub use options::{By, Options, Report};
 pub use page::Screen;
 
 use crate::errors::say;
-use crate::results::{Results, Spread};
+use crate::results::Results;
 use grid::Grid;
-use kerntally_collector::base::kernel_names::{self, KernelName};
+use input::ViewInput;
+use kerntally_collector::base::kernel_names;
 use kerntally_collector::output::Table;
-use kerntally_collector::profile::{KernelSum, PathTexts, Profile, RowKind};
+use kerntally_collector::profile::{PathTexts, Profile, RowKind};
 use options::Format;
 use page::Page;
 use std::io::{self, Write};
@@ -47,79 +52,6 @@ const HOW_TO_GET_RANGES: &str = "The program opened no NVTX range. To see which 
 /// The views that are shown in brief under the tree, and how many rows of each.
 const BRIEFS: [(By, usize); 5] =
     [(By::Memory, 5), (By::Api, 5), (By::Gauge, 5), (By::Hardware, 12), (By::Metric, 5)];
-
-/// What every view works from.
-struct ViewInput<'a> {
-    profile: &'a Profile,
-    options: &'a Options,
-    names: &'a [KernelName],
-    paths: &'a PathTexts<'a>,
-    spread: &'a Spread,
-    /// All kernel time, unless kernels could not be timed.
-    gpu_ns: Option<u64>,
-    has_estimates: bool,
-}
-
-impl ViewInput<'_> {
-    /// `value`, unless GPU figures are unknown.
-    fn gpu<T>(&self, value: T) -> Option<T> {
-        self.gpu_ns.map(|_| value)
-    }
-
-    fn share(&self, ns: u64) -> String {
-        units::percent(ns, self.gpu_ns.unwrap_or(0))
-    }
-
-    fn share_of(&self, sum: &KernelSum) -> String {
-        let share = sum.known_ns().map_or(units::UNKNOWN.into(), |ns| self.share(ns));
-        units::roughly(share, self.has_estimates)
-    }
-
-    /// For a time that is not kept apart from the estimates in it.
-    fn rough_time(&self, ns: impl Into<Option<u64>>) -> String {
-        units::roughly(units::time(ns), self.has_estimates)
-    }
-
-    fn grid(&self, by: By) -> Grid {
-        match by {
-            _ if self.options.slowest.is_some() => slowest::grid(self),
-            By::Path => by_path::grid(self),
-            By::Name => by_name::grid(self),
-            By::Kernel => by_kernel::grid(self),
-            By::Line => by_line::grid(self),
-            By::Idle => by_idle::grid(self),
-            By::Process => by_process::grid(self),
-            By::Device => by_device::grid(self),
-            By::Rank => by_rank::grid(self),
-            By::Memory => by_detail::MEMORY.grid(self),
-            By::Api => by_detail::API.grid(self),
-            By::Mark => by_detail::MARKS.grid(self),
-            By::Gauge => by_detail::GAUGES.grid(self),
-            By::Hardware => by_hardware::grid(self),
-            By::Metric => by_metric::grid(self),
-        }
-    }
-
-    fn table(&self) -> Table<'_> {
-        match self.options.by {
-            _ if self.options.slowest.is_some() => slowest::table(self),
-            By::Path => by_path::table(self),
-            By::Name => by_name::table(self),
-            By::Kernel => by_kernel::table(self),
-            By::Line => by_line::table(self),
-            By::Idle => by_idle::table(self),
-            By::Process => by_process::table(self),
-            By::Device => by_device::table(self),
-            By::Rank => by_rank::table(self),
-            By::Memory => by_detail::MEMORY.table(self),
-            By::Api => by_detail::API.table(self),
-            By::Mark => by_detail::MARKS.table(self),
-            By::Gauge => by_detail::GAUGES.table(self),
-            By::Hardware => by_hardware::table(self),
-            By::Metric => by_metric::table(self),
-        }
-    }
-}
 
 /// Refuses options that ask for what `profile` does not have.
 pub fn check(options: &Options, profile: &Profile) -> anyhow::Result<()> {
@@ -171,30 +103,39 @@ fn write_page(
     out: &mut impl Write,
 ) -> io::Result<()> {
     let profile = context.profile;
-    page.lines(out, &[summary::heading(profile), diagnosis::lines(profile)].concat())?;
     let has_ranges = profile.rows.iter().any(|row| row.label.kind != RowKind::NoRange);
-    if has_ranges || !matches!(context.options.by, By::Path | By::Name) {
-        page.grid(out, &context.grid(context.options.by))?;
-    } else if profile.counts().kernels > 0 {
-        page.grid(out, &context.grid(By::Kernel))?;
-        page.lines(out, &[HOW_TO_GET_RANGES.into()])?;
-    }
-    if context.options.by == By::Path && context.options.slowest.is_none() {
-        for (by, rows) in
-            BRIEFS.into_iter().filter(|(by, _)| *by != By::Hardware || profile.has_hardware())
-        {
-            let mut grid = ViewInput { options: &context.options.brief(rows), ..*context }.grid(by);
-            if !grid.lines.is_empty() {
-                grid.note = grid
-                    .note
-                    .map(|_| format!("More: `kerntally report --by {}`.", grid.name_heading));
-                page.grid(out, &grid)?;
-            }
+    let lacks_ranges = !has_ranges && matches!(context.options.by, By::Path | By::Name);
+    let has_hint = lacks_ranges && profile.counts().kernels > 0;
+    let around = |most_listed| -> io::Result<[Vec<u8>; 2]> {
+        let [mut head, mut foot] = Default::default();
+        page.lines(&mut head, &diagnosis::lines(profile))?;
+        page.lines(&mut head, &summary::heading(profile, most_listed))?;
+        page.lines(&mut foot, &Vec::from_iter(has_hint.then(|| HOW_TO_GET_RANGES.into())))?;
+        page.lines(&mut foot, &summary::warnings(profile, most_listed))?;
+        page.last_line(&mut foot, &results.verdict(), results.run.is_complete(profile))?;
+        Ok([head, foot])
+    };
+    let [mut head, mut foot] = around(summary::MOST_LISTED)?;
+    let grids = if context.options.is_overview() {
+        if overview::room_between(&head, &foot) < overview::USEFUL_LINES {
+            [head, foot] = around(1)?;
         }
-    }
-    let warnings = summary::warnings(profile);
-    if !warnings.is_empty() {
-        page.lines(out, &warnings)?;
-    }
-    page.last_line(out, &results.verdict(), results.run.is_complete(profile))
+        overview::grids(context, page, overview::room_between(&head, &foot), has_ranges)
+    } else {
+        let by = if lacks_ranges { By::Kernel } else { context.options.by };
+        let main = (!lacks_ranges || has_hint).then(|| context.grid(by));
+        let has_briefs = context.options.by == By::Path && context.options.slowest.is_none();
+        let briefs = BRIEFS.iter().filter(|_| has_briefs).filter_map(|&(by, rows)| {
+            let grid = context.brief(by, rows)?;
+            let note = grid
+                .note
+                .as_ref()
+                .map(|_| format!("More: `kerntally report --by {}`.", grid.name_heading));
+            Some(Grid { note, ..grid })
+        });
+        main.into_iter().chain(briefs).collect()
+    };
+    out.write_all(&head)?;
+    grids.iter().try_for_each(|grid| page.grid(out, grid))?;
+    out.write_all(&foot)
 }

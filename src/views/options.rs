@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     depth: Option<u16>,
     /// Show only the first N rows of the sort order, and their parents; 0 shows all [default: 30
-    /// in a table or Markdown, else all]
+    /// in a table or Markdown, else all]. With no such flag, a table is an overview of one screen
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     /// Kernels listed under each range of a table [default: 3]
@@ -41,6 +41,9 @@ pub struct Options {
     pub sort: Option<Sort>,
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
+    /// It is one of the short tables under another.
+    #[arg(skip)]
+    pub is_brief: bool,
 }
 
 /// What a row stands for.
@@ -228,9 +231,24 @@ impl Options {
         Ok(())
     }
 
+    /// Whether no flag chooses the rows of a report for people.
+    pub fn is_overview(&self) -> bool {
+        let Self { by, slowest, filter, depth, top, kernels, sort, .. } = self;
+        let chooses = [
+            slowest.is_some(),
+            filter.is_some(),
+            depth.is_some(),
+            top.is_some(),
+            kernels.is_some(),
+            sort.is_some(),
+        ];
+        *by == By::Path && !chooses.contains(&true)
+    }
+
     /// The same choice of rows, cut to the first few.
     pub fn brief(&self, top: usize) -> Self {
-        Self { filter: self.filter.clone(), top: Some(top), depth: self.depth, ..Self::default() }
+        let (filter, depth) = (self.filter.clone(), self.depth);
+        Self { filter, top: Some(top), depth, is_brief: true, ..Self::default() }
     }
 
     pub fn kernels(&self) -> usize {

@@ -37,11 +37,13 @@ impl Screen {
 
     fn wrap(self, text: &str) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
+        let is_numbered = matches!(text.as_bytes(), [b'1'..=b'9', b'.', b' ', ..]);
         for word in printable(text).split(' ') {
             match lines.last_mut() {
                 Some(line) if line.width() + 1 + word.width() <= self.width => {
                     *line += &format!(" {word}")
                 }
+                Some(_) if is_numbered => lines.push(format!("   {word}")),
                 _ => lines.push(word.into()),
             }
         }
@@ -59,6 +61,9 @@ pub enum Page {
 impl Page {
     /// Lines that belong together, and a blank one after them.
     pub fn lines(self, out: &mut impl Write, lines: &[String]) -> io::Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
         for line in lines {
             match self {
                 Self::Terminal(screen) => writeln!(out, "{}", screen.wrap(line).join("\n"))?,
@@ -92,6 +97,12 @@ impl Page {
             .try_for_each(|note| self.lines(out, std::slice::from_ref(note)))
     }
 
+    /// How many lines [`Self::grid`] writes.
+    pub fn height(self, grid: &Grid) -> usize {
+        let mut text = Vec::new();
+        self.grid(&mut text, grid).map_or(0, |()| count_lines(&text))
+    }
+
     /// Never wrapped, so that a script can take it with `tail -1`.
     pub fn last_line(self, out: &mut impl Write, text: &str, is_good: bool) -> io::Result<()> {
         let colour = if is_good { AnsiColor::Green } else { AnsiColor::Yellow };
@@ -100,6 +111,10 @@ impl Page {
             Self::Markdown => writeln!(out, "{}", escape(text)),
         }
     }
+}
+
+pub fn count_lines(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte == b'\n').count()
 }
 
 fn write_markdown_line(out: &mut impl Write, line: &Line) -> io::Result<()> {

@@ -14,8 +14,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 const HEADER: &str =
     "path,gpu_ns,host_ns,start,start_unix_ns,host,pid,rank,thread,nsys_report,nsys_offset_ns";
-const COLUMNS: [Column; 6] =
-    [("GPU", 0), ("host", 0), ("process", 2), ("thread", 3), ("start (UTC)", 1), ("in nsys", 0)];
+const COLUMNS: [Column; 6] = [
+    ("GPU time", 0),
+    ("host time", 0),
+    ("process", 2),
+    ("thread", 3),
+    ("start (UTC)", 1),
+    ("in nsys", 0),
+];
 
 /// The row with that path, or else every row with that name.
 fn rows_called(profile: &Profile, paths: &PathTexts, range: &str) -> Vec<RangeId> {

@@ -6,11 +6,11 @@ use kerntally_collector::base::text::counted;
 use kerntally_collector::profile::{Process, Profile};
 use std::collections::{BTreeMap, BTreeSet};
 
-const MAX_DEVICES: usize = 8;
-const MAX_WARNINGS: usize = 5;
+/// How many devices, and how many warnings, a report lists if it has room.
+pub const MOST_LISTED: usize = 8;
 
 /// The wall time and how busy each device was, which tells whether the program is GPU-bound.
-pub fn heading(profile: &Profile) -> Vec<String> {
+pub fn heading(profile: &Profile, most_devices: usize) -> Vec<String> {
     let roughly = |figure| units::roughly(figure, profile.has_estimates());
     let mut first = format!("Wall time {}", units::time(profile.wall_ns()));
     let parts = profile.processes.iter().filter(|process| process.part.is_some());
@@ -26,7 +26,7 @@ pub fn heading(profile: &Profile) -> Vec<String> {
     let mut lines = vec![first];
 
     let gpus = by_device::gpus(profile);
-    for gpu in gpus.iter().take(MAX_DEVICES) {
+    for gpu in gpus.iter().take(most_devices) {
         lines.push(format!(
             "{}: busy {} of the {} from its first kernel to its last",
             gpu.label,
@@ -34,10 +34,10 @@ pub fn heading(profile: &Profile) -> Vec<String> {
             units::time(gpu.span_ns()),
         ));
     }
-    if gpus.len() > MAX_DEVICES {
+    if gpus.len() > most_devices {
         lines.push(format!(
             "and {} more; see `kerntally report --by device`",
-            gpus.len() - MAX_DEVICES
+            gpus.len() - most_devices
         ));
     }
     lines.extend(slowdown::line(profile));
@@ -81,9 +81,12 @@ pub fn straggler(spread: &Spread, profile: &Profile) -> Option<String> {
 }
 
 /// What the processes said while they ran, for a later reader.
-pub fn warnings(profile: &Profile) -> Vec<String> {
+pub fn warnings(profile: &Profile, most: usize) -> Vec<String> {
     let distinct: BTreeSet<_> =
         profile.processes.iter().flat_map(|process| &process.warnings).collect();
-    let all = distinct.into_iter().take(MAX_WARNINGS).cloned().chain(by_metric::warning(profile));
+    let more =
+        (distinct.len() > most).then(|| format!("run.json has {} more", distinct.len() - most));
+    let all =
+        distinct.into_iter().take(most).cloned().chain(more).chain(by_metric::warning(profile));
     all.map(|warning| format!("Warning: {warning}.")).collect()
 }

@@ -95,7 +95,7 @@ def test_copies_have_their_own_file_and_stay_out_of_the_kernel_columns(rig):
     assert list(download.values())[1:5] == ["download", "memcpy Device-to-Host", 1, 4096]
     assert upload["bytes_per_second"] == upload["bytes"] * 10**9 // upload["gpu_ns"]
     assert (results.ranges["upload"]["kernels"], results.ranges["upload"]["gpu_ns"]) == (0, 0)
-    assert "memcpy Host-to-Device in upload" in results.process.stderr
+    assert "memcpy Host-to-Device in upload" in rig.report("out", "--by", "memory")
     assert not (results.folder / "api.csv").exists()
 
 

@@ -14,7 +14,7 @@ def sampled(rig):
 
 def test_every_view_marks_its_estimates(rig, sampled):
     for by in ["path", "name", "kernel", "process", "device", "rank"]:
-        heading, table = rig.report("out", "--by", by).split("\n\n")[:2]
+        _steps, heading, table = rig.report("out", "--by", by).split("\n\n")[:3]
         process = rig.kerntally("report", "out", "--by", by, "--format", "csv")
         assert "GPU time ~" in heading and "~" in table, by
         assert "true" in {row["estimated"] for row in parse_csv(process.stdout)}, by

@@ -1,48 +1,10 @@
 """`kerntally html` in headless Chromium, and folded stacks."""
 
-import shutil
-
 import pytest
-from harness import build
+from harness.pages import BERT, frame, names
 from harness.rig import parse_csv
-from harness.scripted import HOSTILE, kernel, ranged, record
-from playwright.sync_api import expect, sync_playwright
-
-# `examples/train.py` on an H100, with `--annotate torch --hardware`.
-BERT = build.TESTS / "data" / "recorded" / "bert"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium")
-
-
-@pytest.fixture
-def opened(rig, browser):
-    """Opens a folder's report. A console message, a dialog or a request fails the test."""
-    report, trouble = rig.folder / "report.html", []
-    page = browser.new_page(viewport={"width": 1400, "height": 900}, offline=True)
-    for event in ["console", "pageerror", "dialog"]:
-        page.on(event, lambda it: trouble.append(it))
-    page.on("request", lambda it: it.url == report.as_uri() or trouble.append(it))
-
-    def open_report(*folders):
-        rig.kerntally("html", *folders)
-        page.goto(report.as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert trouble == []
-
-
-def names(page):
-    return page.locator("#table .name").all_text_contents()
-
-
-def frame(page, name):
-    return page.locator(f'.frame[aria-label$=": {name}"]').first
+from harness.scripted import HOSTILE, kernel, pause, ranged, record
+from playwright.sync_api import expect
 
 
 def test_the_flame_graph_is_to_scale_and_zooms(rig, opened):
@@ -78,9 +40,9 @@ def test_the_table_searches_and_sorts(rig, opened):
     page = opened(BERT)
 
     page.fill("#search", "ATTENTION")
-    expect(page.locator("#matches")).to_contain_text("8 ranges and 0 kernels match")
+    expect(page.locator("#matches")).to_contain_text("8 ranges and 2 kernels match")
     assert names(page).count("attention") == 8 and "cls" not in names(page)
-    assert page.locator(".frame.hit").count() == 8
+    assert page.locator(".frame.range.hit").count() == 8
     page.fill("#search", "cls > pred")
     assert page.locator("#table tr.hit .name").all_text_contents() == ["predictions"] * 2
     page.fill("#search", "fmha_cutlassF")
@@ -91,10 +53,10 @@ def test_the_table_searches_and_sorts(rig, opened):
     page.fill("#search", "")
     page.click("#collapse")
     top = parse_csv(rig.report(BERT, "--format", "csv", "--depth", 1))
-    for heading, column in {"Host": "host_ns", "Total": "gpu_ns"}.items():
+    for heading, column in {"Host total": "host_ns", "GPU total": "gpu_ns"}.items():
         page.get_by_role("button", name=heading, exact=True).click()
         assert names(page) == [it["name"] for it in sorted(top, key=lambda it: -(it[column] or 0))]
-    page.get_by_role("button", name="Total", exact=True).click()
+    page.get_by_role("button", name="GPU total", exact=True).click()
     assert names(page)[-2:] == ["forward", "backward"]
 
 
@@ -114,9 +76,10 @@ def test_the_keyboard_reaches_everything_in_both_themes(opened):
     assert background() != light
     press("/", "Tab", "Enter")
     assert background() == light
-    press("Tab", "ArrowDown", "ArrowRight", "Enter")
+    press("Tab", "Tab", "ArrowDown", "ArrowRight", "Enter")
     expect(page.locator("#detail h2")).to_have_text("forward")
-    press("Escape", *["Tab"] * 12, "ArrowLeft", "ArrowDown")
+    headings = page.locator("#table th:visible").count()
+    press("Escape", *["Tab"] * (3 + headings), "ArrowLeft", "ArrowDown")
     assert names(page)[:2] == ["backward", "forward"]
     expect(page.locator("#detail h2")).to_have_text("forward")
 
@@ -129,7 +92,7 @@ def test_names_stay_text(rig, opened):
     assert names(page) == [HOSTILE, "<!--<script>"]
     page.locator(".frame.kernel").click()
     expect(page.locator(".frame.kernel")).to_contain_text("</script><img")
-    assert page.locator("#detail td[title]").get_attribute("title") == HOSTILE
+    expect(page.locator("#detail details code")).to_have_text(HOSTILE)
     for selector in [".frame >> nth=1", "#command", "#detail .path"]:
         expect(page.locator(selector)).to_contain_text(HOSTILE)
     assert page.locator("img").count() == 0
@@ -178,7 +141,7 @@ def test_a_run_without_kernels_and_bad_paths(rig, opened):
     record(rig, "out", ranged("host only"))
     (rig.folder / "empty").mkdir()
 
-    expect(opened("out").locator("#flame")).to_have_text("No kernel was timed.")
+    expect(opened("out").locator("#measure")).to_have_text("Host time")
     assert (
         rig.kerntally("html", "out", "-o", "-").stdout == (rig.folder / "report.html").read_text()
     )
@@ -234,3 +197,67 @@ def test_the_page_begins_with_what_to_fix(rig, opened):
     diagnosis = opened("out").locator("#diagnosis")
     expect(diagnosis).to_contain_text("A step takes")
     expect(diagnosis).to_contain_text(f"slower than its siblings in step > {HOSTILE}.2: up to")
+
+
+def test_a_loader_that_launches_nothing_is_in_sight(rig, opened):
+    step = ranged("step", ranged("data loading", pause(30_000)), ranged("gemm", kernel("k", 900)))
+    results = record(rig, "out", step * 6)
+    page = opened("out")
+
+    whole = page.locator("#flame").bounding_box()["width"]
+    for name in ["data loading", "idle: data loading"]:
+        assert frame(page, name).bounding_box()["width"] > whole / 2
+    assert "data loading" in names(page)
+    expect(page.locator("#idle .bars > *").first).to_contain_text("data loading")
+    page.locator("#diagnosis .link").first.click()
+    expect(page.locator("#detail h2")).to_have_text("data loading")
+    milliseconds = results.ranges["step > data loading"]["idle_ns"] / 1e6
+    expect(page.locator("#detail")).to_contain_text(f"Idle time{milliseconds:.0f} ms")
+
+
+def test_copies_cuda_calls_and_counters_are_shown(rig, opened):
+    results = rig.run(rig.program("details"), flags=["--api"])
+    page = opened("out")
+    for file, column, kind in [("memory", "operation", "copies"), ("api", "function", "calls")]:
+        for button in page.locator("#detail .more").all()[::-1]:
+            button.click()
+        shown = page.locator(f"table.{kind} td:first-child").all_text_contents()
+        assert sorted(shown) == sorted({it[column] for it in results.table(f"{file}.csv")})
+    assert page.locator("#roofline").count() == 0
+
+    flags = ["--metrics", "roofline", "--metrics-range", "step"]
+    rig.run(rig.program("replayed"), "steps", flags=flags, out="counted")
+    expect(opened("counted").locator("table.counters")).to_contain_text("dram__bytes.sum")
+    expect(page.locator("#roofline circle").first).to_contain_text("at 0.25 op/byte")
+
+
+def test_what_is_unknown_is_not_stated(rig, opened):
+    rig.run(rig.program("steps"), 2, env={"SIM_CUPTI_REFUSES": 15}, complete=False)
+    page = opened("out")
+
+    frame(page, "forward").click()
+    expect(page.locator("#detail")).to_contain_text("unknown, since CUPTI could not be used")
+    expect(page.locator("#detail dl")).to_contain_text("GPU time\N{EN DASH}")
+    expect(page.locator("#detail dl")).to_contain_text("Kernels\N{EN DASH}")
+    expect(page.locator("#banner")).to_contain_text("INCOMPLETE")
+
+    record(rig, "empty", "")
+    expect(opened("empty").locator("#flame")).to_have_text("Nothing was timed.")
+    expect(page.locator("#table")).to_contain_text("No range was recorded.")
+
+
+def test_two_runs_are_compared(rig, opened):
+    for out, time in {"old": 1000, "new": 2000}.items():
+        others = (ranged(f"part {name}", kernel("k", 500)) for name in "abcdefghijklmnopqrst")
+        record(rig, out, ranged("step", ranged(HOSTILE, kernel("gemm", time)), *others) * 8)
+    flags = ["--format", "html", "--gpu-only", "--fail-above", "20%"]
+    page = opened(html=rig.kerntally("diff", "old", "new", *flags, status=1).stdout)
+
+    expect(page.locator("#diagnosis")).to_contain_text("FAILED")
+    failed = page.locator("tr.failed").first
+    expect(failed).to_contain_text(f"step > {HOSTILE}")
+    expect(failed).to_contain_text("1.00 ms2.00 ms+100.0%")
+    old, new = (bar.bounding_box()["width"] for bar in failed.locator(".bar").all())
+    assert new == pytest.approx(2 * old, abs=1)
+    page.fill("#search", "part t")
+    assert page.locator(".changes .name").all_text_contents() == ["step > part t"]

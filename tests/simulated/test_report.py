@@ -16,30 +16,28 @@ def rows(rig, *arguments):
     return parse_csv(rig.report("out", "--format", "csv", *arguments))
 
 
-def test_the_table_has_a_heading_a_tree_and_a_verdict(rig, steps):
-    lines = rig.report("out").splitlines()
+def test_the_whole_table_has_a_verdict_a_heading_a_tree_and_a_last_line(rig, steps):
+    verdict, heading, table, last = map(str.splitlines, rig.report("out", "--top", 0).split("\n\n"))
 
-    assert lines[0].startswith("Wall time") and lines[0].endswith("GPU time 9.05 ms in 31 kernels")
-    assert lines[1].startswith("GPU 0 (Stand-in GPU): busy ")
-    assert lines[2].startswith("Estimated slowdown ")
-    assert lines[3].startswith("A step takes ")
-    table = lines[lines.index("") + 1 : -2]
-    up_to_host = table[0].index("p99") + len("p99")
-    assert [line[:up_to_host].rstrip() for line in table] == [
-        "range             GPU  calls    total     self     mean      p99",
-        "step            99.4%     10  9.00 ms        0   900 µs   900 µs",
-        "├─ backward     66.3%     10  6.00 ms        0   600 µs   600 µs",
-        "│  └─ layer     66.3%     10  6.00 ms  6.00 ms   600 µs   600 µs",
-        "│       · spin  66.3%     10  6.00 ms            600 µs   600 µs",
-        "└─ forward      33.1%     10  3.00 ms  1.00 ms   300 µs   300 µs",
-        "   │ · other    11.0%     10  1.00 ms            100 µs   100 µs",
-        "   └─ layer     22.1%     10  2.00 ms  2.00 ms   200 µs   200 µs",
-        "        · spin  22.1%     10  2.00 ms            200 µs   200 µs",
-        "(no range)       0.6%      -  50.0 µs  50.0 µs        -        -",
-        "  · spin         0.6%      1  50.0 µs           50.0 µs  50.0 µs",
+    assert verdict[0].startswith("A step takes ")
+    assert heading[0].startswith("Wall time") and heading[0].endswith("9.05 ms in 31 kernels")
+    assert heading[1].startswith("GPU 0 (Stand-in GPU): busy ")
+    assert heading[2].startswith("Estimated slowdown ")
+    assert [line[: table[0].index("host total")].rstrip() for line in table] == [
+        "range           GPU %  calls  GPU total  self total  GPU/call  GPU p99/call",
+        "step            99.4%     10    9.00 ms           0    900 µs        900 µs",
+        "├─ backward     66.3%     10    6.00 ms           0    600 µs        600 µs",
+        "│  └─ layer     66.3%     10    6.00 ms     6.00 ms    600 µs        600 µs",
+        "│       · spin  66.3%     10    6.00 ms                600 µs        600 µs",
+        "└─ forward      33.1%     10    3.00 ms     1.00 ms    300 µs        300 µs",
+        "   │ · other    11.0%     10    1.00 ms                100 µs        100 µs",
+        "   └─ layer     22.1%     10    2.00 ms     2.00 ms    200 µs        200 µs",
+        "        · spin  22.1%     10    2.00 ms                200 µs        200 µs",
+        "(no range)       0.6%      -    50.0 µs     50.0 µs         -             -",
+        "  · spin         0.6%      1    50.0 µs               50.0 µs       50.0 µs",
     ]
-    assert lines[-1] == "Complete: nothing was lost."
-    assert steps.process.stderr.splitlines()[1:] == lines
+    assert last == ["Complete: nothing was lost."]
+    assert steps.process.stderr.splitlines()[1:] == rig.report("out").splitlines()
 
 
 @pytest.mark.parametrize("width", [40, 60, 80])
@@ -76,7 +74,7 @@ def test_each_grouping_adds_up(rig, steps):
         "device": "GPU 0",
         "process": "steps",
     }.items():
-        assert text in rig.report("out", "--by", by).split("\n\n")[1]
+        assert text in rig.report("out", "--by", by).split("\n\n")[2]
 
 
 @pytest.mark.parametrize(

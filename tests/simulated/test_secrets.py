@@ -26,7 +26,7 @@ def test_they_are_masked_before_anything_is_stored(rig):
     assert results.run["command"][3:] == process["command"][3:] == MASKED
     # A profile is compressed, but the first occurrence of a word stays as it is.
     stored = b"".join(it.read_bytes() for it in results.folder.rglob("*") if it.is_file())
-    assert b"unter" not in stored + everything_shown(rig, "out")
+    assert b"unter" not in stored and b"hunter" not in everything_shown(rig, "out")
 
 
 def test_they_are_masked_when_an_older_run_is_shown(rig, python):

@@ -1,9 +1,9 @@
 //! Which annotations count, and under what name.
 
 use crate::base::patterns::Patterns;
+use crate::base::patterns::{Fold, fold};
 use crate::event::DomainId;
 use crate::settings::Settings;
-use regex_lite::Regex;
 use std::borrow::Cow;
 
 /// What `torch.autograd.profiler.emit_nvtx` puts after a name, each followed by a number.
@@ -14,7 +14,7 @@ const DEFAULT_DOMAIN: &str = "default";
 /// The settings that leave out or rename ranges and marks.
 pub struct Naming {
     strips_counters: bool,
-    folds: Vec<(Regex, String)>,
+    folds: Vec<Fold>,
     included: Vec<String>,
     excluded: Vec<String>,
     /// By domain id.
@@ -84,17 +84,7 @@ impl Naming {
                 strip(&mut name, counter);
             }
         }
-        // The first rule that matches decides.
-        for (pattern, replacement) in &self.folds {
-            if let Some(groups) = pattern.captures(&name) {
-                let mut renamed = String::new();
-                groups.expand(replacement, &mut renamed);
-                let fits = |&end: &usize| renamed.is_char_boundary(end);
-                renamed.truncate((0..=crate::base::limits::NAME_BYTES).rfind(fits).unwrap_or(0));
-                return renamed;
-            }
-        }
-        name
+        fold(&self.folds, &name).unwrap_or(name)
     }
 }
 

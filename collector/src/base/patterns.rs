@@ -1,5 +1,21 @@
 //! Patterns, which say what names have in common: `step 1` and `step 2` are both `step #`.
 
+use super::limits::NAME_BYTES;
+use regex_lite::Regex;
+
+/// A rule of `--fold`: what a name must match, and its new name.
+pub type Fold = (Regex, String);
+
+/// The first rule that matches decides.
+pub fn fold(rules: &[Fold], name: &str) -> Option<String> {
+    let (groups, replacement) =
+        rules.iter().find_map(|rule| Some((rule.0.captures(name)?, &rule.1)))?;
+    let mut renamed = String::new();
+    groups.expand(replacement, &mut renamed);
+    renamed.truncate((0..=NAME_BYTES).rfind(|&end| renamed.is_char_boundary(end)).unwrap_or(0));
+    Some(renamed)
+}
+
 /// A name's two patterns. They are often the same, or the name itself.
 pub struct Patterns {
     /// With `#` for its numbers, UUIDs and hashes.

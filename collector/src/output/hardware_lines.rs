@@ -67,8 +67,9 @@ impl HardwareLine<'_> {
         self.usage.ns < self.usage.samples_ns / 2
     }
 
-    /// The use of the busiest kind of arithmetic unit, in percent.
+    /// The use of the busiest kind of arithmetic unit, in percent. Tensor cores alone do not tell.
     pub fn compute(&self) -> Option<f64> {
+        self.usage.mean(Fp32Activity)?;
         let pipes = [TensorActivity, Fp64Activity, Fp32Activity, Fp16Activity];
         pipes.into_iter().filter_map(|pipe| self.usage.mean(pipe)).reduce(f64::max)
     }

@@ -23,11 +23,7 @@ const charts = (() => {
   function link(range) {
     const steps = ancestry(range).slice(state.selected.depth + 1, -1).map((it) => `${it.name} > `);
     const way = (steps.length > 2 ? [steps[0], "… > ", steps.at(-1)] : steps).join("");
-    const click = () => {
-      select(range);
-      byId("table").querySelector('[aria-selected="true"]').focus();
-    };
-    return make("button", { type: "button", title: pathOf(range), on: { click } }, make("span.quiet", {}, way), make("span", {}, range.name));
+    return make("button", { type: "button", title: pathOf(range), on: { click: () => goTo(range) } }, make("span.quiet", {}, way), make("span", {}, range.name));
   }
 
   // A range that only wraps another would repeat it.
@@ -50,6 +46,23 @@ const charts = (() => {
       " range keeps the GPU busy for under half the time that it is open. Waiting for data looks the same.",
     ];
     return rows.length > 0 && card("busy", `GPU against host${scope()}`, ["GPU busy", "host"], note, bars(rows));
+  }
+
+  function idle() {
+    const places = subtree(state.selected).flatMap((range) => {
+      const causes = sums({ ...range, children: [] }, (it) => detailsOf(it, "idle").map(([cause, , ns]) => [cause, ns]));
+      return causes.map(([cause, [ns]]) => ({ range, cause, ns }));
+    });
+    const rows = places.sort((a, b) => b.ns - a.ns).slice(0, MAX_RANGES).map(({ range, cause, ns }) => {
+      return [range === root ? make("span", {}, "(no range)") : link(range), [ns], `${causeText(cause)} · ${idleText(ns)}`];
+    });
+    const note = "What the GPU was waiting for, and in which range. The warm-up is included.";
+    return rows.length > 0 && card("idle", `Idle time${scope()}`, [], note, bars(rows));
+  }
+
+  function counters() {
+    const chart = roofline(state.selected);
+    return chart && card("roofline", `Roofline${scope()}`, [], chart.note, chart.drawing);
   }
 
   function energies() {
@@ -97,9 +110,9 @@ const charts = (() => {
     return make("section.wide", { id: "samples" },
       make("div.title", {}, make("h2", {}, "Hardware over time"), make("span.legend.quiet", {}, keys)),
       missing && make("p.quiet", {}, missing),
-      make("div.lines", {}, metrics.map(chart)));
+      make("div.curves", {}, metrics.map(chart)));
   }
 
   const fixed = [ranks(), samples()];
-  return { draw: () => byId("charts").replaceChildren(...[busy(), energies(), ...fixed].filter(Boolean)) };
+  return { draw: () => byId("charts").replaceChildren(...[idle(), busy(), counters(), energies(), ...fixed].filter(Boolean)) };
 })();

@@ -1,7 +1,7 @@
-// The selected range: its figures, how its calls vary, its kernels and its lines of Python.
+// The selected range: its figures, how its calls vary, and the lists of what it did.
 
 const detail = (() => {
-  const MIN_BARS = 3, MAX_KERNELS = 50, MAX_LINES = 20;
+  const MIN_BARS = 3;
 
   function figures(pairs) {
     const known = pairs.filter(([, value]) => value);
@@ -42,56 +42,6 @@ const detail = (() => {
     ];
   }
 
-  function kernels(range) {
-    const sums = new Map();
-    for (const inner of subtree(range)) {
-      for (const it of inner.kernels) {
-        const sum = sums.get(it.kernel);
-        sums.set(it.kernel, sum ? { ...it, calls: sum.calls + it.calls, time: added(sum.time, it.time) } : it);
-      }
-    }
-    if (!sums.size) return make("p.quiet", {}, "It launched no kernel.");
-    const row = (it) => make(it.isHit ? "tr.hit" : "tr", {},
-      make("td", { title: run.kernels[it.kernel][1] }, make("span.name", {}, it.name)),
-      shareCell(it.time.ns, range.time.ns),
-      [timeText(it.time), grouped(it.calls)].map((text) => make("td", {}, text)));
-    const sorted = [...sums.values()].sort((a, b) => Boolean(b.isHit) - Boolean(a.isHit) || longestFirst(a, b));
-    return [
-      make("h3", {}, "Kernels", range.children.length > 0 && make("span.quiet", {}, " with those of inner ranges")),
-      make("table.kernels", {},
-        make("tr", {}, ["Name", "Share", "Total", "Count"].map((text) => make("th", {}, text))),
-        sorted.slice(0, MAX_KERNELS).map(row)),
-      sorted.length > MAX_KERNELS && make("p.quiet", {}, `and ${grouped(sorted.length - MAX_KERNELS)} shorter ones`),
-    ];
-  }
-
-  function lines(range) {
-    const sums = new Map();
-    for (const inner of subtree(range)) {
-      for (const [both, calls, packed] of inner.lines) {
-        const [sum, time] = [sums.get(`${both}`), timeOf(packed)];
-        sums.set(`${both}`, sum ? { both, calls: sum.calls + calls, time: added(sum.time, time) } : { both, calls, time });
-      }
-    }
-    if (!sums.size) return [];
-    const source = (index) => {
-      const [location, name, file, text] = run.lines[index];
-      return make("div", { title: file }, make("span.quiet", {}, `${location} ${name}`), text && make("code", {}, text));
-    };
-    const row = (it) => make("tr", {},
-      make("td", {}, it.both.filter((index) => index !== null).map(source)),
-      shareCell(it.time.ns, range.time.ns),
-      [timeText(it.time), rough(grouped(it.calls), it.time.isEstimate)].map((text) => make("td", {}, text)));
-    const sorted = [...sums.values()].sort((a, b) => b.time.ns - a.time.ns);
-    return [
-      make("h3", {}, "Lines", range.children.length > 0 && make("span.quiet", {}, " with those of inner ranges")),
-      make("table.lines", {},
-        make("tr", {}, ["Line", "Share", "Total", "Kernels"].map((text) => make("th", {}, text))),
-        sorted.slice(0, MAX_LINES).map(row)),
-      sorted.length > MAX_LINES && make("p.quiet", {}, `and ${grouped(sorted.length - MAX_LINES)} shorter ones`),
-    ];
-  }
-
   function draw() {
     const range = state.selected;
     const lacking = range.time.isEstimate && range !== root ? ", too few samples for an interval" : "";
@@ -101,15 +51,17 @@ const detail = (() => {
       range.depth > 0 && make("p.quiet.path", {}, `in ${pathOf(range.parent)}`),
       figures([
         ["GPU time", timeText(range.time) + margin],
+        ["Without children", range.children.length > 0 && range.own && timeText(range.own)],
+        ["Idle time", run.hasIdle && idleText(range.idle)],
         ["Host time", range.host && duration(range.host.sum)],
         ["Calls", range.calls && grouped(range.calls)],
-        ["Kernels", grouped(range.launches)],
+        ["Kernels", run.isGpuKnown ? grouped(range.launches) : UNKNOWN],
       ]),
       histogram("GPU time", range.gpu, "", range.time.isEstimate),
       histogram("Host time", range.host, ".second"),
       spread(range),
-      lines(range),
-      kernels(range)));
+      lists(range).flat()));
+    byId("detail").scrollTop = 0;
   }
   return { draw };
 })();

@@ -8,23 +8,26 @@ const table = (() => {
     const text = value === null ? UNKNOWN : rough(`${value.toFixed(value < 10 ? 2 : 0)}×`, range.time.isEstimate);
     return isStarved(range) ? make("span.starved", { title: "Launch-bound" }, text) : text;
   };
-  // The heading, what it means, what it sorts by, and its text.
+  // The heading, what it means, how soon it goes in a narrow window, what it sorts by, and its text.
   const COLUMNS = [
-    ["Range", "", (it) => it.name],
-    ["Share", "Of all GPU time", (it) => it.time.ns],
-    ["Total", "GPU time, children included", (it) => it.time.ns, (it) => timeText(it.time)],
-    ["Self", "GPU time without children", (it) => it.own.ns, (it) => timeText(it.own)],
-    ["Calls", "", (it) => it.calls, (it) => (it.calls ? grouped(it.calls) : UNKNOWN)],
-    ["Mean", "GPU time for each call", (it) => it.gpu?.mean, (it) => rough(duration(it.gpu?.mean), it.time.isEstimate)],
-    ["p99", "GPU time for each call", (it) => it.gpu?.p99, (it) => rough(duration(it.gpu?.p99), it.time.isEstimate)],
-    ["Host", "Time open on the CPU", (it) => it.host?.sum, (it) => duration(it.host?.sum)],
-    ["Busy", "The median call's GPU busy time over its host time. Below 0.5 it is launch-bound", busyRatio, ratio],
-  ];
+    ["Range", "", 0, (it) => it.name],
+    ["GPU %", "Of all GPU time", 0, (it) => it.time.ns],
+    ["GPU total", "GPU time, children included", 1, (it) => it.time.ns, (it) => timeText(it.time)],
+    ["Self total", "GPU time without children", 5, (it) => it.own.ns, (it) => timeText(it.own)],
+    ["Calls", "", 3, (it) => it.calls, (it) => (it.calls ? grouped(it.calls) : UNKNOWN)],
+    ["GPU / call", "The mean", 4, (it) => it.gpu?.mean, (it) => rough(duration(it.gpu?.mean), it.time.isEstimate)],
+    ["GPU p99 / call", "", 5, (it) => it.gpu?.p99, (it) => rough(duration(it.gpu?.p99), it.time.isEstimate)],
+    ["Idle total", "Time that a GPU waited for this range", 2, (it) => it.idle, (it) => idleText(it.idle)],
+    ["Host total", "Time open on the CPU", 0, (it) => it.host?.sum, (it) => duration(it.host?.sum)],
+    ["Busy / host", "The median call's GPU busy time over its host time. Below 0.5 it is launch-bound", 4, busyRatio, ratio],
+  ].filter(([name]) => run.hasIdle || name !== "Idle total");
+  // A search opens ranges of its own, and leaves the others as they were.
+  const openness = () => (state.query ? "isOpenInSearch" : "isOpen");
   const collator = new Intl.Collator("en", { numeric: true });
-  let [sorted, isDescending, limit, visible] = [2, true, BATCH, []];
+  let [sorted, isDescending, limit, visible] = [root.time.ns ? 1 : COLUMNS.length - 2, true, BATCH, []];
 
   function compare(a, b) {
-    const key = COLUMNS[sorted][2];
+    const key = COLUMNS[sorted][3];
     if (sorted === 0) return collator.compare(a.name, b.name) * (isDescending ? -1 : 1);
     const [first, second] = [key(a) ?? null, key(b) ?? null];
     return (first === null) - (second === null) || (isDescending ? second - first : first - second);
@@ -34,20 +37,19 @@ const table = (() => {
     for (const range of parent.children.toSorted(compare)) {
       if (!isInside && !range.isHit && !range.hasHit && !range.leadsToSelected) continue;
       visible.push(range);
-      if (range.isOpen) list(range, isInside || range.isHit);
+      if (range[openness()]) list(range, isInside || range.isHit);
     }
   }
 
   function row(range, isStop) {
-    const indent = { "padding-left": `${4 + 14 * Math.min(range.depth, 12)}px` };
-    const name = make("td", { style: indent, title: range.name }, make("span.twist"), make("span.name", {}, range.name));
+    const name = make("td", { style: { "--depth": range.depth } }, make("div", {}, make("span.twist"), make("span.name", {}, range.name)));
     const attributes = {
       tabindex: isStop ? 0 : -1,
       "aria-level": range.depth + 1,
       "aria-selected": range === state.selected,
-      "aria-expanded": range.children.length ? Boolean(range.isOpen) : null,
+      "aria-expanded": range.children.length ? range[openness()] : null,
     };
-    const cells = COLUMNS.slice(2).map((column) => make("td", {}, column[3](range)));
+    const cells = COLUMNS.slice(2).map((column) => make(`td.drop${column[2]}`, {}, column[4](range)));
     const isHit = range.isHit || range.kernels.some((kernel) => kernel.isHit);
     const element = make(isHit ? "tr.hit" : "tr", attributes, name, shareCell(range.time.ns, root.time.ns), cells);
     return Object.assign(element, { range });
@@ -56,15 +58,17 @@ const table = (() => {
   // Revealing the selected range opens the way to it, whatever the search.
   function draw(shouldReveal = false) {
     const [hadFocus, chain] = [body.contains(document.activeElement), shouldReveal ? ancestry(state.selected) : []];
-    for (const range of chain) [range.leadsToSelected, range.parent.isOpen] = [true, true];
+    for (const range of chain) [range.leadsToSelected, range.parent[openness()]] = [true, true];
     visible = [];
     list(root, !state.query);
     for (const range of chain) range.leadsToSelected = false;
     const place = visible.indexOf(state.selected);
     if (shouldReveal) limit = Math.max(limit, BATCH * (1 + Math.floor(place / BATCH)));
     const stop = place >= 0 && place < limit ? place : 0;
-    body.replaceChildren(...visible.slice(0, limit).map((range, index) => row(range, index === stop)));
-    if (!visible.length) body.append(make("tr", {}, make("td.quiet", { colspan: COLUMNS.length }, "No range matches.")));
+    const shown = visible.slice(0, limit);
+    body.style.setProperty("--deepest", shown.reduce((most, range) => Math.max(most, range.depth), 1));
+    body.replaceChildren(...shown.map((range, index) => row(range, index === stop)));
+    if (!visible.length) body.append(make("tr", {}, make("td.quiet", {}, state.query ? "No range matches." : "No range was recorded.")));
     byId("more").hidden = visible.length <= limit;
     byId("more").textContent = `Show more of the ${grouped(visible.length)} rows`;
     if (hadFocus) body.rows[stop].focus();
@@ -79,7 +83,7 @@ const table = (() => {
   }
 
   function open(isOpen) {
-    for (const range of ranges) range.isOpen = isOpen(range);
+    for (const range of ranges) range[openness()] = isOpen(range);
     limit = BATCH;
     draw();
   }
@@ -95,22 +99,22 @@ const table = (() => {
     headings[sorted].setAttribute("aria-sort", isDescending ? "descending" : "ascending");
   }
 
-  const headings = COLUMNS.map(([name, title], index) => {
-    return make("th", { scope: "col" }, make("button", { type: "button", title, on: { click: () => sortBy(index) } }, name));
+  const headings = COLUMNS.map(([name, title, rank], index) => {
+    return make(`th.drop${rank}`, { scope: "col" }, make("button", { type: "button", title, on: { click: () => sortBy(index) } }, name));
   });
   byId("table").tHead.append(make("tr", {}, headings));
   markOrder();
 
   body.addEventListener("click", ({ target, detail: clicks }) => {
     const range = target.closest("tr")?.range;
-    if (range && (target.matches(".twist") || clicks === 2)) range.isOpen = !range.isOpen;
+    if (range && (target.matches(".twist") || clicks === 2)) range[openness()] = !range[openness()];
     if (range) select(range);
   });
   body.addEventListener("keydown", (event) => {
     const { range } = event.target;
     const step = (by) => visible[Math.max(0, Math.min(visible.length - 1, visible.indexOf(range) + by))];
-    const turn = (isOpen) => Object.assign(range, { isOpen });
-    const isOpen = range.isOpen && range.children.length > 0;
+    const turn = (isOpen) => Object.assign(range, { [openness()]: isOpen });
+    const isOpen = range[openness()] && range.children.length > 0;
     const next = {
       ArrowUp: () => step(-1),
       ArrowDown: () => step(1),
@@ -134,9 +138,17 @@ const table = (() => {
     draw();
   });
 
-  // Opens the way to each match, or with no search the large ranges.
-  function reset() {
-    open((range) => (state.query ? range.children.some((it) => it.isHit || it.hasHit) : range.time.ns > OPEN_FROM * root.time.ns));
+  // Opens the way to each match, or when the search is cleared to the selected range.
+  function followSearch() {
+    if (state.query) open((range) => range.children.some((it) => it.isHit || it.hasHit));
+    else draw(true);
   }
-  return { draw, reset };
+
+  // At first the large ranges are open, and those that hold much time without kernels.
+  for (const range of ranges) {
+    const holdsHostTime = (it) => !it.time.ns && it.hostNs > OPEN_FROM * root.hostNs;
+    range.isOpen = range.time.ns + range.idle > OPEN_FROM * (root.time.ns + root.idle);
+    if (holdsHostTime(range)) for (let outer = range; outer !== root; outer = outer.parent) outer.isOpen = true;
+  }
+  return { draw, followSearch };
 })();

@@ -7,6 +7,7 @@ use super::hardware::WholeRun;
 use super::totals::merge_map;
 use super::{IdleTimes, Label, NameId, Process, Profile, RangeId, Row, RowKind, Totals};
 use crate::base::limits;
+use crate::base::patterns::{Fold, fold};
 use crate::base::stats::Merge;
 use foldhash::fast::RandomState;
 use indexmap::map::Entry;
@@ -146,5 +147,21 @@ impl FromIterator<Profile> for Profile {
             merger.add(profile);
         }
         merger.finish()
+    }
+}
+
+impl Profile {
+    /// Renames ranges as `--fold` would have in the run, and adds up those that then have one path.
+    pub fn fold(&mut self, rules: &[Fold]) {
+        if rules.is_empty() {
+            return;
+        }
+        let ranges = self.rows.iter_mut().map(|row| &mut row.label);
+        for label in ranges.filter(|it| matches!(it.kind, RowKind::Range | RowKind::Folded)) {
+            if let Some(name) = fold(rules, &label.name) {
+                (label.kind, label.name) = (RowKind::Range, name);
+            }
+        }
+        *self = Self::from_iter([std::mem::take(self)]);
     }
 }
