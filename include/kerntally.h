@@ -1,4 +1,4 @@
-/* Control of kerntally from inside the profiled program. docs/control.md has the details.
+/* Control of kerntally from inside the profiled program. docs/running.md introduces it.
  *
  * A program need not link to libkerntally.so. `kerntally_load` finds it at run time, and gives
  * functions that do nothing where it is absent:

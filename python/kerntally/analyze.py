@@ -1,4 +1,4 @@
-"""Benchmarks of kernels, with the interface of Nsight Python. `docs/benchmarks.md` has the details.
+"""Benchmarks of kernels, with the interface of Nsight Python. See `docs/kernel-benchmarks.md`.
 
 @kerntally.analyze.plot("sizes.png")
 @kerntally.analyze.kernel(configs=[1024, 2048], runs=20)

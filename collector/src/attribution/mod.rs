@@ -1,4 +1,4 @@
-//! Ties each GPU operation to the ranges that launched it. `docs/attribution.md` has the rules.
+//! Ties each GPU operation to the ranges that launched it. `docs/ranges.md` has the rules.
 //!
 //! ```text
 //! host events ─► naming ─► threads ─► a RangeContext ─► launches, or graphs

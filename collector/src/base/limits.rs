@@ -1,4 +1,5 @@
-//! The bounds that keep memory flat whatever a program does. `docs/limits.md` lists them for users.
+//! The bounds that keep memory flat whatever a program does. `docs/troubleshooting.md` lists
+//! those that users can meet.
 
 /// Longer range names are cut.
 pub const NAME_BYTES: usize = 1024;

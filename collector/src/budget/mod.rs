@@ -1,4 +1,4 @@
-//! Timing only some kernels, and knowing what timing costs. `docs/budget.md` has the method.
+//! Timing only some kernels, and knowing what timing costs. `docs/running.md` has the method.
 
 pub mod cost;
 pub mod pace;

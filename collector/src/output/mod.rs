@@ -1,4 +1,4 @@
-//! The files that a process or a run leaves behind. `docs/output.md` describes them.
+//! The files that a process or a run leaves behind. `docs/files.md` describes them.
 
 pub mod details;
 pub mod hardware;

@@ -1,5 +1,5 @@
-//! What differs between CUPTI's versions, and the faults of some. `docs/safety.md` lists them for
-//! users.
+//! What differs between CUPTI's versions, and the faults of some. `docs/troubleshooting.md` lists
+//! them for users.
 
 /// CUPTI's API version. See [`cupti_sys::cupti::Cupti::api_version`].
 #[derive(Clone, Copy)]

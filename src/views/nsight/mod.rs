@@ -1,5 +1,5 @@
 //! Seven summaries with the names and columns of `nsys stats`, for scripts that already read those.
-//! `docs/nsight-summaries.md` lists where they differ.
+//! `docs/nsight-systems.md` lists where they differ.
 
 mod cuda;
 mod nvtx;

@@ -1,5 +1,5 @@
 //! Accounts for the gaps between each device's operations, from its first kernel to its last.
-//! `docs/idle.md` has the rules.
+//! `docs/reports.md` has the rules.
 //!
 //! ```text
 //! host events ─► history ─┐

@@ -1,4 +1,4 @@
-"""The JSON report of this process's benchmarks. `docs/benchmarks.md` describes it."""
+"""The JSON report of this process's benchmarks. `docs/kernel-benchmarks.md` describes it."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 const MAX_ENTRIES: usize = 64 << 10;
 /// How many entries of one schema can be the length of another.
 pub const MAX_LENGTHS: usize = 16;
-/// ClockReading a payload recurses this deep at most.
+/// Reading a payload recurses this deep at most.
 const MAX_NESTING: u8 = 16;
 /// Above the ids that a program may choose, and those that another tool gives out.
 const FIRST_OWN_ID: u64 = 1 << 48;

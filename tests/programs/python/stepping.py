@@ -1,0 +1,21 @@
+"""Stands in for the manual's train.py, and with the name serve.py runs until it is ended."""
+
+import itertools
+import sys
+import time
+
+import gpu
+import kerntally
+
+
+def train():
+    for _ in itertools.count() if "serve" in sys.argv[0] else range(12):
+        with kerntally.annotate("step"):
+            for layer in range(4):
+                with kerntally.annotate(f"layer.{layer}"), kerntally.annotate("attention"):
+                    gpu.spin(2000)
+        time.sleep(0.008)
+
+
+if __name__ == "__main__":
+    train()
