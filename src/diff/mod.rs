@@ -18,7 +18,7 @@ use coverage::Coverage;
 use kerntally_collector::base::kernel_names;
 use regex_lite::Regex;
 use sides::Sides;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 /// The old side, then the new one.
 pub type Both<T> = [T; 2];
@@ -61,11 +61,12 @@ impl<'a> Comparison<'a> {
         let sides = Sides::of(inputs, rules, &short_names, steps.as_ref().map(|it| &it.counts[..]));
 
         let (mut ranges, kernels) = (sides.ranges(), sides.kernels());
-        let statuses: BTreeMap<_, _> = ranges.iter().map(|(&path, it)| (path, it.status)).collect();
-        for (&path, row) in &mut ranges {
-            let outer = sides.paths.parent(path).and_then(|parent| statuses.get(&parent));
-            row.is_implied = matches!(row.status, DiffStatus::New | DiffStatus::Vanished)
-                && outer == Some(&row.status);
+        let repeats_outer = |(&path, row): (&usize, &DiffRow)| {
+            row.repeats(ranges.get(&sides.paths.parent(path)?)?).then_some(path)
+        };
+        let implied: BTreeSet<_> = ranges.iter().filter_map(repeats_outer).collect();
+        for (path, row) in &mut ranges {
+            row.is_implied = implied.contains(path);
         }
         let mut of_other_length = Vec::new();
         for path in sides.of_other_length() {

@@ -71,13 +71,21 @@ pub struct DiffRow {
     pub is_estimate: bool,
     pub is_major: bool,
     pub status: DiffStatus,
-    /// It came or went with the range around it.
+    /// It only repeats the range around it, with which it came or went, or whose time it has.
     pub is_implied: bool,
     /// Only of a range that failed.
     pub causes: Vec<Cause>,
 }
 
 impl DiffRow {
+    pub(super) fn repeats(&self, outer: &Self) -> bool {
+        const WRAPPED_SHARE: f64 = 0.999;
+        let is_wrapped = self.counts == outer.counts
+            && [0, 1].iter().all(|&it| self.shares[it] >= WRAPPED_SHARE * outer.shares[it]);
+        self.status == outer.status
+            && (is_wrapped || matches!(self.status, DiffStatus::New | DiffStatus::Vanished))
+    }
+
     pub(super) fn new(name: String, works: Both<Vec<&TimedWork>>, shares: Both<f64>) -> Self {
         let has_kernels = works.each_ref().map(|it| it.iter().any(|work| work.sum.kernels > 0));
         let counts = works.each_ref().map(|it| total(it.iter().map(|work| work.count)));

@@ -110,9 +110,13 @@ fn abbreviate(name: &str, width: usize, is_telling: impl Fn(&str) -> bool) -> St
             _ => Worth::Usual,
         }
     };
-    // A path loses its outer steps first, each as a whole, and any other name its last words.
+    // A path loses its outer steps first, each as a whole. Any other name loses its commonplace
+    // words from the start, and then its last words.
     let mut order = Vec::from_iter(0..words.len());
-    order.sort_by_cached_key(|&at| (worth(&words[at]), words[at].step, std::cmp::Reverse(at)));
+    order.sort_by_cached_key(|&at| match worth(&words[at]) {
+        Worth::Commonplace => (Worth::Commonplace, words[at].step, at),
+        worth => (worth, words[at].step, words.len() - at),
+    });
     let mut is_kept = vec![true; words.len()];
     for pair in order.windows(2) {
         let (word, before) =
@@ -207,7 +211,7 @@ mod tests {
         let path = "forward > my model > base_model > layers.3";
         assert_eq!(
             at_width(24, &[GEMM, copy, path]),
-            ["…gemm_f32f32_f32f32_f32…", "…bfloat16_copy…", "forward > … > layers.3"]
+            ["…gemm_f32f32_f32f32_f32…", "…bfloat16_copy…cuda>", "forward > … > layers.3"]
         );
     }
 

@@ -43,15 +43,20 @@ const NOTES: [(&str, Test, &str); 4] = [
     ("s", |line| line.is_shared, "energy shared with other processes"),
 ];
 
-/// A range with nearly all the energy of the one around it would only repeat that one's row.
-fn drop_wrapped(profile: &Profile, lines: &mut Vec<HardwareLine>) {
+/// A range whose energy is nearly all in one inner range would only repeat that one's row.
+fn drop_wrappers(profile: &Profile, lines: &mut Vec<HardwareLine>) {
     let uuid = |line: &HardwareLine| line.gpu.map(|(_, gpu)| gpu.uuid.clone());
-    let joules: HashMap<_, _> =
-        lines.iter().filter_map(|line| Some(((line.range?, uuid(line)), line.joules?))).collect();
-    lines.retain(|line| {
+    let mut largest_inner = HashMap::new();
+    for line in lines.iter() {
         let parent = line.range.and_then(|id| profile.row(id).parent);
-        let outer = parent.and_then(|parent| joules.get(&(parent, uuid(line))));
-        outer.zip(line.joules).is_none_or(|(outer, own)| own < WRAPPED_SHARE * outer)
+        if let Some((parent, joules)) = parent.zip(line.joules) {
+            let largest = largest_inner.entry((parent, uuid(line))).or_insert(joules);
+            *largest = joules.max(*largest);
+        }
+    }
+    lines.retain(|line| {
+        let inner = line.range.and_then(|id| largest_inner.get(&(id, uuid(line))));
+        inner.zip(line.joules).is_none_or(|(&inner, own)| inner < WRAPPED_SHARE * own)
     });
 }
 
@@ -60,7 +65,7 @@ fn select<'a>(context: &'a ViewInput) -> Selection<HardwareLine<'a>> {
     let mut lines = hardware_lines::lines(profile);
     lines.retain(|line| line.range.is_none_or(|id| options.is_within_depth(profile, id)));
     if options.is_brief {
-        drop_wrapped(profile, &mut lines);
+        drop_wrappers(profile, &mut lines);
     }
     let gpus = || lines.iter().filter_map(|line| line.gpu).map(|(_, gpu)| gpu);
     let uuids = gpus().map(|gpu| &gpu.uuid).collect::<HashSet<_>>().len();

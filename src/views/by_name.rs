@@ -53,7 +53,7 @@ pub fn grid(context: &ViewInput) -> Grid {
     let Selection { rows, matched } = select(context);
     let lines =
         rows.iter().map(|(figures, _)| Line::new(&figures.name, by_path::cells(context, figures)));
-    Grid::new("range", &by_path::COLUMNS, lines)
+    by_path::keeping_sorted(Grid::new("range", &by_path::COLUMNS, lines), context.options.sort)
         .without_empty(super::units::MARGIN)
         .showing(rows.len(), matched)
 }

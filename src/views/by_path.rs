@@ -13,11 +13,47 @@ pub const COLUMNS: [Column; 8] = [
     ("calls", 1),
     ("GPU total", 0),
     (MARGIN, 1),
-    ("self total", 5),
+    (SELF, 4),
     ("GPU/call", 3),
-    ("GPU p99/call", 4),
+    ("GPU p99/call", 5),
     ("host total", 2),
 ];
+pub const SELF: &str = "self total";
+const IDLE: &str = "idle total";
+
+/// A row under [`COLUMNS`], with the two more that a tree has.
+fn widened<T>(row: [T; 8], [idle, host_p99]: [T; 2]) -> Vec<T> {
+    let mut row = Vec::from(row);
+    row.insert(row.len() - 1, idle);
+    row.push(host_p99);
+    row
+}
+
+pub fn tree_cells(context: &ViewInput, row: &Figures, calls: &Calls, idle_ns: u64) -> Vec<String> {
+    let idle = context.profile.has_idle().then(|| context.rough_time(idle_ns));
+    widened(cells(context, row), [idle.unwrap_or_default(), units::time(calls.host.percentile(99))])
+}
+
+pub fn tree_grid(lines: Vec<Line>) -> Grid {
+    let columns = widened(COLUMNS, [(IDLE, 2), ("host p99/call", 6)]);
+    Grid::new("range", &columns, lines).without_empty(MARGIN).without_empty(IDLE)
+}
+
+/// No screen is too narrow for the column that the rows are sorted by.
+pub fn keeping_sorted(mut grid: Grid, sort: Option<Sort>) -> Grid {
+    let heading = match sort {
+        Some(Sort::Own) => SELF,
+        Some(Sort::Calls) => "calls",
+        Some(Sort::Mean) => "GPU/call",
+        Some(Sort::P99) => "GPU p99/call",
+        Some(Sort::Host) => "host total",
+        _ => return grid,
+    };
+    for column in grid.columns.iter_mut().filter(|column| column.0 == heading) {
+        column.1 = 0;
+    }
+    grid
+}
 
 /// The branch in front of a row, and what stands below that for the rows inside it.
 pub fn branch(is_top: bool, is_last: bool) -> [&'static str; 2] {
@@ -54,6 +90,7 @@ pub fn cells(context: &ViewInput, row: &Figures) -> [String; 8] {
 /// The rows to show, with the parents that they need.
 struct ShownRows {
     children: HashMap<Option<RangeId>, Vec<(Figures, RangeId)>>,
+    idle_ns: Vec<u64>,
     shown: usize,
     matched: usize,
 }
@@ -92,7 +129,8 @@ impl ShownRows {
         for rows in children.values_mut() {
             rows.sort_by(|a, b| order.compare(&a.0, &b.0));
         }
-        Self { children, shown: selection.rows.len(), matched: selection.matched }
+        let idle_ns = profile.inclusive_idle_ns();
+        Self { children, idle_ns, shown: selection.rows.len(), matched: selection.matched }
     }
 
     fn under(&self, parent: Option<RangeId>) -> &[(Figures, RangeId)] {
@@ -116,9 +154,11 @@ impl ShownRows {
         let rows = self.under(parent);
         for (index, (figures, id)) in rows.iter().enumerate() {
             let [branch, below] = branch(parent.is_none(), index + 1 == rows.len());
+            let calls = &context.profile.row(*id).totals.calls;
+            let cells = tree_cells(context, figures, calls, self.idle_ns[id.index()]);
             lines.push(Line {
                 prefix: format!("{trunk}{branch}"),
-                ..Line::new(&figures.name, cells(context, figures))
+                ..Line::new(&figures.name, cells)
             });
             let trunk = format!("{trunk}{below}");
             let kernels = own_kernels(context, &[*id]);
@@ -146,6 +186,7 @@ pub fn kernel_lines(
         let mut cells = cells(context, &by_kernel::figures(kernel));
         // A kernel has no self time and no host time.
         (cells[4], cells[7]) = Default::default();
+        let cells = widened(cells, Default::default());
         let prefix = format!("{trunk}{} · ", if has_children { '│' } else { ' ' });
         Line { prefix, is_detail: true, ..Line::new(by_kernel::label(kernel), cells) }
     };
@@ -155,7 +196,7 @@ pub fn kernel_lines(
 pub fn grid(context: &ViewInput) -> Grid {
     let (tree, mut lines) = (ShownRows::select(context, Sort::Gpu), Vec::new());
     tree.draw(context, None, "", &mut lines);
-    Grid::new("range", &COLUMNS, lines).without_empty(MARGIN).showing(tree.shown, tree.matched)
+    keeping_sorted(tree_grid(lines), context.options.sort).showing(tree.shown, tree.matched)
 }
 
 pub fn table<'a>(context: &'a ViewInput) -> Table<'a> {

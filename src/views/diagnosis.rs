@@ -70,9 +70,9 @@ pub fn lines(profile: &Profile) -> Vec<String> {
     let rank = process.rank.filter(|_| profile.ranks_with_steps().count() > 1);
     let copying_ns = steps.wall_mean_ns.saturating_sub(steps.busy_mean_ns + steps.idle_mean_ns);
     let copying = (copying_ns > steps.wall_mean_ns / 100)
-        .then(|| format!(", copies for {}", share(copying_ns)));
+        .then(|| format!(", copying for {}", share(copying_ns)));
     let mut lines = vec![format!(
-        "A step takes {}{}, limited by {limit}: the GPU is busy {} of it{} and is idle {}.",
+        "A step takes {}{}, limited by {limit}: the GPU is busy for {} of it{} and idle for {}.",
         time(steps.wall_mean_ns),
         rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default(),
         share(steps.busy_mean_ns),

@@ -222,11 +222,7 @@ fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
     let steps = comparison.deciding_steps().map(|it| 100.0 * it.change.share.abs());
     match (verdict.outcome, steps) {
         (GateOutcome::Passed, Some(percent)) => format!("PASSED: a step got {percent:.1}% faster."),
-        (GateOutcome::Failed, Some(percent))
-            if comparison.rows().all(|row| row.status != DiffStatus::Failed) =>
-        {
-            format!("FAILED: a step got {percent:.1}% slower.")
-        }
+        (GateOutcome::Failed, Some(percent)) => format!("FAILED: a step got {percent:.1}% slower."),
         (GateOutcome::Compared, _) => format!(
             "Beyond the noise, {} got slower, and {} faster.",
             count(&|row| row.status == DiffStatus::Slower),

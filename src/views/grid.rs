@@ -57,17 +57,24 @@ impl Grid {
         }
     }
 
-    /// Leaves out that column if no line has anything in it.
-    pub fn without_empty(mut self, heading: &str) -> Self {
-        if let Some(index) = self.columns.iter().position(|column| column.0 == heading)
-            && self.lines.iter().all(|line| line.cells[index].is_empty())
-        {
+    fn position(&self, heading: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.0 == heading)
+    }
+
+    pub fn without(mut self, heading: &str) -> Self {
+        if let Some(index) = self.position(heading) {
             self.columns.remove(index);
             for line in &mut self.lines {
                 drop(line.cells.remove(index));
             }
         }
         self
+    }
+
+    /// Leaves out that column if no line has anything in it.
+    pub fn without_empty(self, heading: &str) -> Self {
+        let is_empty = |index: usize| self.lines.iter().all(|line| line.cells[index].is_empty());
+        if self.position(heading).is_some_and(is_empty) { self.without(heading) } else { self }
     }
 
     pub fn showing(mut self, shown: usize, matched: usize) -> Self {

@@ -46,8 +46,7 @@ def test_a_real_model_fits_a_screen_with_every_top_level_range(rig, width):
 
     assert len(report.splitlines()) < 45
     assert {it["name"] for it in top} <= {it.split(" > ")[0] for it in first_column(report)}
-    # It has the energy of `backward`.
-    assert not any(it.endswith("BertForMaskedLM") for it in first_column(report, "hardware"))
+    assert first_column(report, "hardware")[:2] == ["(whole run)", "backward > BertForMaskedLM"]
 
 
 def test_a_run_with_everything_fits_too(rig):
@@ -88,10 +87,18 @@ def test_fold_and_depth_apply_to_stored_results(rig):
     assert compared("--depth", 1) == {"forward": 4_320_000, "log": 1000}
 
 
-def test_a_comparison_lists_a_range_that_went_without_those_inside_it(rig):
+def test_a_comparison_leaves_out_rows_that_repeat_the_range_around_them(rig):
     record(rig, "old", (model() + ranged("cast", ranged("inner", kernel("k", 500)))) * 6)
     record(rig, "new", model() * 6)
 
     table, csv = (rig.kerntally("diff", "old", "new", f"--format={it}") for it in ["table", "csv"])
     assert re.findall(r"^(\S.*?)  .* vanished$", table.stdout, re.MULTILINE) == ["cast", "k"]
-    assert "cast > inner,vanished" in csv.stdout
+    assert "forward  " in table.stdout and "forward > base_model  " not in table.stdout
+    assert "cast > inner,vanished" in csv.stdout and "forward > base_model," in csv.stdout
+
+
+@pytest.mark.parametrize(("key", "heading"), [("self", "self total"), ("p99", "GPU p99/call")])
+def test_the_sorted_column_stays_on_a_narrow_screen(rig, key, heading):
+    for by in ["path", "name"]:
+        assert heading not in rig.report(BERT, "--by", by, "--top", 9, env={"COLUMNS": 60})
+        assert heading in rig.report(BERT, "--by", by, "--sort", key, env={"COLUMNS": 60})

@@ -23,7 +23,7 @@ def test_the_whole_table_has_a_verdict_a_heading_a_tree_and_a_last_line(rig, ste
     assert heading[0].startswith("Wall time") and heading[0].endswith("9.05 ms in 31 kernels")
     assert heading[1].startswith("GPU 0 (Stand-in GPU): busy ")
     assert heading[2].startswith("Estimated slowdown ")
-    assert [line[: table[0].index("host total")].rstrip() for line in table] == [
+    assert [line[: table[0].index("idle total")].rstrip() for line in table] == [
         "range           GPU %  calls  GPU total  self total  GPU/call  GPU p99/call",
         "step            99.4%     10    9.00 ms           0    900 µs        900 µs",
         "├─ backward     66.3%     10    6.00 ms           0    600 µs        600 µs",

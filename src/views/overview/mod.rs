@@ -9,6 +9,7 @@ use super::{By, ViewInput};
 use kerntally_collector::base::stats::total;
 use kerntally_collector::base::text::grouped;
 use kerntally_collector::output::{details, kernels};
+use kerntally_collector::profile::{MIN_FINDING_SHARE, Steps};
 use tree::Tree;
 
 /// `run` prints one line more.
@@ -112,10 +113,20 @@ pub fn grids(context: &ViewInput, page: Page, room: usize, has_ranges: bool) -> 
     };
 
     let mut grids = Vec::from_iter(main.into_iter().chain(rest));
+    let mut steps = context.profile.processes.iter().filter_map(|process| process.steps.as_ref());
+    let is_idle = |it: &Steps| it.idle_mean_ns as f64 >= MIN_FINDING_SHARE * it.wall_mean_ns as f64;
+    if steps.any(is_idle) {
+        more.insert(0, "idle");
+    }
     more.extend(context.profile.has_lines().then_some("line"));
     if !more.is_empty() {
         let command = if advice.is_empty() { "kerntally report " } else { "" };
-        advice.push(format!("`{command}--by {}` shows more", more.join("` or `--by ")));
+        let last = (more.len() > 1).then(|| more.pop()).flatten().map(|it| format!(" or `{it}`"));
+        advice.push(format!(
+            "`{command}--by {}`{} shows more",
+            more.join("`, `"),
+            last.unwrap_or_default()
+        ));
     }
     if let Some(last) = grids.last_mut().filter(|_| !advice.is_empty()) {
         last.note = Some(advice.join(", and ") + ".");

@@ -1,17 +1,11 @@
 //! Chooses the rows of the tree that say most, and draws them.
 
 use super::groups::{Group, Groups};
-use crate::views::grid::{Column, Grid, Line};
-use crate::views::units::{self, MARGIN};
+use crate::views::grid::{Grid, Line};
 use crate::views::{ViewInput, by_kernel, by_path};
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::profile::{Calls, KernelSum};
 use std::cmp::Reverse;
-
-const IDLE: Column = ("idle total", 2);
-const HOST_P99: Column = ("host p99/call", 6);
-/// Where [`by_path::COLUMNS`] has the time without children, which the kernels show here.
-const SELF_COLUMN: usize = 4;
 
 /// One row, with those that are shown inside it.
 struct Node<'a> {
@@ -70,9 +64,7 @@ impl<'a> Tree<'a> {
             calls.merge(&context.profile.row(id).totals.calls);
         }
         let figures = by_path::figures("", &calls, group.sum, KernelSum::default());
-        let idle = context.profile.has_idle().then(|| context.rough_time(group.idle_ns));
-        let extra = [idle.unwrap_or_default(), units::time(calls.host.percentile(99))];
-        arranged(by_path::cells(context, &figures).into(), extra)
+        by_path::tree_cells(context, &figures, &calls, group.idle_ns)
     }
 
     fn draw(&self, rows: &[usize], trunk: Option<&str>, lines: &mut Vec<Line>) {
@@ -82,9 +74,12 @@ impl<'a> Tree<'a> {
             let parts = by_path::branch(trunk.is_none(), index + 1 == rows.len());
             let [prefix, trunk] = parts.map(|part| [trunk.unwrap_or_default(), part].concat());
             lines.push(Line { prefix, ..Line::new(&group.name, self.cells(group)) });
-            for line in by_path::kernel_lines(self.context, kernels, &trunk, !children.is_empty()) {
-                lines.push(Line { cells: arranged(line.cells, Default::default()), ..line });
-            }
+            lines.extend(by_path::kernel_lines(
+                self.context,
+                kernels,
+                &trunk,
+                !children.is_empty(),
+            ));
             self.draw(children, Some(&trunk), lines);
         }
     }
@@ -92,15 +87,6 @@ impl<'a> Tree<'a> {
     pub fn grid(&self) -> Grid {
         let mut lines = Vec::new();
         self.draw(&self.top, None, &mut lines);
-        let columns = arranged(by_path::COLUMNS.into(), [IDLE, HOST_P99]);
-        Grid::new("range", &columns, lines).without_empty(MARGIN).without_empty(IDLE.0)
+        by_path::tree_grid(lines).without(by_path::SELF)
     }
-}
-
-/// A row of the full tree, as the overview has it.
-fn arranged<T>(mut row: Vec<T>, [idle, host_p99]: [T; 2]) -> Vec<T> {
-    row.remove(SELF_COLUMN);
-    row.insert(row.len() - 1, idle);
-    row.push(host_p99);
-    row
 }
