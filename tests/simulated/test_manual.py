@@ -27,7 +27,7 @@ kerntally() {
     *serve.py) exec kerntally "$@" ;;
     "serve live")
       command kerntally "$@" --textfile live.prom --interval 100ms &
-      until grep -qs 'path="step"' live.prom; do kill -0 $!; command sleep 0.1; done ;;
+      until grep -qs 'path="forward"' live.prom; do kill -0 $!; command sleep 0.1; done ;;
     *) command kerntally "$@" ;;
   esac
 }
@@ -51,7 +51,7 @@ def test_its_commands_run(rig, env, page, request):
     script = "\n".join(it for it in lines if not it.startswith(RUN_ELSEWHERE))
     if "torch" in script:
         needs("torch")
-    if "--annotate torch" in script:
+    if "--by line" in script:
         (rig.folder / "train.py").write_text("import torch, stepping\nstepping.train()")
     if " out" in script and "-o out" not in script:
         rig.run("python", "train.py", env=env)
@@ -61,7 +61,7 @@ def test_its_commands_run(rig, env, page, request):
         env |= {"KERNTALLY_NSYS_PATH": request.getfixturevalue("nsys"), "TMPDIR": rig.folder}
         # The real nsys cannot trace the stand-in, so this program has only a range.
         del rig.env["LD_LIBRARY_PATH"]
-        (rig.folder / "train.py").write_text("import kerntally\nwith kerntally.annotate('step'): 0")
+        (rig.folder / "train.py").write_text("from kerntally import *\nwith annotate('forward'): 0")
 
     done = rig.execute("bash", "-c", PRELUDE + script, env=env)
     assert "INCOMPLETE" not in done.stdout and "nothing was recorded" not in done.stderr
@@ -101,7 +101,7 @@ def test_it_names_every_column_and_count(rig, env):
         "--api",
         "--hardware",
         "--metrics=roofline",
-        "--metrics-range=step",
+        "--metrics-range=forward",
     ]
     results = rig.run("python", "train.py", flags=flags, env=env)
     tables = [it.read_text() for it in results.folder.rglob("*.csv")]
