@@ -51,10 +51,9 @@ def test_readings_follow_the_kernels_and_an_idle_range_gets_idle_power(rig):
 
 @pytest.mark.parametrize("bound, env", [("compute", {}), ("memory", {"SIM_NVML_COPIES": 1})])
 def test_a_range_that_is_long_enough_is_told_what_bounds_it(rig, bound, env):
-    script = (
-        "cuda sleep:400 push:long spin:700 pop push:short spin:50 pop wait push:idle sleep:600 pop"
-    )
-    results = sampled(rig, script, env=env)
+    # The two samples at its ends, which can be late, must stay under a fifth of its own.
+    script = "cuda sleep:400 push:long spin:1300 pop push:short spin:50 pop wait"
+    results = sampled(rig, f"{script} push:idle sleep:600 pop", env=env)
 
     rows = hardware(results)
     assert [rows[path]["bound"] for path in ["long", "short", "idle"]] == [bound, None, None]
