@@ -25,7 +25,7 @@ def check_durations(rig, results):
 @pytest.mark.timed
 def test_switching_beside_eight_launching_threads_with_cupti_attached(rig, each_cupti):
     # The run must outlast the rest that follows one failed switch, which is about a second.
-    switches = 5000
+    switches = 4000
     trial = rig.run(rig.program("pauses"), flags=["--budget=1%"], env=each_cupti, out="try")
     skip_if_refused(trial)
     results = rig.run(rig.program("switching"), 8, switches, flags=["--no-detach"], env=each_cupti)
@@ -36,7 +36,7 @@ def test_switching_beside_eight_launching_threads_with_cupti_attached(rig, each_
     (raw,) = parse_csv(rig.report("out", "--report", "cuda_gpu_kern_sum", "--format", "csv"))
     assert raw["Min (ns)"] >= 20_000
     # A pause is over before its switch if the GPU's work does not end in time.
-    assert 400 < counts["switches"] <= switches
+    assert switches / 10 < counts["switches"] <= switches
     plain = results.ranges["plain"]["kernels"]
     assert counts["kernels"] == plain + 4 * (counts["launches"] - plain)
 

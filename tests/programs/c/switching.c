@@ -39,6 +39,9 @@ int main(int count, char **arguments) {
   REPEAT(atoi(arguments[1])) threads[i] = start_thread(launch, NULL);
   REPEAT(atol(arguments[2])) {
     usleep(i % 2 ? rand() % 300 : rand() % 1500);
+    // Most pauses race with their switch. Some wait for it, or on busy cores the rests after failed
+    // switches would take up nearly all the run.
+    for (int tries = 0; i % 64 == 1 && is_timing() && tries < 2000; tries++) usleep(1000);
     set_paused(i % 2 == 0);
   }
   is_over = 1;
