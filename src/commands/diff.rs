@@ -101,10 +101,7 @@ fn load(folders: &[PathBuf], folds: &Folds) -> Result<Vec<Input>> {
     let mut seen = HashSet::new();
     let load = |folder: &PathBuf| {
         let name = folder.display().to_string();
-        let results = loading::load(std::slice::from_ref(folder), None, |_, profile| {
-            profile.fold(&folds.rules);
-            true
-        })?;
+        let results = loading::load(std::slice::from_ref(folder), None, folds, |_, _| true)?;
         ensure!(!results.profile.processes.is_empty(), "no profile in {name} can be read");
         // A run that is named twice would look like two that agree.
         let is_new = results.profile.processes.iter().all(|it| seen.insert(it.id.clone()));

@@ -25,8 +25,7 @@ pub fn run(Arguments { folders, output, folds }: Arguments) -> Result<u8> {
     let output = Output::new(output, &html::is_report)?;
     let folders = or_newest(folders);
     let (mut per_rank, mut files) = (PerRank::default(), BTreeMap::new());
-    let mut results = load(&folders, None, |file, profile| {
-        profile.fold(&folds.rules);
+    let mut results = load(&folders, None, &folds, |file, profile| {
         per_rank.add(profile);
         files.extend(profile.processes.iter().map(|it| (it.id.clone(), file.to_owned())));
         true

@@ -15,15 +15,16 @@ pub struct Folds {
     /// Rename each range that matches to NAME, which may use $1, and add up those that then have
     /// one path; repeatable
     #[arg(long = "fold", value_name = "REGEX=NAME", value_parser = parse::fold)]
-    pub rules: Vec<Fold>,
+    rules: Vec<Fold>,
 }
 
-/// Merges their profiles as [`results::load`] does, notes what is missing, and names the files that
+/// Folds and merges their profiles as [`results::load`] does, notes what is missing, and names the files that
 /// cannot be read. Only the processes of `attempt`, if it is given, count as still running.
 pub fn load(
     folders: &[PathBuf],
     attempt: Option<u32>,
-    inspect: impl FnMut(&Path, &mut Profile) -> bool + Send,
+    folds: &Folds,
+    mut inspect: impl FnMut(&Path, &Profile) -> bool + Send,
 ) -> Result<Results> {
     // First, or a process that ends meanwhile would be missed.
     let still_running = launch::still_running(folders, attempt);
@@ -32,7 +33,10 @@ pub fn load(
             say("a run with --force has hidden the earlier results; if it was killed, the next run there without --force brings them back");
         }
     })?;
-    let mut results = results::load(&files, inspect);
+    let mut results = results::load(&files, |file, profile| {
+        profile.fold(&folds.rules);
+        inspect(file, profile)
+    });
     results.run.missing.extend(still_running);
     results.note_unsaved(folders);
     results.unreadable.iter().for_each(say);

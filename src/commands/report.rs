@@ -34,20 +34,21 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     arguments.folders = or_newest(arguments.folders);
     let options = &arguments.options;
     let (mut per_thread, mut per_rank) = (nsight::PerThread::default(), PerRank::default());
-    let mut results = load(&arguments.folders, arguments.attempt, |_, profile| {
-        let is_wanted =
-            |process: &Process| arguments.attempt.is_none_or(|n| process.attempt.unwrap_or(1) == n);
-        if !profile.processes.iter().all(is_wanted) {
-            return false;
-        }
-        profile.fold(&arguments.folds.rules);
-        if options.report == Some(views::Report::NvtxKernSum) {
-            per_thread.add(profile);
-        } else if options.by == By::Rank {
-            per_rank.add(profile);
-        }
-        true
-    })?;
+    let mut results =
+        load(&arguments.folders, arguments.attempt, &arguments.folds, |_, profile| {
+            let is_wanted = |process: &Process| {
+                arguments.attempt.is_none_or(|n| process.attempt.unwrap_or(1) == n)
+            };
+            if !profile.processes.iter().all(is_wanted) {
+                return false;
+            }
+            if options.report == Some(views::Report::NvtxKernSum) {
+                per_thread.add(profile);
+            } else if options.by == By::Rank {
+                per_rank.add(profile);
+            }
+            true
+        })?;
     if options.by == By::Rank {
         results.spread = per_rank.spread(&results.profile);
     }

@@ -5,12 +5,12 @@ use kerntally_collector::base::kernel_names::KernelName;
 use kerntally_collector::base::text::printable;
 use kerntally_collector::metrics::roofline;
 use kerntally_collector::output::{details, idle, metrics};
-use kerntally_collector::profile::{Profile, RowKind};
+use kerntally_collector::profile::Profile;
 use serde_json::{Value, json};
 
 /// The cause, its line and its time.
 pub fn idle(profile: &Profile) -> Value {
-    let outside = profile.ids().find(|&id| profile.row(id).label.kind == RowKind::NoRange);
+    let outside = profile.no_range();
     let entry = |idle::IdleRow { range, key, sum }| {
         let location = key.line.as_ref().map(|line| printable(&line.location()).into_owned());
         json!([range.or(outside), key.cause.name(), location, sum.ns])

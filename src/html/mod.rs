@@ -46,7 +46,7 @@ pub fn write(results: &Results, samples: &Samples, out: &mut impl Write) -> io::
     let heading = json!({
         "command": printable(&run.command.join(" ")),
         "heading": lines(summary::heading(profile, summary::MOST_LISTED)),
-        "diagnosis": lines(diagnosis::lines(profile)),
+        "diagnosis": lines(found.as_ref().map(|it| diagnosis::lines(profile, it)).unwrap_or_default()),
         "findingRows": Vec::from_iter(found.iter().flat_map(|it| &it.findings).map(row_of)),
         "limit": found.as_ref().map(|it| it.limit),
         "isGpuKnown": profile.gpu_is_known(),

@@ -1,9 +1,9 @@
 //! Shortens names by leaving out the words that say least.
 
+use kerntally_collector::profile::path_texts::SEPARATOR;
 use std::collections::{BTreeMap, BTreeSet};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-const STEP: &str = " > ";
 /// Many kernels have these in their names.
 const COMMONPLACE: [&str; 19] = [
     "at",
@@ -62,7 +62,7 @@ fn is_separator(c: char) -> bool {
 
 fn words(name: &str) -> Vec<Word<'_>> {
     let mut words = Vec::new();
-    for (step, mut rest) in name.split_inclusive(STEP).enumerate() {
+    for (step, mut rest) in name.split_inclusive(SEPARATOR).enumerate() {
         while !rest.is_empty() {
             let end = rest.find(is_separator).unwrap_or(rest.len());
             let is_hump =
@@ -82,11 +82,13 @@ fn joined(words: &[Word], is_kept: &[bool]) -> String {
     for (index, word) in words.iter().enumerate() {
         let is_next_kept = is_kept.get(index + 1) == Some(&true);
         match is_kept[index] {
-            true if is_kept.get(index + 1) == Some(&false) && !word.text.ends_with(STEP) => {
+            true if is_kept.get(index + 1) == Some(&false) && !word.text.ends_with(SEPARATOR) => {
                 text += word.bare()
             }
             true => text += word.text,
-            false if is_next_kept && word.text.ends_with(STEP) => text.extend(["…", STEP]),
+            false if is_next_kept && word.text.ends_with(SEPARATOR) => {
+                text.extend(["…", SEPARATOR])
+            }
             false if is_next_kept || index + 1 == words.len() => text.push('…'),
             false => {}
         }

@@ -3,6 +3,7 @@
 use super::abbreviate::shorten;
 use super::units;
 use kerntally_collector::base::text::{counted, grouped};
+use kerntally_collector::profile::path_texts::SEPARATOR;
 use kerntally_collector::profile::{Cause, Diagnosis, Finding, Limit, Profile};
 
 const MAX_NAME_WIDTH: usize = 100;
@@ -42,8 +43,8 @@ pub fn words(cause: Cause) -> [&'static str; 2] {
 pub fn subject(finding: &Finding) -> String {
     let path =
         finding.path.as_deref().filter(|path| !path.eq_ignore_ascii_case(words(finding.cause)[0]));
-    let path = path.map(|path| match Vec::from_iter(path.split(" > "))[..] {
-        [first, _, _, .., outer, last] => format!("{first} > … > {outer} > {last}"),
+    let path = path.map(|path| match Vec::from_iter(path.split(SEPARATOR))[..] {
+        [first, _, _, .., outer, last] => [first, "…", outer, last].join(SEPARATOR),
         _ => path.into(),
     });
     let path = path.map(|path| format!(" in {}", shorten(&path, MAX_NAME_WIDTH)));
@@ -55,11 +56,8 @@ pub fn subject(finding: &Finding) -> String {
         .concat()
 }
 
-/// None without steps.
-pub fn lines(profile: &Profile) -> Vec<String> {
-    let Some(Diagnosis { process, steps, limit, findings }) = profile.diagnosis() else {
-        return Vec::new();
-    };
+pub fn lines(profile: &Profile, diagnosis: &Diagnosis) -> Vec<String> {
+    let Diagnosis { process, steps, limit, findings } = diagnosis;
     let time = |ns| units::roughly(units::time(ns), profile.has_estimates());
     let share = |ns| units::percent(ns, steps.wall_mean_ns);
     let limit = match limit {
@@ -79,7 +77,7 @@ pub fn lines(profile: &Profile) -> Vec<String> {
         copying.unwrap_or_default(),
         share(steps.idle_mean_ns),
     )];
-    lines.extend((1..).zip(&findings).map(|(number, finding)| {
+    lines.extend((1..).zip(findings).map(|(number, finding)| {
         let (ns, remedy) = (finding.ns_per_step, words(finding.cause)[1]);
         format!(
             "{number}. {}: up to {} a step ({}). {remedy}",

@@ -106,9 +106,10 @@ fn write_page(
     let has_ranges = profile.rows.iter().any(|row| row.label.kind != RowKind::NoRange);
     let lacks_ranges = !has_ranges && matches!(context.options.by, By::Path | By::Name);
     let has_hint = lacks_ranges && profile.counts().kernels > 0;
+    let verdict = profile.diagnosis().map(|it| diagnosis::lines(profile, &it)).unwrap_or_default();
     let around = |most_listed| -> io::Result<[Vec<u8>; 2]> {
         let [mut head, mut foot] = Default::default();
-        page.lines(&mut head, &diagnosis::lines(profile))?;
+        page.lines(&mut head, &verdict)?;
         page.lines(&mut head, &summary::heading(profile, most_listed))?;
         page.lines(&mut foot, &Vec::from_iter(has_hint.then(|| HOW_TO_GET_RANGES.into())))?;
         page.lines(&mut foot, &summary::warnings(profile, most_listed))?;

@@ -1,7 +1,6 @@
 //! Which annotations count, and under what name.
 
-use crate::base::patterns::Patterns;
-use crate::base::patterns::{Fold, fold};
+use crate::base::patterns::{Fold, Patterns, fold};
 use crate::event::DomainId;
 use crate::settings::Settings;
 use std::borrow::Cow;

@@ -1,6 +1,7 @@
 //! Patterns, which say what names have in common: `step 1` and `step 2` are both `step #`.
 
 use super::limits::NAME_BYTES;
+use super::text::cut_at_character;
 use regex_lite::Regex;
 
 /// A rule of `--fold`: what a name must match, and its new name.
@@ -12,7 +13,7 @@ pub fn fold(rules: &[Fold], name: &str) -> Option<String> {
         rules.iter().find_map(|rule| Some((rule.0.captures(name)?, &rule.1)))?;
     let mut renamed = String::new();
     groups.expand(replacement, &mut renamed);
-    renamed.truncate((0..=NAME_BYTES).rfind(|&end| renamed.is_char_boundary(end)).unwrap_or(0));
+    renamed.truncate(cut_at_character(renamed.as_bytes(), NAME_BYTES).len());
     Some(renamed)
 }
 

@@ -31,7 +31,7 @@ pub fn rows(profile: &Profile) -> impl Iterator<Item = IdleRow<'_>> {
 
 pub fn table<'a>(profile: &'a Profile, rows: impl Iterator<Item = IdleRow<'a>> + 'a) -> Table<'a> {
     let paths = PathTexts::new(profile);
-    let outside = profile.ids().find(|&id| profile.row(id).label.kind == RowKind::NoRange);
+    let outside = profile.no_range();
     let cells = move |row: IdleRow| -> Vec<Cell> {
         vec![
             row.range.or(outside).map(|id| id.0).into(),

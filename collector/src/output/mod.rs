@@ -96,7 +96,9 @@ pub fn write_results(folder: &Path, profile: &Profile, run: &Run) -> io::Result<
         (MARKS, details::MARKS.table(profile)),
     ];
     tables.extend(LINES.is_written_for(profile).then(|| (LINES, lines::table(profile))));
-    tables.extend(profile.has_idle().then(|| (IDLE, idle::table(profile, idle::rows(profile)))));
+    tables.extend(
+        IDLE.is_written_for(profile).then(|| (IDLE, idle::table(profile, idle::rows(profile)))),
+    );
     tables.extend(MEMORY.is_written_for(profile).then(|| (MEMORY, details::MEMORY.table(profile))));
     tables.extend(API.is_written_for(profile).then(|| (API, details::API.table(profile))));
     tables.extend(GAUGES.is_written_for(profile).then(|| (GAUGES, details::GAUGES.table(profile))));

@@ -70,6 +70,11 @@ impl Profile {
         })
     }
 
+    /// The row of what happened outside every range, if there is one.
+    pub fn no_range(&self) -> Option<RangeId> {
+        self.ids().find(|&id| self.row(id).label.kind == RowKind::NoRange)
+    }
+
     /// False where no kernel was timed, and for what the first release stored.
     pub fn has_idle(&self) -> bool {
         let mut devices = self.processes.iter().flat_map(|process| &process.devices);

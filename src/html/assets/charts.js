@@ -50,8 +50,7 @@ const charts = (() => {
 
   function idle() {
     const places = subtree(state.selected).flatMap((range) => {
-      const causes = sums({ ...range, children: [] }, (it) => detailsOf(it, "idle").map(([cause, , ns]) => [cause, ns]));
-      return causes.map(([cause, [ns]]) => ({ range, cause, ns }));
+      return ownIdleByCause(range).map(([cause, [ns]]) => ({ range, cause, ns }));
     });
     const rows = places.sort((a, b) => b.ns - a.ns).slice(0, MAX_RANGES).map(({ range, cause, ns }) => {
       return [range === root ? make("span", {}, "(no range)") : link(range), [ns], `${causeText(cause)} · ${idleText(ns)}`];

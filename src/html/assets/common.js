@@ -61,9 +61,12 @@ function saveKept() {
 }
 addEventListener("beforeunload", saveKept);
 
-// Calls `onSearch` with the query now, and at each change.
+// Adds the search box and the theme's button. Calls `onSearch` with the query now, and at each change.
 function startControls(onSearch) {
-  const [darkness, box] = [matchMedia("(prefers-color-scheme: dark)"), byId("search")];
+  const label = "Search ranges and kernels";
+  const box = make("input", { id: "search", type: "search", autocomplete: "off", placeholder: `${label}  /`, "aria-label": label });
+  document.querySelector("header").append(make("div.controls", {}, box, make("button", { id: "theme", type: "button" })));
+  const darkness = matchMedia("(prefers-color-scheme: dark)");
   const isDark = () => kept.isDark ?? darkness.matches;
   const showTheme = () => {
     document.documentElement.dataset.theme = isDark() ? "dark" : "light";

@@ -17,8 +17,7 @@ const flame = (() => {
 
   function below(node) {
     if (!isRange(node)) return [];
-    node.causes ??= sums({ ...node, children: [] }, (range) => detailsOf(range, "idle").map(([cause, , ns]) => [cause, ns]))
-      .map(([cause, [idle]]) => ({ parent: node, name: `idle: ${causeText(cause)}`, idle }));
+    node.causes ??= ownIdleByCause(node).map(([cause, [idle]]) => ({ parent: node, name: `idle: ${causeText(cause)}`, idle }));
     const all = [...node.children, ...node.kernels, ...node.causes].filter(measure.size);
     return all.sort((a, b) => measure.size(b) - measure.size(a));
   }

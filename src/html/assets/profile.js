@@ -86,14 +86,16 @@ function typicalCall({ gpu, host, busy, time, calls, launches }) {
 const busyRatio = (range) => typicalCall(range)?.reduce((busy, host) => busy / host) ?? null;
 const isStarved = (range) => (busyRatio(range) ?? 1) < 0.5;
 
-// Adds up the entries of `range` and all inside it. `each` gives a range's as a key and some numbers.
-function sums(range, each) {
+// Adds up entries that are each a key and some numbers.
+function sumsByKey(entries) {
   const found = new Map();
-  for (const inner of subtree(range)) {
-    for (const [key, ...numbers] of each(inner)) {
-      const sum = found.get(key);
-      found.set(key, sum ? sum.map((it, index) => it + numbers[index]) : numbers);
-    }
+  for (const [key, ...numbers] of entries) {
+    const sum = found.get(key);
+    found.set(key, sum ? sum.map((it, index) => it + numbers[index]) : numbers);
   }
   return [...found];
 }
+
+// Those of `range` and all inside it. `each` gives one range's entries.
+const sums = (range, each) => sumsByKey(subtree(range).flatMap((inner) => each(inner)));
+const ownIdleByCause = (range) => sumsByKey(detailsOf(range, "idle").map(([cause, , ns]) => [cause, ns]));

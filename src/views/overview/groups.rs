@@ -2,6 +2,7 @@
 
 use kerntally_collector::base::patterns::without_ids;
 use kerntally_collector::base::stats::Merge;
+use kerntally_collector::profile::path_texts::SEPARATOR;
 use kerntally_collector::profile::{KernelSum, Profile, RangeId};
 use std::collections::BTreeMap;
 
@@ -139,7 +140,7 @@ impl<'a> Groups<'a> {
             };
             let longest = inside.iter().max_by_key(|it| (it.sum.gpu_ns, it.host_ns));
             let Some(inner) = longest.filter(is_wrapped) else { return inside };
-            group.name += &format!(" > {}", inner.name);
+            group.name.extend([SEPARATOR, &inner.name]);
             group.ends.clone_from(&inner.members);
             group.all.extend(&inner.members);
         }

@@ -6,6 +6,7 @@ mod tree;
 use super::grid::Grid;
 use super::page::{Page, count_lines};
 use super::{By, ViewInput};
+use groups::Groups;
 use kerntally_collector::base::stats::total;
 use kerntally_collector::base::text::grouped;
 use kerntally_collector::output::{details, kernels};
@@ -86,7 +87,8 @@ pub fn grids(context: &ViewInput, page: Page, room: usize, has_ranges: bool) -> 
     let left_by = |grids: &[Grid]| room - grids.iter().map(|grid| page.height(grid)).sum::<usize>();
 
     let (main, (rest, mut more), mut advice) = if has_ranges {
-        let whole = Tree::grow(context, room + 1, Some(MIN_SHARE));
+        let groups = Groups::new(context.profile);
+        let whole = Tree::grow(context, &groups, room + 1, Some(MIN_SHARE));
         let wanted = whole.rows().min(KEPT_FOR_TREE.min(room * 2 / 3)).max(whole.top_rows());
         let mut rest = others(&views, wanted);
         let tree = if whole.rows() <= left_by(&rest.0) {
@@ -97,7 +99,7 @@ pub fn grids(context: &ViewInput, page: Page, room: usize, has_ranges: bool) -> 
                 (By::Kernel, kernels_over(context, MIN_SHARE).min(LISTED_KERNELS)),
             );
             rest = others(&views, wanted);
-            Tree::grow(context, left_by(&rest.0), None)
+            Tree::grow(context, &groups, left_by(&rest.0), None)
         };
         let paths = grouped(context.profile.rows.len() as u64);
         let advice = tree

@@ -23,9 +23,13 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     /// With up to `most` ranges, and under each its kernels that have that share of the GPU time.
-    pub fn grow(context: &'a ViewInput<'a>, most: usize, kernel_share: Option<f64>) -> Self {
-        let (groups, mut tree) =
-            (Groups::new(context.profile), Self { context, nodes: Vec::new(), top: Vec::new() });
+    pub fn grow(
+        context: &'a ViewInput<'a>,
+        groups: &Groups,
+        most: usize,
+        kernel_share: Option<f64>,
+    ) -> Self {
+        let mut tree = Self { context, nodes: Vec::new(), top: Vec::new() };
         let mut waiting =
             Vec::from_iter(groups.inside(None).into_iter().map(|it| (None::<usize>, it)));
         while tree.nodes.len() < most {
