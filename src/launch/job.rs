@@ -6,6 +6,7 @@
 
 use super::identity::Identity;
 use super::live;
+use super::lock::{STATE, remove_state, take_lock};
 use super::replaced::Replaced;
 use super::survivors::{self, Survivor};
 use crate::errors::say;
@@ -19,13 +20,12 @@ use kerntally_collector::files::replace::is_recognised;
 use kerntally_collector::output::{RUN, remove_if_there};
 use kerntally_collector::settings::Settings;
 use serde::{Deserialize, Serialize};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-/// The folder for all this, inside the output folder.
-const STATE: &str = ".kerntally";
+const LOCK: &str = "lock";
 const POLL: Duration = Duration::from_millis(50);
 /// How long the latest launcher to finish waits for another to take over the merge.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(3);
@@ -109,21 +109,6 @@ impl RosterEntry {
     }
 }
 
-/// The lock lasts as long as the file is open. `None` if another kept it until the timeout.
-pub fn take_lock(folder: &Path, name: &str, timeout: Duration) -> io::Result<Option<File>> {
-    let state = folder.join(STATE);
-    fs::create_dir_all(&state)?;
-    let (lock, began) = (File::create(state.join(name))?, Instant::now());
-    // A file system without locks gives another error, and there we do without.
-    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-        if began.elapsed() > timeout {
-            return Ok(None);
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    Ok(Some(lock))
-}
-
 /// The roster, while the lock is held.
 struct Locked {
     roster: Roster,
@@ -133,7 +118,7 @@ struct Locked {
 
 impl Locked {
     fn open(folder: &Path) -> io::Result<Self> {
-        let lock = take_lock(folder, "lock", LOCK_TIMEOUT)?.ok_or_else(|| {
+        let lock = take_lock(folder, LOCK, LOCK_TIMEOUT)?.ok_or_else(|| {
             io::Error::other("another launcher has held its lock for two minutes")
         })?;
         Ok(Self { roster: Roster::read(folder), path: Roster::path(folder), _lock: lock })
@@ -325,7 +310,7 @@ impl Member {
             locked.roster.restore(&self.folder);
         }
         if locked.roster.launchers.is_empty() && locked.roster.attempt <= 1 {
-            return fs::remove_dir_all(self.folder.join(STATE));
+            return remove_state(&self.folder, LOCK);
         }
         locked.save()
     }

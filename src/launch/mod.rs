@@ -5,6 +5,7 @@ mod identity;
 pub mod inject;
 mod job;
 mod live;
+mod lock;
 mod processes;
 mod replaced;
 pub mod status;
@@ -14,10 +15,9 @@ mod under_nsys;
 pub mod witness;
 
 pub use folder::Folder;
-pub use job::{
-    has_hidden_results, has_running_launcher, still_running, take_lock, was_launched_in,
-};
+pub use job::{has_hidden_results, has_running_launcher, still_running, was_launched_in};
 pub use live::has_died;
+pub use lock::take_lock;
 pub use supervise::{StartError, ignore_sigpipe_in, with_signals_blocked};
 
 use crate::embedded::library;

@@ -84,8 +84,20 @@ def test_force_replaces_a_job_of_the_same_name_whatever_its_ranks_were(rig, rank
             eventually(lambda: list(rig.folder.glob("out/*/profile.tally")))
 
     for launchers in [run_job(ranks[-2:], steps=1), run_job(ranks, "--force", steps=2)]:
-        assert [it.wait(60) for it in list(launchers)] in ([0], [0] * 2, [0] * 4)
+        for launcher in list(launchers):
+            _, stderr = launcher.communicate(timeout=60)
+            assert launcher.returncode == 0, stderr
     assert Results(rig.folder / "out", None).ranges["step"]["calls"] == 2 * len(ranks)
+
+
+def test_ranks_that_start_together_all_say_that_their_program_is_missing(rig):
+    words = ["run", "-o", "out", "--job", "a", "./missing"]
+    for _ in range(10):
+        ranks = [{"RANK": rank, "WORLD_SIZE": 8} for rank in range(8)]
+        for launcher in [rig.start(rig.command, *words, env=env) for env in ranks]:
+            _, stderr = launcher.communicate(timeout=60)
+            assert launcher.returncode == 127, stderr
+        assert list(rig.folder.glob("out/*")) == []
 
 
 @pytest.mark.parametrize("command", [["run", "-o", "-", "true"], ["report", "-o", "-"]])

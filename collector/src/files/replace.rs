@@ -30,13 +30,19 @@ fn refusal(path: &Path, reason: &str) -> io::Error {
     io::Error::new(ErrorKind::AlreadyExists, format!("{} {reason}", path.display()))
 }
 
+/// `None` for what is not a regular file, since opening a pipe would wait for a writer.
+fn read_head(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    if !path.metadata()?.is_file() {
+        return Ok(None);
+    }
+    let mut head = Vec::new();
+    File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok(Some(head))
+}
+
 /// False for anything that is not a file that can be read.
 pub fn is_recognised(path: &Path, is_ours: Recogniser) -> bool {
-    let mut head = Vec::new();
-    // Opening a pipe would wait for a writer.
-    path.is_file()
-        && File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
-        && is_ours(&head)
+    matches!(read_head(path), Ok(Some(head)) if is_ours(&head))
 }
 
 impl Destination {
@@ -57,15 +63,23 @@ impl Destination {
             other => other?,
         };
         if file.file_type().is_fifo() || file.file_type().is_char_device() {
-            Ok(Self::Stream(path))
-        } else if file.is_dir() {
-            Err(refusal(named, "is a folder"))
-        } else if !is_recognised(&path, &|head| head.is_empty() || is_ours(head)) {
-            Err(refusal(named, "exists, and is not a file of this kind that kerntally wrote"))
-        } else if file.permissions().readonly() {
-            Err(refusal(named, "is read-only"))
-        } else {
-            Ok(Self::File { path, mode: Some(file.permissions()) })
+            return Ok(Self::Stream(path));
+        }
+        if file.is_dir() {
+            return Err(refusal(named, "is a folder"));
+        }
+        match read_head(&path) {
+            // Another rank's `--force` has just moved it away.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Self::File { path, mode: None })
+            }
+            Ok(Some(head)) if head.is_empty() || is_ours(&head) => {
+                if file.permissions().readonly() {
+                    return Err(refusal(named, "is read-only"));
+                }
+                Ok(Self::File { path, mode: Some(file.permissions()) })
+            }
+            _ => Err(refusal(named, "exists, and is not a file of this kind that kerntally wrote")),
         }
     }
 
@@ -96,5 +110,28 @@ impl Destination {
                 out.flush()
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_another_rank_moves_away_meanwhile_is_not_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, hidden) = (folder.path().join("file"), folder.path().join("hidden"));
+        fs::write(&file, "ours").unwrap();
+        std::thread::scope(|scope| {
+            let mover = scope.spawn(|| {
+                for _ in 0..10_000 {
+                    fs::rename(&file, &hidden).unwrap();
+                    fs::rename(&hidden, &file).unwrap();
+                }
+            });
+            while !mover.is_finished() {
+                Destination::check(&file, &|head| head == b"ours").unwrap();
+            }
+        });
     }
 }
