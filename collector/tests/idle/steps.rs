@@ -218,6 +218,24 @@ fn numbered_steps_share_the_place_of_a_finding() {
 }
 
 #[test]
+fn requests_are_one_step_whatever_kind_of_id_is_in_their_names() {
+    let uuid = |id: u64| format!("{:08x}-1c2d-4e3f-8a9b-{:012x}", id >> 32, id >> 16);
+    let spellings: [&dyn Fn(u64) -> String; 3] =
+        [&|id| id.to_string(), &|id| format!("{id:016x}"), &uuid];
+    for spell in spellings {
+        let (mut program, mut random) = (program(&[]), fastrand::Rng::with_seed(1));
+        for _ in 0..40 {
+            let name = format!("request {}", spell(random.u64(..)));
+            program.range(&name, |it| it.range("parse", |it| it.work(MS)).kernel(US));
+        }
+        let profile = program.finish();
+        let steps = steps(&profile);
+        assert_eq!((&*steps.name, steps.timed), ("request #", 39));
+        assert_eq!(steps.findings[0].path.as_deref(), Some("request # > parse"));
+    }
+}
+
+#[test]
 fn a_copy_that_runs_ahead_on_its_own_stream_ends_no_step() {
     let profile = train(|program, _| {
         program.stream = 1;

@@ -4,7 +4,7 @@ mod fold;
 mod room;
 
 use crate::base::limits;
-use crate::base::patterns::Patterns;
+use crate::base::patterns::{Patterns, without_ids};
 use crate::base::stats::Merge;
 use crate::base::time::Nanos;
 use crate::event::DomainId;
@@ -13,6 +13,7 @@ use crate::profile::{Cause, IdleTimes, Label, RangeId, Row, RowKind, Style, Tota
 use fold::{Families, Kinship};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::quality::FixedState;
 use hashbrown::HashTable;
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::hash::BuildHasher;
@@ -62,13 +63,6 @@ pub struct Node {
     row: Cell<Option<RangeId>>,
 }
 
-fn lineage(parents: u64, name: &[u8]) -> u64 {
-    let letters = name.iter().filter(|byte| !byte.is_ascii_digit() && **byte != b'#');
-    letters
-        .chain(b">")
-        .fold(parents, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-}
-
 impl Node {
     fn new(parent: Option<&Path>, step: Step, kinship: Kinship) -> Path {
         let name = String::from_utf8_lossy(step.name);
@@ -77,7 +71,8 @@ impl Node {
             kind: step.kind,
             domain: step.domain,
             depth: parent.filter(|it| !it.is_root()).map_or(0, |it| it.depth + 1),
-            lineage: lineage(parent.map_or(0, |it| it.lineage), step.name),
+            lineage: FixedState::default()
+                .hash_one((parent.map(|it| it.lineage), without_ids(&name))),
             cause: Cause::of_range(&name).or(parent.and_then(|it| it.cause)),
             name: name.into(),
             kinship,
@@ -162,7 +157,7 @@ impl Node {
         &self.name
     }
 
-    /// A hash of the path without its numbers, so the same for `step 1`, `step 2` and `step #`.
+    /// A hash of the path without its ids, so the same for `step 1`, `step 2` and `step #`.
     pub fn lineage(&self) -> u64 {
         self.lineage
     }
