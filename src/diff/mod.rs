@@ -10,7 +10,7 @@ mod side;
 mod sides;
 mod steps;
 
-pub use row::{Cause, DiffRow, DiffStatus, Unit};
+pub use row::{DiffRow, DiffStatus, SlowerKernel, Unit};
 pub use side::Input;
 pub use steps::StepChange;
 

@@ -52,7 +52,7 @@ impl Unit {
 
 /// One kernel of a range and of its children, for each of the range's [`Unit`].
 #[derive(Default, Serialize)]
-pub struct Cause {
+pub struct SlowerKernel {
     pub kernel: String,
     pub launches_per_call: Both<f64>,
     pub ns_per_call: Both<f64>,
@@ -74,7 +74,7 @@ pub struct DiffRow {
     /// It only repeats the range around it, with which it came or went, or whose time it has.
     pub is_implied: bool,
     /// Only of a range that failed.
-    pub causes: Vec<Cause>,
+    pub causes: Vec<SlowerKernel>,
 }
 
 impl DiffRow {

@@ -4,7 +4,7 @@ use super::grid::{Column, Grid, Line};
 use super::page::Page;
 use super::{Screen, json, step_change, units};
 use crate::diff::gate::{GateOutcome, Verdict};
-use crate::diff::{Cause, Comparison, DiffRow, DiffStatus, StepChange, Unit};
+use crate::diff::{Comparison, DiffRow, DiffStatus, SlowerKernel, StepChange, Unit};
 use crate::errors::say;
 use clap::ValueEnum;
 use kerntally_collector::base::text::counted;
@@ -120,10 +120,6 @@ fn heading(comparison: &Comparison) -> Vec<String> {
     sides.map(line).chain(is_single.then(|| note.into())).collect()
 }
 
-fn signed(share: f64) -> String {
-    if share.is_finite() { format!("{:+.1}%", 100.0 * share) } else { "+∞".into() }
-}
-
 fn time(ns: Option<f64>) -> String {
     units::time(ns.map(|ns| ns.round() as u64))
 }
@@ -142,10 +138,10 @@ fn word(status: DiffStatus) -> &'static str {
 
 fn judgement(steps: &StepChange) -> String {
     let interval =
-        steps.change.interval.map(|ends| format!(" ({})", ends.map(signed).join(" to ")));
+        steps.change.interval.map(|ends| format!(" ({})", ends.map(units::change).join(" to ")));
     format!(
         "{}{}, {}",
-        signed(steps.change.share),
+        units::change(steps.change.share),
         interval.unwrap_or_default(),
         word(steps.status)
     )
@@ -155,13 +151,14 @@ fn grid(heading: &'static str, rows: &[&DiffRow], top: usize) -> Grid {
     let line = |row: &&DiffRow| {
         let [old, new] = row.means.map(|mean| units::roughly(time(mean), row.is_estimate));
         let [before, after] = row.counts.map(units::count);
-        let interval = row.change.and_then(|change| change.interval).map(|ends| ends.map(signed));
+        let interval =
+            row.change.and_then(|change| change.interval).map(|ends| ends.map(units::change));
         let cells = [
             format!("{:.1}%", 100.0 * row.share()),
             if before == after { after } else { format!("{before} → {after}") },
             old,
             new,
-            row.change.map_or(units::UNKNOWN.into(), |change| signed(change.share)),
+            row.change.map_or(units::UNKNOWN.into(), |change| units::change(change.share)),
             interval.map_or(units::UNKNOWN.into(), |ends| ends.join(" to ")),
             if row.status == DiffStatus::Failed { "FAILED" } else { word(row.status) }.into(),
         ];
@@ -172,7 +169,7 @@ fn grid(heading: &'static str, rows: &[&DiffRow], top: usize) -> Grid {
     Grid { note: (rows.len() > top).then_some(note), ..grid }
 }
 
-fn explained(cause: &Cause, unit: &str) -> String {
+fn explained(cause: &SlowerKernel, unit: &str) -> String {
     let [before, after] = cause.launches_per_call;
     let [old, new] = [0, 1].map(|side| cause.ns_per_call[side] / cause.launches_per_call[side]);
     let [from, to] = [before, after].map(|it| units::real((it * 100.0).round() / 100.0));
@@ -194,7 +191,7 @@ fn causes(row: &DiffRow) -> String {
 
 fn failures(comparison: &Comparison) -> Vec<String> {
     let line = |row: &DiffRow| {
-        let change = row.change.map(|change| signed(change.share)).unwrap_or_default();
+        let change = row.change.map(|change| units::change(change.share)).unwrap_or_default();
         match row.is_range() {
             true => {
                 format!("Range {} is {change} a {}: {}.", row.name, row.unit.name(), causes(row))
@@ -219,10 +216,10 @@ fn last_line(comparison: &Comparison, verdict: &Verdict) -> String {
     };
     let most = units::real(100.0 * comparison.rules.threshold.unwrap_or(0.0));
     let judged = count(&|row| row.is_major && row.has_interval());
-    let steps = comparison.deciding_steps().map(|it| 100.0 * it.change.share.abs());
+    let steps = comparison.deciding_steps().map(|it| units::share(it.change.share.abs()));
     match (verdict.outcome, steps) {
-        (GateOutcome::Passed, Some(percent)) => format!("PASSED: a step got {percent:.1}% faster."),
-        (GateOutcome::Failed, Some(percent)) => format!("FAILED: a step got {percent:.1}% slower."),
+        (GateOutcome::Passed, Some(percent)) => format!("PASSED: a step got {percent} faster."),
+        (GateOutcome::Failed, Some(percent)) => format!("FAILED: a step got {percent} slower."),
         (GateOutcome::Compared, _) => format!(
             "Beyond the noise, {} got slower, and {} faster.",
             count(&|row| row.status == DiffStatus::Slower),

@@ -74,6 +74,21 @@ pub fn percent(part: u64, whole: u64) -> String {
     }
 }
 
+/// A percentage with one decimal, or with up to four where one would show it as none.
+pub fn share(share: f64) -> String {
+    let percent = 100.0 * share;
+    let decimals = (1..=4).find(|&it| percent.abs() * 10f64.powi(it) >= 0.5).unwrap_or(1);
+    format!("{percent:.*}%", decimals as usize)
+}
+
+pub fn change(by: f64) -> String {
+    match by {
+        _ if !by.is_finite() => "+∞".into(),
+        _ if by.is_sign_negative() => share(by),
+        _ => format!("+{}", share(by)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,6 +98,12 @@ mod tests {
         let shown = [0, 999, 1_234, 99_960, 999_600, 90_000_000_000].map(time);
         assert_eq!(shown, ["0", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "1.50 min"]);
         assert_eq!(time(None), "-");
+    }
+
+    #[test]
+    fn a_tiny_change_is_not_shown_as_none() {
+        let shown = [0.123, -0.000_3, 0.000_02, 0.0, f64::INFINITY].map(change);
+        assert_eq!(shown, ["+12.3%", "-0.03%", "+0.002%", "+0.0%", "+∞"]);
     }
 
     #[test]
