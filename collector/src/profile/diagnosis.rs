@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 
 /// The host or communication limits a step of which it takes this share.
 const LIMITING_SHARE: f64 = 0.1;
-/// A layer stands out among this many siblings, most of which are within that share of the median.
-const MIN_SIBLINGS: usize = 4;
+/// A layer stands out among this many siblings if it takes that many times their median.
+pub const MIN_SIBLINGS: usize = 4;
+pub const FAR_SLOWER: f64 = 1.5;
+/// It is a finding only if most of them are within this share of the median.
 const ALIKE_SHARE: f64 = 0.15;
-const FAR_SLOWER: f64 = 1.5;
 
 /// What a step waits for most.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

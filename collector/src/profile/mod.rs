@@ -19,7 +19,7 @@ mod steps;
 mod totals;
 
 pub use counters::{Counter, CounterKey};
-pub use diagnosis::{Diagnosis, Limit};
+pub use diagnosis::{Diagnosis, FAR_SLOWER, Limit, MIN_SIBLINGS};
 pub use estimate::{Estimate, Sampled, Stratum, TimingWindow};
 pub use idle::{Cause, IdleKey, IdleSum, IdleTimes};
 pub use kernel_sum::KernelSum;

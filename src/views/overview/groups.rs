@@ -3,13 +3,9 @@
 use kerntally_collector::base::patterns::without_ids;
 use kerntally_collector::base::stats::Merge;
 use kerntally_collector::profile::path_texts::SEPARATOR;
-use kerntally_collector::profile::{KernelSum, Profile, RangeId};
+use kerntally_collector::profile::{FAR_SLOWER, KernelSum, MIN_SIBLINGS, Profile, RangeId};
 use std::collections::BTreeMap;
 
-/// So many siblings are one row, if their names differ only in numbers and each has no more than
-/// that many times the median's time, and no less than its inverse.
-const MIN_SIBLINGS: usize = 4;
-const MAX_RATIO: f64 = 1.5;
 const MAX_OUTLIERS: usize = 3;
 /// A range only wraps another that has this share of its time.
 const WRAPPED_SHARE: f64 = 0.99;
@@ -99,13 +95,16 @@ impl<'a> Groups<'a> {
         families.into_values().flat_map(|family| self.join_siblings(family)).collect()
     }
 
+    /// A layer that is slow enough for a finding keeps a row of its own.
     fn join_siblings(&self, mut family: Vec<Group>) -> Vec<Group> {
         let has_kernels = family.iter().any(|it| it.sum.gpu_ns > 0);
         let time = |it: &Group| if has_kernels { it.sum.gpu_ns } else { it.host_ns };
         family.sort_by_key(time);
         let median = time(&family[family.len() / 2]) as f64;
-        let is_alike =
-            |it: &Group| (median / MAX_RATIO..=median * MAX_RATIO).contains(&(time(it) as f64));
+        let is_alike = |it: &Group| {
+            let ns = time(it) as f64;
+            ns == median || (median / FAR_SLOWER..median * FAR_SLOWER).contains(&ns)
+        };
         let count = family.iter().filter(|it| is_alike(it)).count();
         if family.len() < MIN_SIBLINGS || count < MIN_SIBLINGS - 1 {
             return family;

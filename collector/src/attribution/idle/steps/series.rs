@@ -14,7 +14,7 @@ const SLOWEST_KEPT: usize = 3;
 
 /// What some steps' time went to.
 #[derive(Clone, Default)]
-struct Spent {
+struct StepTimes {
     gpu_ns: u64,
     busy_ns: u64,
     idle_ns: u64,
@@ -24,7 +24,7 @@ struct Spent {
     compilation_ns: u64,
     losses: Losses,
 }
-merge_fields!(Spent: gpu_ns busy_ns idle_ns host_ns profiler_ns communication_ns compilation_ns losses);
+merge_fields!(StepTimes: gpu_ns busy_ns idle_ns host_ns profiler_ns communication_ns compilation_ns losses);
 
 /// A step that has ended.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ struct Step {
     number: u64,
     end: u64,
     wall_ns: u64,
-    spent: Spent,
+    spent: StepTimes,
 }
 
 /// The steps after the warm-up.
@@ -40,7 +40,7 @@ struct Step {
 struct Steady {
     warmup: u64,
     wall: Distribution,
-    spent: Spent,
+    spent: StepTimes,
     slowest: Vec<Step>,
 }
 
@@ -52,7 +52,7 @@ pub struct Series {
     /// The number of the last that ended, and when it did.
     last: (u64, u64),
     longest_ns: u64,
-    current: Spent,
+    current: StepTimes,
     has_unseen_work: bool,
     early: Vec<Step>,
     steady: Option<Steady>,
