@@ -6,7 +6,7 @@ use kerntally_collector::base::limits;
 use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
-use kerntally_collector::profile::Profile;
+use kerntally_collector::profile::{Process, Profile};
 use support::*;
 
 #[test]
@@ -243,4 +243,18 @@ fn a_conditional_body_that_comes_after_settling_goes_by_its_id_if_it_has_one() {
     };
     assert_eq!(with_body_id(1), ["loop: 0", "loop > first: 2", "loop > second: 1"]);
     assert_eq!(with_body_id(0), ["loop: 1", "loop > first: 1", "loop > second: 1"]);
+}
+
+#[test]
+fn another_tool_is_not_blamed_for_records_that_we_dropped() {
+    let blames_a_tool = |dropped_records| {
+        let (mut timeline, mut process) = (timeline(), Process::default());
+        timeline.launch(1);
+        process.counts.dropped_records = dropped_records;
+        let profile = timeline.collector.finish(process);
+        let [warning] = &profile.processes[0].warnings[..] else { panic!("not one warning") };
+        assert!(warning.contains("got no record"));
+        warning.contains("another tool")
+    };
+    assert_eq!([0, 1].map(blames_a_tool), [true, false]);
 }

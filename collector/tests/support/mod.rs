@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 /// Each host event takes 10 ns. A name such as `1:io` is `io` in domain 1, which is called `d1`.
 pub struct Timeline {
-    collector: Collector,
+    pub collector: Collector,
     pub now: u64,
     thread: u32,
     device: u32,

@@ -1,5 +1,5 @@
 //! Remembers enough about untimed kernels to say where to look: after a GPU fault the last of
-//! them include the culprit, and launches that got no record at all point to another tool.
+//! them include the culprit, and launches that got no record at all may point to another tool.
 
 use super::origin::Origin;
 use crate::attribution::tree::{Path, Tree};
@@ -44,6 +44,7 @@ impl LostLaunches {
             let [first, last] = [first, last].map(|at| at.since(process.start) as f64 / 1e9);
             let cause = match process.nsys_report {
                 Some(_) => "Nsight Systems drops the kernels that have not ended when it stops",
+                None if process.counts.dropped_records > 0 => "GPU records were dropped",
                 None => {
                     "another tool, such as torch.profiler or Proton, may have taken CUPTI's buffers"
                 }
