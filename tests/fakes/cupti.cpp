@@ -3,7 +3,7 @@
 // of its own. Unlike the real one it always reverses the order of buffers and of the records in them.
 //
 //   SIM_CUPTI_REFUSES       the error that subscribing gives
-//   SIM_SIGNAL_UNDER_LOCK   a signal that arrives while a wait for the GPU holds CUPTI's lock
+//   SIM_SIGNAL_UNDER_LOCK   a signal that each thread gets while its wait for the GPU holds CUPTI's lock
 //   SIM_SOURCE_NODE_IDS     fills in `sourceGraphNodeId`, which needs a newer driver than 580
 //   SIM_CUPTI_HOARDS        how many buffers it asks for at once, at the first record
 //   SIM_CUPTI_FAILS_AT      the record at which it has a fatal error
@@ -293,9 +293,14 @@ struct Cupti : Tool {
   void synchronized() override {
     static const int signal = sim_setting("SIM_SIGNAL_UNDER_LOCK", 0);
     if (!signal) return;
-    std::lock_guard guard(lock);
+    // Other threads get here meanwhile, so each of them is interrupted in turn.
+    usleep(2000);
+    std::unique_lock guard(lock);
     errno = EDOM, raise(signal);
     if (errno != EDOM) abort();
+    guard.unlock();
+    // As on busy cores, it is interrupted again before its next launch, while another holds the lock.
+    for (int i = 0; i < 100; i++) usleep(1000);
   }
 
   // Every record that has not been delivered loses its times, also those of good kernels.

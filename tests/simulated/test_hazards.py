@@ -20,6 +20,6 @@ def test_correlation_ids_wrap(rig):
 
 def test_a_signal_that_interrupts_the_holder_of_cuptis_lock_loses_nothing(rig):
     env = {"SIM_SIGNAL_UNDER_LOCK": int(signal.SIGTERM)}
-    results = rig.run(rig.program("busy_exit"), "exit", env=env, status=-signal.SIGTERM)
+    results = rig.run(rig.program("busy_exit"), "wait", env=env, status=-signal.SIGTERM)
 
     assert results.counts["kernels"] == results.counts["launches"] >= 20

@@ -104,10 +104,11 @@ fn delay(signal: c_int) {
         return;
     }
     // Other CUDA calls take those locks too, unseen by us.
-    let is_released = is_flushing_stuck(context)
-        && RELEASES.fetch_add(1, SeqCst) < MAX_RELEASES
-        && interrupt_again(signal);
-    if !is_released {
+    let releases = RELEASES.load(SeqCst);
+    if is_flushing_stuck(context) && releases < MAX_RELEASES && interrupt_again(signal) {
+        // Threads that waited side by side count once, or they would use up the holder's turns.
+        RELEASES.fetch_max(releases + 1, SeqCst);
+    } else {
         exit::finish_current();
     }
 }

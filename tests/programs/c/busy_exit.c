@@ -1,4 +1,4 @@
-// Ends while four threads are still launching. Usage: busy_exit exit|SIGTERM
+// Ends while five threads are still launching. Usage: busy_exit exit|SIGTERM|wait
 #include "gpu.h"
 
 #include <signal.h>
@@ -16,8 +16,9 @@ int main(int count, char **arguments) {
   REQUIRE(count == 2);
   start_gpu();
   pthread_t last = 0;
-  REPEAT(4) last = start_thread(launch_for_ever, NULL);
+  REPEAT(5) last = start_thread(launch_for_ever, NULL);
   usleep(30000 + getpid() % 20 * 1000);
-  if (IS(arguments[1], "SIGTERM")) pthread_kill(last, SIGTERM), sleep(60);
+  if (IS(arguments[1], "SIGTERM")) pthread_kill(last, SIGTERM);
+  if (!IS(arguments[1], "exit")) sleep(60);
   return 3;
 }
