@@ -9,8 +9,7 @@ from harness import trace
 from harness.control import WHOLE_RUN, hardware, sample_files, samples, words
 from harness.rig import parse_csv
 
-# The first sleep lets the sampler's thread start before the kernel does.
-PHASES = """cuda sleep:200
+PHASES = """cuda
     push:all push:queued spin:1500 pop push:waiting wait pop push:idle sleep:1000 pop pop"""
 
 

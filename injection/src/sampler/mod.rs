@@ -21,6 +21,7 @@ use crate::os::wait::wait_until;
 use crate::os::{leak, panics, thread};
 use crate::process::{Context, Stage};
 use csv_file::SampleFile;
+use kerntally_collector::base::time::Nanos;
 use lateness::Lateness;
 use output::SamplerOutput;
 use session::{GpuLibraries, SamplingSession};
@@ -45,6 +46,8 @@ pub struct Sampler {
     cupti: &'static CuptiSlot,
     /// Each start makes it a higher odd number, and a stop the next even one.
     generation: AtomicU64,
+    /// When the last start was asked for. On busy cores, kernels run before the thread does.
+    began_ns: AtomicU64,
     /// The collection stays open, and samples are taken only when asked for.
     is_suspended: AtomicBool,
     samples: RequestCounter,
@@ -62,6 +65,7 @@ impl Sampler {
             context,
             cupti,
             generation: 0.into(),
+            began_ns: 0.into(),
             is_suspended: false.into(),
             samples: RequestCounter::default(),
             thread: OnceLock::new(),
@@ -78,6 +82,7 @@ impl Sampler {
 
     /// Begins a new collection, whether or not one is running. [`Self::wait_for`] takes the result.
     pub fn start(&'static self) -> Ticket {
+        self.began_ns.store(self.context.clock.now().0, SeqCst);
         let _ = self.generation.fetch_update(SeqCst, SeqCst, |now| Some((now + 1) | 1));
         self.thread.get_or_init(|| {
             let started = self.file.start(self.context, self.output);
@@ -152,7 +157,9 @@ impl Sampler {
                     earlier.stop();
                 }
                 due = Instant::now() + interval;
-                let session = session.insert(SamplingSession::start(self.context, self.output));
+                let began = Nanos(self.began_ns.load(SeqCst));
+                let session =
+                    session.insert(SamplingSession::start(self.context, self.output, began));
                 self.lateness.of(|| session.sample(&mut gpus));
             }
             if let Some(stopped) = session.take_if(|_| generation % 2 == 0) {

@@ -10,6 +10,7 @@ use crate::process::Context;
 use crate::shutdown::exit;
 use cupti_sys::DeviceInfo;
 use cupti_sys::driver::Driver;
+use kerntally_collector::base::time::Nanos;
 use kerntally_collector::environment::other_tools::nsys_has_cuda;
 use kerntally_collector::event::hardware::{Sample, SamplerEvent};
 use kerntally_collector::profile::hardware::Collection;
@@ -75,11 +76,11 @@ pub struct SamplingSession {
 }
 
 impl SamplingSession {
-    pub fn start(context: &'static Context, output: &'static SamplerOutput) -> Self {
+    pub fn start(context: &'static Context, output: &'static SamplerOutput, at: Nanos) -> Self {
         let interval_ns = context.settings.hardware_interval.as_nanos() as u64;
         *output.collection() = Some(Collection { interval_ns, ..Collection::default() });
         let reading = context.clock.read();
-        let signals = vec![SamplerEvent::Started { at: reading.time, interval_ns }];
+        let signals = vec![SamplerEvent::Started { at, interval_ns }];
         output.messages.push(SamplerMessage { reading, signals, sample: None });
         Self { context, output, host: Host::default(), readers: BTreeMap::new() }
     }
