@@ -202,6 +202,43 @@ def test_unusual_modules_and_interrupts_do_no_harm(python):
     assert others == {"forward": 1, "(no range)": 1}
 
 
+def test_an_interrupt_at_any_point_of_a_models_first_step_leaves_it_usable(python):
+    needs("torch")
+    program = """
+        import gc, itertools, sys
+        import layers, torch
+        from torch import nn
+
+        def step(model):
+            model(torch.ones(4, requires_grad=True)).sum().backward()
+
+        # Python raises it as a function begins, and after a call into C.
+        def interrupt(frame, event, _):
+            is_ours = "/_torch/" in frame.f_code.co_filename
+            if is_ours and event in ["call", "c_return"] and next(points) == chosen:
+                raise KeyboardInterrupt
+
+        gc.disable()
+        for chosen in itertools.count():
+            model, points = nn.Sequential(nn.Sequential(layers.Leaf())), itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                step(model)
+                break
+            except KeyboardInterrupt:
+                step(model)
+            finally:
+                sys.setprofile(None)
+        layers.gpu.spin()
+        print(chosen)
+    """
+    results = python.launched(program, flags=FLAGS)
+
+    assert int(results.process.stdout) > 50 and "Exception" not in results.process.stderr
+    others = {path: n for path, n in results.kernel_counts().items() if "Leaf" not in path}
+    assert others == {"(no range)": 1}
+
+
 def test_a_module_that_is_called_again_has_no_frame_and_keeps_its_place(python):
     needs("torch")
     program = """

@@ -21,11 +21,11 @@ class Known(Watch):
     __slots__ = ("_names", "_outsiders")
 
     def __init__(self, module: Module | type[Module], table: dict[int, Known]) -> None:
-        super().__init__(module, table)
         self._names = names.Names()
         # Classes of modules that it calls and does not own, which need no new search. Each has the
         # first of those modules.
         self._outsiders: dict[type, weakref.ref[Module]] = {}
+        super().__init__(module, table)
 
     def name_of(self, module: Module) -> str:
         own, name = self(), self._names.get(module)

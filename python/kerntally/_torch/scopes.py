@@ -59,24 +59,28 @@ def in_scope(scope: Scope, original: Function) -> Function:
     return annotated
 
 
+def _forget(
+    table: dict[int, Any],
+    address: int,
+    _: object,
+    forget: Callable[[int], None] = library.kerntally_python_forget,
+) -> None:
+    forget(address)
+    table.pop(address, None)
+
+
 class Watch(weakref.ref[Any]):
     """Has the library forget an object before its id can be another's."""
 
-    __slots__ = ("_table", "address")
-    _table: dict[int, Any]
-    address: int
+    __slots__ = ()
 
     def __new__(cls, target: object, table: dict[int, Any]) -> Any:
-        return super().__new__(cls, target, cls._forget)
+        return super().__new__(cls, target, functools.partial(_forget, table, id(target)))
 
     def __init__(self, target: object, table: dict[int, Any]) -> None:
-        """It is in `table` by that id until then."""
-        self._table, self.address = table, id(target)
-        table[self.address] = self
-
-    def _forget(self, forget: Callable[[int], None] = library.kerntally_python_forget) -> None:
-        forget(self.address)
-        self._table.pop(self.address, None)
+        """It is in `table` by that id until then. Call this last, or Ctrl-C could leave a half-made
+        one there."""
+        table[id(target)] = self
 
 
 @_nvtx.once_connected
