@@ -140,9 +140,18 @@ struct Clock {
   CUpti_TimestampCallbackFunc read = nullptr;
   uint64_t own = 0, clients = 0;
 
+  // It tries again if it lost its core between the two.
+  static Clock at_now(CUpti_TimestampCallbackFunc read) {
+    for (int tries = 1;; tries++) {
+      Clock clock{read, sim_now(), read()};
+      if (sim_now() - clock.own < 5000 || tries == 100) return clock;
+    }
+  }
+
   // It draws a line through that moment and now.
   auto converter() const {
-    uint64_t now = sim_now(), then = read ? read() : now;
+    Clock latest = at_now(read ? read : sim_now);
+    uint64_t now = latest.own, then = read ? latest.clients : now;
     double rate = read ? double(then - clients) / (now - own) : 1;
     return [=](uint64_t time) { return time ? then - uint64_t((now - time) * rate) : 0; };
   }
@@ -382,7 +391,7 @@ CUptiResult cuptiGetTimestamp(uint64_t *now) { return *now = cupti.clock.read ? 
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc read) {
   std::lock_guard guard(cupti.lock);
-  return cupti.clock = {read, sim_now(), read()}, CUPTI_SUCCESS;
+  return cupti.clock = Clock::at_now(read), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t id) { return external_ids.push_back(id), CUPTI_SUCCESS; }
