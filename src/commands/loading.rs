@@ -18,8 +18,8 @@ pub struct Folds {
     rules: Vec<Fold>,
 }
 
-/// Folds and merges their profiles as [`results::load`] does, notes what is missing, and names the files that
-/// cannot be read. Only the processes of `attempt`, if it is given, count as still running.
+/// Folds and merges their profiles as [`results::load`] does, notes what is missing, and names the
+/// files that cannot be read. Only the processes of `attempt`, if it is given, count as still running.
 pub fn load(
     folders: &[PathBuf],
     attempt: Option<u32>,

@@ -16,17 +16,13 @@ const MAX_REMOVALS: usize = 100;
 /// The lock lasts as long as the file is open. `None` if another kept it until the timeout.
 pub fn take_lock(folder: &Path, name: &str, timeout: Duration) -> io::Result<Option<File>> {
     let (state, began) = (folder.join(STATE), Instant::now());
+    let mut lock = create(&state, name)?;
     loop {
-        let lock = create(&state, name)?;
-        // A file system without locks gives another error, and there we do without.
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            if began.elapsed() > timeout {
-                return Ok(None);
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        if is_at(&lock, &state.join(name)) {
-            return Ok(Some(lock));
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+            // A file system without locks gives another error, and there we do without.
+            _ if is_at(&lock, &state.join(name)) => return Ok(Some(lock)),
+            _ => lock = create(&state, name)?,
         }
         if began.elapsed() > timeout {
             return Ok(None);

@@ -7,6 +7,7 @@ use super::units::{self, MARGIN};
 use kerntally_collector::event::LaunchConfig;
 use kerntally_collector::output::kernels::{self, Group};
 use kerntally_collector::output::{Cell, Table};
+use kerntally_collector::profile::RangeId;
 
 const HEADER: &str = "kernel,full_name,count,gpu_ns,mean_ns,stddev_ns,min_ns,p50_ns,p99_ns,max_ns,\
     grid,block,shared_bytes,registers,\
@@ -40,9 +41,17 @@ pub fn figures(group: &Kernel) -> Figures {
     Figures { calls: group.sum.kernels, ..figures }
 }
 
+/// Those directly in these ranges, longest first.
+pub fn of_ranges<'a>(
+    context: &ViewInput<'a>,
+    ids: impl IntoIterator<Item = RangeId>,
+) -> Vec<Kernel<'a>> {
+    let totals = ids.into_iter().map(|id| &context.profile.row(id).totals);
+    kernels::group(totals, context.names, |kernel| kernel.config)
+}
+
 fn select<'a>(context: &'a ViewInput) -> Selection<Kernel<'a>> {
-    let rows = context.profile.rows.iter().map(|row| &row.totals);
-    let groups = kernels::group(rows, context.names, |kernel| kernel.config).into_iter();
+    let groups = of_ranges(context, context.profile.ids()).into_iter();
     let matches = |text: &str| context.options.matches(text);
     let groups = groups.filter(|group| matches(&group.name.short) || matches(&group.name.full));
     context.options.select(groups.map(|group| (figures(&group), group)))

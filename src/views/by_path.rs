@@ -4,7 +4,7 @@ use super::grid::{Column, Grid, Line};
 use super::options::{Figures, Sort};
 use super::units::{self, MARGIN};
 use super::{ViewInput, by_kernel};
-use kerntally_collector::output::{Table, kernels, ranges};
+use kerntally_collector::output::{Table, ranges};
 use kerntally_collector::profile::{Calls, KernelSum, RangeId};
 use std::collections::HashMap;
 
@@ -161,18 +161,12 @@ impl ShownRows {
                 ..Line::new(&figures.name, cells)
             });
             let trunk = format!("{trunk}{below}");
-            let kernels = own_kernels(context, &[*id]);
+            let kernels = by_kernel::of_ranges(context, [*id]);
             let shown = &kernels[..kernels.len().min(context.options.kernels())];
             lines.extend(kernel_lines(context, shown, &trunk, !self.under(Some(*id)).is_empty()));
             self.draw(context, Some(*id), &trunk, lines);
         }
     }
-}
-
-/// Longest first.
-pub fn own_kernels<'a>(context: &ViewInput<'a>, ids: &[RangeId]) -> Vec<by_kernel::Kernel<'a>> {
-    let totals = ids.iter().map(|&id| &context.profile.row(id).totals);
-    kernels::group(totals, context.names, |kernel| kernel.config)
 }
 
 /// For under a range, which `has_children` if rows follow that are inside it.

@@ -4,12 +4,12 @@ use super::abbreviate::shorten;
 use super::units;
 use kerntally_collector::base::text::{counted, grouped};
 use kerntally_collector::profile::path_texts::SEPARATOR;
-use kerntally_collector::profile::{Cause, Diagnosis, Finding, Limit, Profile};
+use kerntally_collector::profile::{Cause, Diagnosis, Finding, Limit, MIN_FINDING_SHARE, Profile};
 
 const MAX_NAME_WIDTH: usize = 100;
 
 /// What it is called in a sentence, and the usual remedy.
-pub fn words(cause: Cause) -> [&'static str; 2] {
+fn words(cause: Cause) -> [&'static str; 2] {
     match cause {
         Cause::DataLoading => ["Data loading", "Use more workers, or do less for each batch."],
         Cause::GarbageCollection => {
@@ -86,9 +86,12 @@ pub fn lines(profile: &Profile, diagnosis: &Diagnosis) -> Vec<String> {
             share(ns)
         )
     }));
+    let healthy = findings
+        .is_empty()
+        .then(|| format!("Nothing avoidable takes {:.0}% of it. ", 100.0 * MIN_FINDING_SHARE));
     lines.push(format!(
         "{}That is the mean of {} after {} of warm-up. A step ends with `{}`.",
-        if findings.is_empty() { "Nothing avoidable takes 3% of it. " } else { "" },
+        healthy.unwrap_or_default(),
         counted(steps.timed, "step"),
         grouped(steps.warmup),
         shorten(&steps.name, MAX_NAME_WIDTH),

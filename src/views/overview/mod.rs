@@ -5,11 +5,11 @@ mod tree;
 
 use super::grid::Grid;
 use super::page::{Page, count_lines};
-use super::{By, ViewInput};
+use super::{By, ViewInput, by_kernel};
 use groups::Groups;
 use kerntally_collector::base::stats::total;
 use kerntally_collector::base::text::grouped;
-use kerntally_collector::output::{details, kernels};
+use kerntally_collector::output::details;
 use kerntally_collector::profile::{MIN_FINDING_SHARE, Steps};
 use tree::Tree;
 
@@ -37,8 +37,7 @@ fn how_many(context: &ViewInput, times: impl Iterator<Item = u64>, share: f64) -
 }
 
 fn kernels_over(context: &ViewInput, share: f64) -> usize {
-    let rows = context.profile.rows.iter().map(|row| &row.totals);
-    let all = kernels::group(rows, context.names, |kernel| kernel.config);
+    let all = by_kernel::of_ranges(context, context.profile.ids());
     how_many(context, all.iter().map(|kernel| kernel.sum.gpu_ns), share)
 }
 

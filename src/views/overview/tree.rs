@@ -38,8 +38,9 @@ impl<'a> Tree<'a> {
             let Some(best) = (0..waiting.len()).rev().max_by_key(claim) else { break };
             let ((parent, mut group), index) = (waiting.remove(best), tree.nodes.len());
             waiting.extend(groups.join_chain(&mut group).into_iter().map(|it| (Some(index), it)));
-            let mut kernels =
-                kernel_share.map(|_| by_path::own_kernels(context, &group.all)).unwrap_or_default();
+            let mut kernels = kernel_share
+                .map(|_| by_kernel::of_ranges(context, group.all.iter().copied()))
+                .unwrap_or_default();
             let least_ns = kernel_share.unwrap_or(0.0) * context.gpu_ns.unwrap_or(0) as f64;
             kernels.retain(|it| it.sum.gpu_ns as f64 >= least_ns);
             parent.map_or(&mut tree.top, |parent| &mut tree.nodes[parent].children).push(index);

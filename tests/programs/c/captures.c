@@ -5,14 +5,12 @@
 
 int main(void) {
   start_gpu();
-  __typeof__(kerntally_flush) *flush = dlsym(RTLD_DEFAULT, "kerntally_flush");
   CUstream stream = new_stream();
   long captures = 0;
   for (time_t start = time(NULL); time(NULL) - start < 2; usleep(100)) {
     begin_capture(stream);
     REPEAT(200) spin_on(stream, 0);
     CU(cuGraphDestroy(end_capture(stream)));
-    // However busy the cores are, it gets no further ahead of the drain than its queue holds.
-    if (++captures % 100 == 0) REQUIRE(flush(60000) == KERNTALLY_OK);
+    if (++captures % 100 == 0) wait_for_drain();
   }
 }

@@ -164,6 +164,12 @@ static inline void set_paused(int is_paused) {
   REQUIRE(change() == KERNTALLY_OK);
 }
 
+// However busy the cores are, a thread that calls this now and then does not overrun its queue.
+static inline void wait_for_drain(void) {
+  __typeof__(kerntally_flush) *flush = dlsym(RTLD_DEFAULT, "kerntally_flush");
+  REQUIRE(flush(60000) == KERNTALLY_OK);
+}
+
 // It finds what a library that is loaded with RTLD_DEEPBIND would.
 static inline void *glibcs_dlsym(void *library, const char *name) {
   void *(*find)(void *, const char *) = dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym");

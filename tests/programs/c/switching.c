@@ -13,7 +13,6 @@ static void *launch(void *unused) {
   // On two busy cores, eight launchers at full priority leave the drain thread too little time.
   REQUIRE(nice(2) != -1);
   CU(cuCtxSetCurrent(context));
-  __typeof__(kerntally_flush) *flush = dlsym(RTLD_DEFAULT, "kerntally_flush");
   CUstream stream = new_stream();
   CUdeviceptr memory;
   CU(cuMemAlloc(&memory, 256));
@@ -28,8 +27,7 @@ static void *launch(void *unused) {
     RANGE("replay") CU(cuGraphLaunch(instances[round % 2], stream));
     CU(cuMemsetD8Async(memory, 0, 256, stream));
     if (round % 3 == 0) CU(cuStreamSynchronize(stream));
-    // However busy the cores are, no thread gets further ahead of the drain than its queue holds.
-    if (!rounds && round % 4000 == 3999) REQUIRE(flush(60000) == KERNTALLY_OK);
+    if (!rounds && round % 4000 == 3999) wait_for_drain();
   }
   CU(cuStreamSynchronize(stream));
   return unused;
