@@ -101,6 +101,18 @@ fn a_suspended_range_is_in_snapshots_and_is_lent_to_no_other_thread() {
     );
 }
 
+#[test]
+fn a_suspended_range_counts_against_borrowing_from_another_thread_until_it_ends() {
+    let mut t = timeline();
+    t.act(Action::Start(StartId(1), Annotation { is_followed: true, ..annotation("task") }));
+    t.act(Action::Running { inherited: &[], held: &[] });
+    t.thread(2).start(2, "work");
+    t.thread(1).kernel(1).thread(3).kernel(2);
+    t.thread(1).act(Action::Running { inherited: &[], held: &[StartId(1)] }).kernel(4);
+    t.act(Action::Running { inherited: &[], held: &[] }).end(1).kernel(8);
+    assert_eq!(ranges(&t.finish(), "gpu_ns"), ["task: 4", "work: 8", "(no range): 3"]);
+}
+
 fn launch_on_line(t: &mut Timeline, number: u32, file: &[u8]) {
     let key = LineKey(number.into());
     t.act(Action::Code(Code::Line { key, file, number, function: b"f" }));

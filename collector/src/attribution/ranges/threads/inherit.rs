@@ -184,7 +184,8 @@ impl Threads {
 
     fn only_starter(&self) -> Option<ThreadId> {
         let is_clear = self.starters.len() == 1 && self.inherit != Inherit::None;
-        is_clear.then(|| self.starters.iter().next().copied()).flatten()
+        let starter = *is_clear.then(|| self.starters.iter().next())??;
+        self.suspenders.keys().all(|&thread| thread == starter).then_some(starter)
     }
 
     fn can_own(&self, thread: &ThreadId) -> bool {

@@ -44,6 +44,8 @@ pub struct Threads {
     started: HashMap<StartId, Started>,
     /// The followed ranges that are on no thread, by serial.
     suspended: HashMap<u64, OpenRange>,
+    /// The threads that those last ran on, and how many did on each.
+    suspenders: HashMap<ThreadId, u32>,
     /// The threads that have a stand-in for each, by serial.
     heirs: HashMap<u64, HashSet<ThreadId>>,
     /// The threads that have a start/end range open.
@@ -74,6 +76,7 @@ impl Threads {
             threads: HashMap::default(),
             started: HashMap::default(),
             suspended: HashMap::default(),
+            suspenders: HashMap::default(),
             heirs: HashMap::default(),
             starters: HashSet::default(),
             forgotten_starts: 0,
@@ -234,7 +237,7 @@ impl Threads {
         match self.started.remove(&id) {
             Some(Started::Kept { thread, serial }) => {
                 self.drop_stand_ins(serial);
-                if let Some(range) = self.suspended.remove(&serial) {
+                if let Some(range) = self.take_suspended(thread, serial) {
                     return Some(range.close(Some(at)));
                 }
                 let closed = self.thread(thread).stack.end(serial, at);

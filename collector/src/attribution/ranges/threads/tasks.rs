@@ -53,7 +53,7 @@ impl Threads {
     fn take_over(&mut self, thread: ThreadId, id: StartId) -> Option<OpenRange> {
         let (last_thread, serial) = self.kept(id)?;
         self.take_off(last_thread, serial, Standing::Own);
-        let range = self.suspended.remove(&serial)?;
+        let range = self.take_suspended(last_thread, serial)?;
         self.started.insert(id, Started::Kept { thread, serial });
         self.starters.insert(thread);
         Some(range)
@@ -64,10 +64,20 @@ impl Threads {
         let Some(range) = state.and_then(|it| it.stack.take_out(serial, standing)) else { return };
         if standing == Standing::Own {
             self.suspended.insert(serial, range);
+            *self.suspenders.entry(thread).or_default() += 1;
         } else if let Some(heirs) = self.heirs.get_mut(&serial) {
             heirs.remove(&thread);
         }
         self.after_losing_start(thread);
+    }
+
+    /// `thread` is the one that it last ran on.
+    pub(super) fn take_suspended(&mut self, thread: ThreadId, serial: u64) -> Option<OpenRange> {
+        let range = self.suspended.remove(&serial)?;
+        if let Some(count @ 2..) = self.suspenders.remove(&thread) {
+            self.suspenders.insert(thread, count - 1);
+        }
+        Some(range)
     }
 
     /// For a range that is ending.
