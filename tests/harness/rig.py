@@ -56,7 +56,7 @@ class Results:
     @property
     def can_detach(self):
         """Whether its version of CUPTI is ever detached."""
-        return self.has_cupti(12, 8) and not self.has_cupti(13, 1)
+        return self.has_cupti(12, 8) and not self.has_cupti(13, 6)
 
     def has_cupti(self, *at_least):
         (process,) = self.run["processes"]

@@ -27,7 +27,7 @@ impl Obstacle {
             Self::AsAsked => "of --no-detach",
             Self::NotWrapped => "kerntally is not preloaded, or some launches go round it",
             Self::OldDriver => "the driver is older than CUDA 12.5",
-            Self::Version => "detaching is not known to be safe with CUPTI 13.1 or later",
+            Self::Version => "detaching is not known to be safe with CUPTI 13.6 or later",
             Self::WholeGraphs => "detaching faults the GPU with --graphs whole",
             Self::ApiCalls => "--api needs it",
             Self::Counters => "detaching is not safe after counters",

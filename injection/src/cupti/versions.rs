@@ -10,10 +10,10 @@ const V12_8: u32 = 26;
 const V12_9: u32 = 27;
 const V13_0: u32 = 130_000;
 const V13_0_UPDATE_1: u32 = 130_001;
-const V13_1: u32 = 130_100;
 const V13_4: u32 = 130_400;
 const V13_4_UPDATE_1: u32 = 130_401;
 const V13_5_UPDATE_1: u32 = 130_501;
+const V13_6: u32 = 130_600;
 
 impl Version {
     /// Switching was not tried before 12.8.
@@ -21,9 +21,9 @@ impl Version {
         self.0 >= V12_8 && !self.may_deadlock_in_disabling()
     }
 
-    /// Later versions have not been through the stress tests with their threads sharing a buffer.
+    /// Later versions have not been through the stress tests.
     pub fn can_detach(self) -> bool {
-        self.0 < V13_1
+        self.0 < V13_6
     }
 
     /// By default.
