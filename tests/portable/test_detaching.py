@@ -92,7 +92,7 @@ def test_a_graph_that_was_made_unseen_has_no_inner_ranges_and_is_counted(rig):
 def test_launches_in_a_gap_are_counted_however_their_function_was_found(rig):
     results = run(rig, "ways_to_find_a_function", flags=["--budget", "0.01%"])
 
-    for way in ["linked", "dlsym", "cuGetProcAddress"]:
+    for way in ["linked", "dlsym", "cuGetProcAddress", "per thread", "extended"]:
         row = results.ranges[way]
         assert (row["kernels"], row["timed_kernels"], row["unknown_kernels"]) == (20, 10, 0)
         assert row["gpu_ns"] == rig.near(400, kernels=20)

@@ -37,6 +37,7 @@ thread_local! {
 }
 
 /// The driver is loaded before profiling starts, so this is no part of a profiler.
+#[unsafe(link_section = ".data.hot")]
 pub static DRIVER_CALLS: DriverCalls = DriverCalls {
     gate: LaunchGate::new(GateKind::Outer, SWITCH_TIMEOUT),
     are_wrapped: AtomicBool::new(false),
@@ -91,25 +92,23 @@ pub struct DriverCalls {
 }
 
 impl DriverCalls {
-    /// Runs `call` inside the gate. Returns `None`, and does not, if this thread is there already.
-    /// `seat` must be the caller's.
+    /// Goes through the gate, or returns false if this thread is inside already. Otherwise
+    /// [`Self::leave`] must follow. `seat` must be the caller's.
     #[inline(always)]
-    pub fn pass<R>(
-        &self,
-        seat: Option<&Seat>,
-        call: impl FnOnce() -> R,
-        wake_switcher: impl FnOnce(),
-    ) -> Option<R> {
-        let enters =
-            |seat: &Seat| seat.calls(GateKind::Outer) == 0 && self.gate.try_enter_from(seat);
-        if !seat.is_some_and(enters) && !self.enter_slowly(seat.is_some()) {
-            return None;
-        }
-        let result = call();
-        if seat.map_or_else(|| self.leave_unseated(), |seat| self.gate.leave_from(seat)) {
-            wake_switcher();
-        }
-        Some(result)
+    pub fn enter(&self, seat: Option<&Seat>) -> bool {
+        seat.is_some_and(|seat| self.try_enter(seat)) || self.enter_slowly(seat.is_some())
+    }
+
+    /// The same, but it also declines where it would have to wait.
+    #[inline(always)]
+    pub fn try_enter(&self, seat: &Seat) -> bool {
+        seat.calls(GateKind::Outer) == 0 && self.gate.try_enter_from(seat)
+    }
+
+    /// Returns whether a switch is waiting for the calls to end.
+    #[inline(always)]
+    pub fn leave(&self, seat: Option<&Seat>) -> bool {
+        seat.map_or_else(|| self.leave_unseated(), |seat| self.gate.leave_from(seat))
     }
 
     #[cold]

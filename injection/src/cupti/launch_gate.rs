@@ -12,6 +12,7 @@
 //! and then reads the seats. One of them must see the other, which takes a fence on both sides.
 //! With `membarrier`, the switch makes the launchers' fence for them.
 
+use crate::os::hints::rarely;
 use crate::os::wait::Deadline;
 use crate::thread_state::{self, GateKind, Seat};
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -121,7 +122,7 @@ impl LaunchGate {
             return false;
         }
         seat.set_calls(self.kind, calls.wrapping_add(1));
-        if state & UNFENCED == 0 {
+        if rarely(state & UNFENCED == 0) {
             fence(SeqCst)
         }
         compiler_fence(SeqCst);

@@ -32,6 +32,7 @@ pub struct Interpreter {
     compiled_call: Object,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
 /// Returns the address of [`call`].
@@ -50,6 +51,7 @@ pub unsafe fn accept(interpreter: Interpreter) -> usize {
 /// # Safety
 ///
 /// Only Python may call it, for that function.
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn call(
     function: Object,
     arguments: *const Object,

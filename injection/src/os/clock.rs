@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+#[unsafe(link_section = ".data.hot")]
 static HAS_COUNTER: AtomicBool = AtomicBool::new(false);
 
 /// The process's clock: cheap ticks for the hooks, and the way from those to nanoseconds.

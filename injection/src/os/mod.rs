@@ -1,11 +1,11 @@
 //! What the library needs of the operating system. Nothing here knows about profiling.
 
 pub mod clock;
+pub mod hints;
 pub mod loader;
 pub mod original;
 pub mod own_path;
 pub mod panics;
-pub mod prefetch;
 pub mod procfs;
 pub mod rebind;
 pub mod requests;

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+#[unsafe(link_section = ".data.hot")]
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
 /// Runs the body of a function that C calls. After any panic, profiling is off for good and every

@@ -18,4 +18,5 @@ pub use warnings::Warnings;
 use std::sync::atomic::AtomicBool;
 
 /// Whether the hooks must look at the name of each range, since one is to get counters.
+#[unsafe(link_section = ".data.hot")]
 pub static WATCHES_RANGES: AtomicBool = AtomicBool::new(false);

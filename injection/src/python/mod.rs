@@ -24,6 +24,7 @@ pub enum Feature {
     Tasks = 4,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static FEATURES: AtomicU8 = AtomicU8::new(0);
 
 impl Feature {

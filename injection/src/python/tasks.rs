@@ -41,6 +41,7 @@ struct Table {
 static CONTEXT: OnceLock<ContextLayout> = OnceLock::new();
 /// A forked child leaves the parent's behind, since its lock may be held.
 static TABLE: AtomicPtr<Mutex<Table>> = AtomicPtr::new(std::ptr::null_mut());
+#[unsafe(link_section = ".data.hot")]
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {

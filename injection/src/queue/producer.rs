@@ -110,13 +110,17 @@ impl EventProducer {
     pub fn try_write_move(&mut self, domain: u16, pops: u32, names: &[LastingName]) -> Option<()> {
         self.writer.has_reserved(16 * pops as usize + 32 * names.len()).then_some(())?;
         let mut ticks = clock::counter()?.max(self.last_ticks + 1);
-        let mut write = |header, is_long| {
-            let words = RecordHeader { ticks, domain, ..header }.encode(&[]).words;
-            self.writer.write_reserved(words, is_long, &[]);
-            (self.last_ticks, ticks) = (ticks, ticks + 1);
-        };
-        (0..pops).for_each(|_| write(RecordHeader::new(RecordKind::Pop), false));
-        names.iter().for_each(|&name| write(RecordHeader::lasting_push(name), true));
+        for _ in 0..pops {
+            let header = RecordHeader { ticks, domain, ..RecordHeader::new(RecordKind::Pop) };
+            self.writer.write_reserved(header.encode(&[]).words, false, &[]);
+            ticks += 1;
+        }
+        for &name in names {
+            let header = RecordHeader { ticks, domain, ..RecordHeader::lasting_push(name) };
+            self.writer.write_reserved(header.encode(&[]).words, true, &[]);
+            ticks += 1;
+        }
+        self.last_ticks = ticks - 1;
         Some(())
     }
 

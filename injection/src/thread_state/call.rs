@@ -1,12 +1,9 @@
 //! What the CUDA callbacks keep for a thread from one callback to the next.
 
+use super::sent_names::SentNames;
 use foldhash::HashMap;
 use kerntally_collector::event::{Correlation, GraphId, NodeId};
-use std::ffi::c_char;
 use std::time::Instant;
-
-/// A thread that has sent this many forgets them, and sends each again.
-const MAX_SENT: usize = 16 << 10;
 
 /// The CUDA calls that a thread is in the middle of.
 #[derive(Default)]
@@ -45,30 +42,4 @@ pub struct Instantiation {
     /// The originals of the clones of nested nodes, by the clones' handles. The driver then moves
     /// those into the instance, where they get new ids that no callback announces.
     pub nested: HashMap<usize, NodeId>,
-}
-
-/// The kernel names that a thread has sent since the last unload of a module.
-#[derive(Default)]
-pub struct SentNames {
-    /// By the name's address, or by the kernel's handle.
-    keys: HashMap<usize, u64>,
-    unloads: u32,
-}
-
-impl SentNames {
-    pub fn forget(&mut self) {
-        self.keys.clear();
-    }
-
-    #[inline(always)]
-    pub fn key(&self, name: *const c_char, unloads: u32) -> Option<u64> {
-        self.keys.get(&name.addr()).filter(|_| self.unloads == unloads).copied()
-    }
-
-    pub fn add(&mut self, name: *const c_char, unloads: u32, key: u64) {
-        if std::mem::replace(&mut self.unloads, unloads) != unloads || self.keys.len() == MAX_SENT {
-            self.forget();
-        }
-        self.keys.insert(name.addr(), key);
-    }
 }

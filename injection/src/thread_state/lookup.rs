@@ -5,10 +5,12 @@
 //! waits for the loads before it, so the first thread to come has a shortcut that needs no hash.
 
 use super::{Connect, Seat, ThreadState};
+use crate::os::hints::rarely;
 use crate::os::thread;
 use crate::queue::host_queues::ThreadStatus;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
@@ -35,6 +37,7 @@ struct Shortcut {
     seat: Seat,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static FIRST: Shortcut = Shortcut::new();
 static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
 
@@ -70,10 +73,10 @@ fn hashed(thread: usize) -> &'static Shortcut {
 #[inline(always)]
 fn own_shortcut() -> Option<&'static Shortcut> {
     let thread = thread_pointer();
-    if FIRST.thread.load(Relaxed) == thread {
-        return Some(&FIRST);
-    }
-    Some(hashed(thread)).filter(|shortcut| shortcut.thread.load(Relaxed) == thread)
+    // With no jump, since PyTorch's forward and backward passes have a thread each.
+    let shortcut =
+        select_unpredictable(FIRST.thread.load(Relaxed) == thread, &FIRST, hashed(thread));
+    (!rarely(shortcut.thread.load(Relaxed) != thread)).then_some(shortcut)
 }
 
 /// A thread gets one with its state, unless it is ours or another has its shortcut.

@@ -3,6 +3,7 @@
 mod call;
 mod lookup;
 mod seat;
+mod sent_names;
 
 pub use call::Instantiation;
 pub use lookup::{

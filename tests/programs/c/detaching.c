@@ -118,18 +118,35 @@ static void capture_beside_a_long_kernel(void) {
   replay("after", instance);
 }
 
+static __typeof__(cuLaunchKernelEx) *launch_extended;
+
+static CUresult with_config(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                            CUstream on, void **arguments, void **extra) {
+  CUlaunchConfig config = {gx, gy, gz, bx, by, bz, shared, on, NULL, 0};
+  return launch_extended(&config, kernel, arguments, extra);
+}
+
+// Each way also makes a launch that fails, and the query that a library makes before a launch.
 static void ways_to_find_a_function(void) {
   void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
   __typeof__(cuGetProcAddress) *get = dlsym(driver, "cuGetProcAddress_v2");
-  __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, dlsym(driver, "cuLaunchKernel"), NULL};
+  __typeof__(cuOccupancyMaxActiveBlocksPerMultiprocessor) *ask = dlsym(driver, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, dlsym(driver, "cuLaunchKernel"), NULL, dlsym(driver, "cuLaunchKernel_ptsz"), with_config};
   CU(get("cuLaunchKernel", (void **)&launchers[2], 12000, 0, NULL));
+  launch_extended = dlsym(driver, "cuLaunchKernelEx");
   REQUIRE(!dlsym(driver, "cuLaunchKernel_v99") && dlerror());
   REQUIRE(!dlsym(RTLD_DEFAULT, "cuStreamBeginRecaptureToGraph") == !dlsym(driver, "cuStreamBeginRecaptureToGraph"));
-  const char *names[] = {"linked", "dlsym", "cuGetProcAddress"};
+  const char *names[] = {"linked", "dlsym", "cuGetProcAddress", "per thread", "extended"};
   uint64_t duration = 20000;
   void *arguments[] = {&duration};
   for (int round = 0; round < 2; round++) {
-    for (int way = 0; way < 3; way++) RANGE(names[way]) REPEAT(10) CU(launchers[way](spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+    for (int way = 0; way < 5; way++) RANGE(names[way]) {
+      int blocks = 0;
+      CU(ask(&blocks, spin_kernel, 32, 0));
+      REQUIRE(blocks > 0);
+      REPEAT(10) CU(launchers[way](spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+      if (round == 1) REQUIRE(launchers[way](spin_kernel, 1, 1, 1, 2048, 1, 1, 0, stream, arguments, NULL) == CUDA_ERROR_INVALID_VALUE);
+    }
     if (round == 0) launch_until_a_gap();
   }
 }

@@ -1,23 +1,29 @@
 //! What the wrappers record in CUPTI's place while it is detached.
 
 use super::roles::LaunchForm;
+use super::shared::{Arguments, Function, forward, with_cupti};
 use crate::cupti::api_calls::shared_stream;
 use crate::cupti::captures::PER_THREAD_STREAM;
 use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
 use crate::cupti::shapes::{Dimensions, Form};
 use crate::cupti::{CuptiParts, kernel_names};
+use crate::os::hints::{in_register, rarely};
+use crate::os::panics;
 use crate::queue::producer::IfFull;
 use crate::queue::record::{RecordHeader, RecordKind};
 use crate::start;
 use crate::thread_state::{self, ThreadState};
 use cupti_sys::driver::*;
-use kerntally_collector::event::{Correlation, GraphChange, InstanceHandle, Launch, LaunchKind};
+use kerntally_collector::event::{
+    Correlation, GraphChange, InstanceHandle, Launch, LaunchKind, Shape,
+};
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 /// The arguments of one launch call.
-pub struct LaunchArguments<'a> {
+#[derive(Clone, Copy)]
+pub struct LaunchArguments {
     pub form: LaunchForm,
-    pub arguments: &'a [usize; 12],
+    pub arguments: Arguments,
     pub is_per_thread: bool,
 }
 
@@ -29,7 +35,79 @@ struct Parsed {
     stream: Option<usize>,
 }
 
-impl LaunchArguments<'_> {
+/// All that the record of a launch needs, worked out before the launch is made.
+#[derive(Clone, Copy)]
+pub struct KnownLaunch {
+    context: u32,
+    stream: Option<u64>,
+    function: u64,
+    form: Form,
+}
+
+impl KnownLaunch {
+    /// It `began` at those ticks, and has succeeded.
+    #[inline(always)]
+    pub fn record(self, began: u64) {
+        let written = thread_state::with_either_shortcut(
+            #[inline(always)]
+            |state| {
+                (!panics::has_panicked()).then_some(())?;
+                state.try_write_detached_launch_fast(began, self.launch(self.form.shape(state)))?;
+                Some(self.form.launch(state))
+            },
+        );
+        if rarely(written.is_none()) {
+            // A copy that is made here lets the fields stay in registers until now.
+            let Self { context, stream, function, form } = self;
+            Self::record_slowly(Self { context, stream, function, form }, began);
+        }
+    }
+
+    #[inline(never)]
+    fn record_slowly(self, began: u64) {
+        let write = |state: &mut ThreadState| {
+            let launch = self.launch(self.form.launch(state));
+            state.write_detached_launch(began, launch)
+        };
+        with_cupti(|_| _ = thread_state::with(start::connect_thread, write));
+    }
+
+    #[inline(always)]
+    fn launch(self, shape: Shape) -> Launch {
+        let Self { context, stream, function, .. } = self;
+        Launch {
+            correlation: Correlation(0),
+            kind: LaunchKind::Kernel,
+            context,
+            stream,
+            function,
+            shape,
+        }
+    }
+}
+
+impl LaunchArguments {
+    /// With only the words that its form has.
+    #[inline(always)]
+    pub fn copy(&self) -> Self {
+        let count = match self.form {
+            LaunchForm::Kernel => 11,
+            LaunchForm::Configured => 4,
+            _ => return *self,
+        };
+        let word = |index| if index < count { in_register(self.arguments[index]) } else { 0 };
+        Self { arguments: std::array::from_fn(word), ..*self }
+    }
+
+    /// # Safety
+    ///
+    /// They must suit `function`.
+    #[inline(always)]
+    pub unsafe fn forward(&self, function: Function) -> CUresult {
+        // SAFETY: this function's conditions.
+        unsafe { forward(function, &self.copy().arguments) }
+    }
+
     /// # Safety
     ///
     /// They must be those of a call of that form.
@@ -77,14 +155,14 @@ impl LaunchArguments<'_> {
         Some(())
     }
 
-    /// [`Self::record`] for a kernel that the thread has launched before, as a short straight path.
-    /// It calls nothing and cannot panic; whatever would need either, it declines.
+    /// For a kernel that the thread has launched before. It calls nothing and cannot panic;
+    /// whatever would need either, it declines.
     ///
     /// # Safety
     ///
-    /// As for [`Self::record`].
+    /// As for [`Self::parse`].
     #[inline(always)]
-    pub unsafe fn try_record_fast(&self, began: u64) -> Option<()> {
+    pub unsafe fn known(&self) -> Option<KnownLaunch> {
         let context = DRIVER_CALLS.sole_context().filter(|_| !DRIVER_CALLS.captures.has_any())?;
         matches!(self.form, LaunchForm::Kernel | LaunchForm::Configured).then_some(())?;
         // SAFETY: this function's conditions.
@@ -96,11 +174,7 @@ impl LaunchArguments<'_> {
             |state| {
                 let function = state.call.sent.key(with_exposed_provenance(kernel), unloads)?;
                 let form = Form::of(kind, function, dimensions);
-                let (correlation, shape) = (Correlation(0), form.shape(state));
-                let launch = Launch { correlation, kind, context, stream, function, shape };
-                state.try_write_detached_launch_fast(began, launch)?;
-                form.launch(state);
-                Some(())
+                Some(KnownLaunch { context, stream, function, form })
             },
         )
     }

@@ -1,7 +1,8 @@
 //! The wrappers for programs that are linked with the driver.
 
-use super::lookup::{self, with_any_arguments};
-use super::wrapper::{Arguments, Target};
+use super::lookup;
+use super::shared::{Arguments, with_any_arguments};
+use super::wrapper::Target;
 use cupti_sys::driver::{CUDA_ERROR_NOT_INITIALIZED, CUresult};
 use std::ffi::CStr;
 use std::sync::OnceLock;

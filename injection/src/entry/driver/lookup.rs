@@ -1,7 +1,9 @@
 //! Hands out wrappers in place of the functions that a program looks up by name.
 
+use super::frequent;
 use super::roles::Role;
-use super::wrapper::{Arguments, Function, Target};
+use super::shared::{Arguments, Function, with_any_arguments};
+use super::wrapper::Target;
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::loader::*;
 use crate::os::panics;
@@ -16,27 +18,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 const PER_THREAD_FLAG: usize = 2;
 
 static IS_WRAPPING: AtomicBool = AtomicBool::new(false);
+
 /// What each of [`WRAPPERS`] stands for. PyTorch fills about 200.
 static TARGETS: [OnceLock<Target>; 512] = [const { OnceLock::new() }; _];
-
-/// Defines a function that takes any wrapped function's arguments, and hands them to `$body`.
-macro_rules! with_any_arguments {
-    ($(#[$attribute:meta])* fn $name:ident $([$($generics:tt)*])? = $body:expr) => {
-        /// # Safety
-        ///
-        /// As for the driver's function that it stands for.
-        $(#[$attribute])*
-        #[rustfmt::skip]
-        #[allow(clippy::too_many_arguments)]
-        unsafe extern "C-unwind" fn $name $(<$($generics)*>)? (
-            a: usize, b: usize, c: usize, d: usize, e: usize, f: usize,
-            g: usize, h: usize, i: usize, j: usize, k: usize, l: usize,
-        ) -> CUresult {
-            $body(&[a, b, c, d, e, f, g, h, i, j, k, l])
-        }
-    };
-}
-pub(super) use with_any_arguments;
 
 with_any_arguments! {
     fn wrapper[const ROW: usize, const COLUMN: usize] = |arguments| {
@@ -109,11 +93,8 @@ unsafe fn wrap(name: &CStr, function: *mut c_void, is_per_thread: bool) -> *mut 
         let target = unsafe { target(name, function, is_per_thread) }?;
         // Any other library's function stands in front of the driver, as ours do.
         file_of(function).filter(|file| file.starts_with(b"libcuda.so"))?;
-        let stands_for_it = |place: &OnceLock<Target>| {
-            place.get_or_init(|| target).function as *mut c_void == function
-        };
-        let index = TARGETS.iter().position(stands_for_it)?;
-        Some(WRAPPERS.as_flattened()[index] as *mut c_void)
+        let any = || Some(WRAPPERS.as_flattened()[target.claim(&TARGETS)?]);
+        Some(frequent::wrapper_for(name, target).or_else(any)? as *mut c_void)
     };
     let wrapper = IS_WRAPPING.load(Relaxed).then(|| panics::catch_panic(None, find));
     wrapper.flatten().unwrap_or(function)

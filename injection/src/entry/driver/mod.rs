@@ -6,8 +6,11 @@
 
 mod detached;
 mod exports;
+mod frequent;
+mod launch;
 mod lookup;
 mod roles;
+mod shared;
 mod wrapper;
 
 pub use lookup::{begin_wrapping, dlsym_for};

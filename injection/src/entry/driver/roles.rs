@@ -9,6 +9,8 @@ pub enum Role {
     Launch(LaunchForm),
     /// Nothing. It gives the GPU other work, or may cause one of CUPTI's callbacks.
     Gated,
+    /// The same, for what libraries ask or set before each launch of a kernel. It may load the code.
+    KernelQuery,
     /// It waits for the GPU.
     Wait,
     /// CUPTI must see it.
@@ -89,10 +91,14 @@ impl Role {
             // These two may make a pool of managed memory, but programs ask for them all the time.
             "cuMemGetDefaultMemPool" | "cuMemGetMemPool" => Self::Gated,
             // Each may load a library's code.
-            "cuKernelGetFunction" | "cuKernelGetAttribute" | "cuKernelSetAttribute" => Self::Gated,
-            "cuFuncLoad" | "cuFuncGetAttribute" | "cuFuncSetAttribute" => Self::Gated,
-            "cuModuleGetFunction" | "cuModuleGetGlobal" | "cuLibraryGetGlobal" => Self::Gated,
-            _ if starts(&["cuStreamWaitValue", "cuOccupancy"]) => Self::Gated,
+            "cuFuncLoad" | "cuModuleGetFunction" => Self::Gated,
+            "cuModuleGetGlobal" | "cuLibraryGetGlobal" => Self::Gated,
+            "cuKernelGetFunction" | "cuKernelGetAttribute" | "cuKernelSetAttribute" => {
+                Self::KernelQuery
+            }
+            "cuFuncGetAttribute" | "cuFuncSetAttribute" => Self::KernelQuery,
+            _ if starts(&["cuOccupancy"]) => Self::KernelQuery,
+            _ if starts(&["cuStreamWaitValue"]) => Self::Gated,
             _ if starts(&["cuMemcpy", "cuMemset"]) => Self::Launch(LaunchForm::Transfer),
             _ if starts(&["cuStreamBeginCapture", "cuStreamBeginRecapture"]) => {
                 Self::Setup(Setup::BeginCapture)

@@ -1,19 +1,20 @@
 //! Takes one of the program's calls through the gate, on its way to the driver.
 
 use super::detached::{self, LaunchArguments};
-use super::roles::{LaunchForm, Role, Setup};
-use crate::cupti::CuptiParts;
+use super::launch;
+use super::roles::{Role, Setup};
+use super::shared::{Arguments, Function, cupti, forward, own_seat, wake_switcher, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
-use crate::os::{clock, panics, thread};
+use crate::os::hints::rarely;
+use crate::os::{panics, thread};
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
-use crate::thread_state::{self, Seat};
-use crate::{profiler, python, start};
+use crate::{python, start, thread_state};
 use cupti_sys::driver::*;
 use kerntally_collector::event::{HostCall, Spent};
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 /// Past this many, the libraries that have been used are forgotten.
@@ -21,16 +22,6 @@ const MAX_LIBRARIES: usize = 1 << 16;
 
 /// A shorter call explains no gap, and is not worth a record.
 const MIN_SPENT_NS: u64 = 20_000;
-
-/// The arguments of any wrapped function. Those past its own are whatever the caller had left in
-/// registers and on its stack, and the upper half of a 32-bit one may be anything.
-pub type Arguments = [usize; 12];
-
-/// A function of the driver's as both ABIs let it be called. A thread may be cancelled inside it.
-#[rustfmt::skip]
-pub type Function = unsafe extern "C-unwind" fn(
-    usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize,
-) -> CUresult;
 
 /// The function that a wrapper stands for.
 #[derive(Clone, Copy)]
@@ -43,50 +34,20 @@ pub struct Target {
     pub is_per_thread: bool,
 }
 
-fn cupti() -> Option<&'static CuptiParts> {
-    profiler::current()?.cupti.get()
-}
-
-/// Runs `body` unless profiling is off, or has not begun.
-#[inline(always)]
-fn with_cupti(body: impl FnOnce(&'static CuptiParts)) {
-    panics::catch_panic(None, || cupti().map(body));
-}
-
-/// Apart, so that the launches of other programs do not have its code in their way.
-#[inline(never)]
-fn before_python_launch(is_timed: bool) {
-    panics::catch_panic(
-        (),
-        #[inline(always)]
-        || python::before_launch(start::connect_thread, is_timed),
-    );
-}
-
-fn wake_switcher() {
-    with_cupti(|cupti| cupti.flushes.wake());
-}
-
-#[inline(always)]
-fn own_seat() -> Option<&'static Seat> {
-    thread_state::own_seat().or_else(take_seat)
-}
-
-#[cold]
-fn take_seat() -> Option<&'static Seat> {
-    panics::catch_panic(None, || thread_state::with(start::connect_thread, |_| ()));
-    thread_state::own_seat()
-}
-
 impl Target {
+    /// The index of the place that it has, or now gets.
+    pub fn claim(self, places: &[OnceLock<Self>]) -> Option<usize> {
+        let address = |target: &Self| target.function as *const ();
+        places.iter().position(|place| address(place.get_or_init(|| self)) == address(&self))
+    }
+
     /// # Safety
     ///
     /// `arguments` must suit the function.
     #[inline(always)]
     pub unsafe fn forward(&self, arguments: &Arguments) -> CUresult {
-        let [a, b, c, d, e, f, g, h, i, j, k, l] = *arguments;
         // SAFETY: this function's conditions.
-        unsafe { (self.function)(a, b, c, d, e, f, g, h, i, j, k, l) }
+        unsafe { forward(self.function, arguments) }
     }
 
     /// # Safety
@@ -97,40 +58,35 @@ impl Target {
         // SAFETY: this function's conditions.
         unsafe {
             match self.role {
-                Role::Launch(form) => self.launch(form, arguments),
+                Role::Launch(form) => {
+                    let Self { function, is_per_thread, .. } = *self;
+                    launch::call(
+                        function,
+                        LaunchArguments { form, arguments: *arguments, is_per_thread },
+                    )
+                }
                 Role::Allocation => self.forward_timed(arguments),
                 _ => self.other(arguments),
             }
         }
     }
 
+    /// [`Self::call`] for a [`Role::KernelQuery`], which declines if more than the gate is needed.
+    ///
     /// # Safety
     ///
     /// As for [`Self::forward`].
     #[inline(always)]
-    unsafe fn launch(&self, form: LaunchForm, arguments: &Arguments) -> CUresult {
-        let seat = own_seat();
+    pub unsafe fn try_query(&self, arguments: &Arguments) -> Option<CUresult> {
+        let needs_no_timing = self.host_call.is_none() || DRIVER_CALLS.is_detached.load(Relaxed);
+        let seat =
+            thread_state::own_seat().filter(|it| needs_no_timing && DRIVER_CALLS.try_enter(it))?;
         // SAFETY: this function's conditions.
-        unsafe {
-            if DRIVER_CALLS.wants_any() {
-                with_cupti(|cupti| _ = self.launch_of(form, arguments).offer(cupti));
-            }
-            let call = || {
-                let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
-                if python::is_on() {
-                    before_python_launch(!is_detached && cupti().is_some());
-                }
-                if is_detached && DRIVER_CALLS.is_counting.load(Relaxed) {
-                    return self.counted_launch(form, arguments);
-                }
-                let status = self.forward(arguments);
-                if is_detached && status == CUDA_SUCCESS && form != LaunchForm::Transfer {
-                    DRIVER_CALLS.skip(seat);
-                }
-                status
-            };
-            DRIVER_CALLS.pass(seat, call, wake_switcher).unwrap_or_else(|| self.forward(arguments))
+        let status = unsafe { self.forward(arguments) };
+        if rarely(DRIVER_CALLS.leave(Some(seat))) {
+            wake_switcher();
         }
+        Some(status)
     }
 
     /// Records the time of a call that a device may have waited for.
@@ -159,35 +115,11 @@ impl Target {
         status
     }
 
-    fn launch_of<'a>(&self, form: LaunchForm, arguments: &'a Arguments) -> LaunchArguments<'a> {
-        LaunchArguments { form, arguments, is_per_thread: self.is_per_thread }
-    }
-
     /// # Safety
     ///
     /// As for [`Self::forward`].
     #[inline(never)]
-    unsafe fn counted_launch(&self, form: LaunchForm, arguments: &Arguments) -> CUresult {
-        // CUPTI's callback too stamps a launch as it begins.
-        let began = clock::counter().or_else(|| Some(cupti()?.queues.clock.ticks()));
-        let launch = self.launch_of(form, arguments);
-        // SAFETY: this function's conditions.
-        unsafe {
-            let status = self.forward(arguments);
-            if let (Some(began), CUDA_SUCCESS) = (began, status)
-                && (panics::has_panicked() || launch.try_record_fast(began).is_none())
-            {
-                with_cupti(|cupti| _ = launch.record(cupti, began));
-            }
-            status
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::forward`].
-    #[inline(never)]
-    unsafe fn other(&self, arguments: &Arguments) -> CUresult {
+    pub unsafe fn other(&self, arguments: &Arguments) -> CUresult {
         let seat = own_seat();
         if DRIVER_CALLS.is_inside() {
             // SAFETY: this function's conditions.
@@ -209,13 +141,16 @@ impl Target {
         if is_setup {
             DRIVER_CALLS.begin_setup(cupti().map(|cupti| cupti.flushes));
         }
+        let has_entered = DRIVER_CALLS.enter(seat);
         // SAFETY: this function's conditions.
-        let call = || unsafe {
+        let status = unsafe {
             let status = self.forward_timed(arguments);
             self.note(arguments, status, is_setup);
             status
         };
-        let status = DRIVER_CALLS.pass(seat, call, wake_switcher).unwrap_or(CUDA_ERROR_UNKNOWN);
+        if has_entered && DRIVER_CALLS.leave(seat) {
+            wake_switcher();
+        }
         if is_setup {
             DRIVER_CALLS.end_setup();
         }

@@ -2,6 +2,7 @@
 //! is.
 
 use super::message::{Message, Narrow};
+use crate::os::hints::unlikely;
 use crate::os::panics;
 use crate::process::WATCHES_RANGES;
 use crate::python::{Feature, tasks};
@@ -129,6 +130,7 @@ pub extern "C" fn domain_pop(domain: Handle) -> c_int {
 ///
 /// `name` must meet the conditions of [`Message::read_name`].
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_int {
     // SAFETY: this function's conditions.
     unsafe {
@@ -146,6 +148,7 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
 }
 
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
     let Some(level) =
         thread_state::with_shortcut(IS_FIRST, thread_state::ThreadState::try_pop_fast)
@@ -155,11 +158,6 @@ pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
     };
     as_depth(level)
 }
-
-/// Has the compiler lay out the other branch as the straight path.
-#[cold]
-#[inline]
-fn unlikely() {}
 
 /// Returns 0 for a range that could not be recorded, and ending 0 does nothing.
 ///

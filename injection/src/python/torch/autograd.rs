@@ -34,7 +34,9 @@ struct NodeLayout {
     is_intrusive: bool,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+#[unsafe(link_section = ".data.hot")]
 static LAYOUT: OnceLock<NodeLayout> = OnceLock::new();
 
 /// # Safety

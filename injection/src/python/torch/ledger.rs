@@ -5,7 +5,7 @@
 
 use super::autograd;
 use super::places::Place;
-use crate::os::prefetch;
+use crate::os::hints;
 use crate::queue::losses::OVER_LIMIT;
 use kerntally_collector::event::source::{LineKey, Source};
 use std::alloc::{Layout, alloc_zeroed};
@@ -96,6 +96,7 @@ impl Writer {
     }
 
     #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     fn write(&mut self, numbers: Range<u64>, place: &'static Place, source: Source) -> Option<()> {
         let Range { start, end } = numbers;
         self.ledger = self.ledger.or_else(Ledger::claim);
@@ -110,7 +111,7 @@ impl Writer {
             slot.lines[1].store(source.library.0, Relaxed);
         }
         ledger.end.store(end, Release);
-        prefetch::for_writing(ledger.slot(end + AHEAD)?);
+        hints::prefetch_for_writing(ledger.slot(end + AHEAD)?);
         Some(())
     }
 }
@@ -128,7 +129,8 @@ pub fn has_thread(thread: u64) -> bool {
 }
 
 /// Where that node was made, unless it has been forgotten or was made outside all that we follow.
-#[inline]
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 pub fn find(thread: u64, number: u64) -> Option<(&'static Place, Source)> {
     let ledger = Ledger::of(thread)?;
     if ledger.end.load(Acquire).checked_sub(number + 1)? >= NODES as u64 {
@@ -136,7 +138,7 @@ pub fn find(thread: u64, number: u64) -> Option<(&'static Place, Source)> {
         return None;
     }
     let slot = ledger.slot(number)?;
-    prefetch::for_reading(ledger.slot(number.wrapping_sub(AHEAD))?);
+    hints::prefetch_for_reading(ledger.slot(number.wrapping_sub(AHEAD))?);
     let [user, library] = slot.lines.each_ref().map(|line| LineKey(line.load(Relaxed)));
     // SAFETY: it is null or a place, and those are never freed.
     Some((unsafe { slot.place.load(Relaxed).as_ref() }?, Source { user, library }))

@@ -109,6 +109,7 @@ pub struct Objects {
     modules_seen: u64,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static DEATHS: AtomicU64 = AtomicU64::new(0);
 
 /// What a thread remembers of an address holds for as long as this stays the same.

@@ -3,9 +3,10 @@
 //! They have a domain of their own, and so a stack that the program's pushes and pops cannot upset.
 
 use super::places::Name;
+use crate::os::hints::rarely;
 use crate::process::WATCHES_RANGES;
 use crate::python::tasks;
-use crate::thread_state::{self, ThreadState};
+use crate::thread_state;
 use cupti_sys::nvtx::*;
 use serde::Deserialize;
 use std::ffi::c_int;
@@ -27,6 +28,7 @@ pub struct Tool {
 }
 
 static TOOL: AtomicPtr<Tool> = AtomicPtr::new(std::ptr::null_mut());
+#[unsafe(link_section = ".data.hot")]
 static OWN_DOMAIN: AtomicU16 = AtomicU16::new(0);
 
 /// `own_domain` is the domain's id if no tool but kerntally takes part, and otherwise 0.
@@ -76,7 +78,10 @@ impl Ranges {
     /// Makes `path` the ranges from `depth` on, and leaves open those that it shares with them.
     #[inline(always)]
     pub fn move_to(&mut self, depth: usize, path: &[Name]) {
-        let shared = self.0.iter().skip(depth).zip(path).take_while(|(a, b)| a == b).count();
+        let mut shared = 0;
+        while path.get(shared).is_some_and(|name| self.0.get(depth + shared) == Some(name)) {
+            shared += 1;
+        }
         self.replace(depth + shared, &path[shared..]);
     }
 
@@ -87,14 +92,20 @@ impl Ranges {
         if pops == 0 && names.is_empty() {
             return;
         }
-        let write =
-            |state: &mut ThreadState| state.try_move_fast(OWN_DOMAIN.load(Relaxed), pops, names);
         let needs_hooks = tasks::has_any() || WATCHES_RANGES.load(Relaxed);
-        let written = if needs_hooks { None } else { thread_state::with_either_shortcut(write) };
+        let written = match rarely(needs_hooks) {
+            true => None,
+            false => thread_state::with_either_shortcut(
+                #[inline(always)]
+                |state| state.try_move_fast(OWN_DOMAIN.load(Relaxed), pops, names),
+            ),
+        };
         if written.or_else(|| call_tool(pops, names)).is_some() {
             self.0.truncate(depth);
             // Copying them would call `memcpy`.
-            names.iter().for_each(|&name| self.0.push(name));
+            for &name in names {
+                self.0.push(name)
+            }
         }
     }
 }

@@ -17,7 +17,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Backward passes in all threads. No node can be running while these are equal.
+#[unsafe(link_section = ".data.hot")]
 static PASSES_BEGUN: AtomicU64 = AtomicU64::new(0);
+#[unsafe(link_section = ".data.hot")]
 static PASSES_ENDED: AtomicU64 = AtomicU64::new(0);
 
 /// Something that Python has entered on this thread.

@@ -6,7 +6,7 @@
 
 mod copy;
 
-use crate::os::prefetch;
+use crate::os::hints;
 use crossbeam::utils::CachePadded;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -141,7 +141,7 @@ impl Writer {
     fn publish(&mut self, record: *const u8, end: usize) {
         self.position = end;
         self.shared.written.store(end, Release);
-        prefetch::for_writing(record.wrapping_add(PREFETCH_BYTES));
+        hints::prefetch_for_writing(record.wrapping_add(PREFETCH_BYTES));
     }
 
     /// Writes across the ring's end too. The reader may see a record in part, and waits for the
