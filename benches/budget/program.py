@@ -1,12 +1,16 @@
-"""Runs one PyTorch workload under a budget, and notes the time of each step and whether CUPTI was
-attached for it. Then gaps and pauses take turns. It begins at the end of its input.
-Usage: program.py KIND SECONDS
+"""Runs one PyTorch workload under a budget. It begins at the end of its input.
+Usage: program.py KIND PART SECONDS
+
+The part `windows` notes the time of each step, and whether CUPTI was attached for it. In `turns`,
+whose budget must be too small for a window, no tool takes turns with a gap and then with a pause.
 """
 
 import ctypes
+import gc
 import json
 import sys
 import time
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -14,13 +18,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "overhead"))
 import models
 import paired
 import torch
+from bypass import Bypass
 from pytorch import NvtxRange, pin
 
 IS_DETACHED = 4
 # Replays are too short to time one by one, and the queued loop needs several to fill its queue.
 REPLAYS = 4
-# The turns last this share of the run. Steps that the host limits are far noisier.
-TURNS = {"launch-bound": 0.6, "bert-1": 1.0, "waiting": 0.1, "queued": 0.1}
 
 library = ctypes.CDLL(None)
 
@@ -29,7 +32,11 @@ def is_in_gap() -> bool:
     return bool(library.kerntally_python_state() & IS_DETACHED)
 
 
-def run(burst: models.Burst, count: int, seconds: float) -> list[tuple[int, bool]]:
+def annotations(model: torch.nn.Module | None) -> AbstractContextManager[object]:
+    return nullcontext() if model is None else sys.modules["kerntally"].annotate_modules(model)
+
+
+def time_steps(burst: models.Burst, count: int, seconds: float) -> list[tuple[int, bool]]:
     steps = []
     began = last = time.perf_counter_ns()
     was_in_gap = is_in_gap()
@@ -42,37 +49,58 @@ def run(burst: models.Burst, count: int, seconds: float) -> list[tuple[int, bool
     return steps
 
 
+def take_turns(
+    burst: models.Burst, model: torch.nn.Module | None, turn: paired.Turn, seconds: float
+) -> dict[str, object]:
+    steps: Counter[bool] = Counter()
+
+    def state(is_on: bool) -> AbstractContextManager[object]:
+        assert is_in_gap(), "a window opened"
+        bypass.set(not is_on)
+        steps[is_on] += sum(turn)
+        return annotations(model if is_on else None)
+
+    with annotations(model):
+        while not is_in_gap():
+            burst(1)
+            torch.cuda.synchronize()
+    bypass = Bypass()
+    assert library.kerntally_snapshot(b"start", 1) == 0
+    found: dict[str, object] = {"gap": paired.compare(burst, state, seconds, turn)}
+    found["steps_in_gap"] = steps[True]
+    assert library.kerntally_snapshot(b"snapshot", 0) == 0
+    if model is None:
+        assert library.kerntally_pause() == 0
+        found["pause"] = paired.compare(burst, state, seconds, turn)
+    bypass.set(False)
+    return found
+
+
 def main() -> None:
-    kind, seconds = sys.argv[1], float(sys.argv[2])
-    model = None
+    kind, part, seconds = sys.argv[1], sys.argv[2], float(sys.argv[3])
     if kind == "bert-1":
-        import kerntally
+        import kerntally  # noqa: F401
         import transformers.models.bert.modeling_bert  # noqa: F401
 
-    def annotations(is_on: bool) -> AbstractContextManager[object]:
-        return kerntally.annotate_modules(model) if model and is_on else nullcontext()
-
-    def gap_or_pause(is_gap: bool) -> AbstractContextManager[object]:
-        assert (library.kerntally_resume() if is_gap else library.kerntally_pause()) == 0
-        return annotations(is_gap)
-
     sys.stdin.read()
-    if kind == "bert-1":
-        model, burst = models.bert(1, NvtxRange)
-    else:
-        burst = models.make(kind, NvtxRange)
+    model, burst = (
+        models.bert(1, NvtxRange) if kind == "bert-1" else (None, models.make(kind, NvtxRange))
+    )
     count = REPLAYS if kind in ["waiting", "queued"] else 1
-    with annotations(True):
+    found: dict[str, object] = {}
+    with annotations(model):
         # The first step loads the libraries, with or without a tool.
         burst(count)
         torch.cuda.synchronize()
         pin()
-        steps = run(burst, count, seconds)
-    assert library.kerntally_snapshot(f"{kind}-budget".encode(), 0) == 0
-    found: dict[str, object] = {"steps": steps}
-    if kind in TURNS:
-        found["gaps"] = paired.compare(burst, gap_or_pause, TURNS[kind] * seconds, is_in_gap)
-    Path(f"{kind}.json").write_text(json.dumps(found))
+        # A full collection takes as long as all that a budget costs, whichever step it falls in.
+        gc.freeze()
+        if part == "windows":
+            found = {"steps": time_steps(burst, count, seconds)}
+    if part == "turns":
+        turn = paired.SHORT_TURN if kind == "launch-bound" else paired.LONG_TURN
+        found = take_turns(burst, model, turn, seconds)
+    Path("found.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,18 @@ from typing import NamedTuple
 import models
 import torch
 
-# Python specialises its code anew after a change, so some steps are left out.
-WARM_UP, STEPS = 2, 4
+
+class Turn(NamedTuple):
+    """How many steps are left out after a change, and how many are then timed."""
+
+    warm_up: int
+    steps: int
+
+
+# Python specialises its code anew after annotations change, and a queue of graphs has to fill.
+LONG_TURN = Turn(2, 4)
+# The host's speed wanders from step to step, so the closer two steps are, the better they compare.
+SHORT_TURN = Turn(0, 1)
 
 
 class Added(NamedTuple):
@@ -21,20 +31,20 @@ class Added(NamedTuple):
     margin: float
 
 
-def step_ns(burst: models.Burst) -> float:
-    burst(WARM_UP)
+def step_ns(burst: models.Burst, turn: Turn) -> float:
+    burst(turn.warm_up)
     torch.cuda.synchronize()
     start = time.perf_counter_ns()
-    burst(STEPS)
+    burst(turn.steps)
     torch.cuda.synchronize()
-    return (time.perf_counter_ns() - start) / STEPS
+    return (time.perf_counter_ns() - start) / turn.steps
 
 
 def compare(
     burst: models.Burst,
     state: Callable[[bool], AbstractContextManager[object]],
     seconds: float,
-    is_usable: Callable[[], bool] = lambda: True,
+    turn: Turn = LONG_TURN,
 ) -> Added:
     """What `state(True)` adds to a step in `state(False)`."""
     pairs: list[tuple[float, float]] = []
@@ -43,11 +53,8 @@ def compare(
         times = {}
         for is_on in order:
             with state(is_on):
-                was_usable, ns = is_usable(), step_ns(burst)
-                if was_usable and is_usable():
-                    times[is_on] = ns
-        if len(times) == 2:
-            pairs.append((times[False], times[True]))
+                times[is_on] = step_ns(burst, turn)
+        pairs.append((times[False], times[True]))
         order.reverse()
     plain_ns = statistics.fmean(plain for plain, _ in pairs)
     added = [(other - plain) / plain_ns for plain, other in pairs]

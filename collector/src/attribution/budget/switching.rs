@@ -106,7 +106,8 @@ impl Switching {
             Timing::ByAnotherTool => return self.is_by_another_tool = true,
             Timing::Guest(has_guest) => return self.has_guest = has_guest,
             Timing::Skipped { launches, ns } => {
-                self.untimed_ns += launches * cost::SKIPPED_LAUNCH_NS;
+                let coldness = cost::coldness(ns as f64 / launches.max(1) as f64);
+                self.untimed_ns += ((launches * cost::SKIPPED_LAUNCH_NS) as f64 * coldness) as u64;
                 return self.paused_ns += ns.min(launches * MAX_PAUSE_NS);
             }
             Timing::Waited(ns) => {
