@@ -98,6 +98,14 @@ def test_launches_in_a_gap_are_counted_however_their_function_was_found(rig):
         assert row["gpu_ns"] == rig.near(400, kernels=20)
 
 
+@pytest.mark.timed
+def test_a_memset_does_not_hide_the_size_of_a_kernels_input(rig):
+    row = run(rig, "sizes_behind_a_memset", flags=["--budget", "0.01%"]).ranges["product"]
+
+    assert (row["kernels"], row["timed_kernels"]) == (20, 10)
+    assert row["gpu_ns"] == rig.near(5 * 100 + 15 * 400, kernels=20)
+
+
 def test_cupti_stays_once_a_launch_has_gone_round_the_wrappers(rig):
     results = run(rig, "launch_round_the_wrappers")
 

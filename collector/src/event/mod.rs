@@ -460,7 +460,7 @@ pub struct Launch {
 }
 
 /// A hash that is the same for launches that should take the same time. That of a kernel is of its
-/// name and dimensions, and of those of the thread's launch before it, since some kernels have one
+/// name and dimensions, and of those of the thread's kernel before it, since some kernels have one
 /// grid for inputs of every size. That of a graph is of its instance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape(pub u32);

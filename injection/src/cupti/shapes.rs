@@ -14,7 +14,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Form {
     hash: u64,
-    is_graph: bool,
+    kind: LaunchKind,
 }
 
 impl Form {
@@ -23,16 +23,18 @@ impl Form {
     pub fn of(kind: LaunchKind, function: u64, dimensions: Dimensions) -> Self {
         let [a, b, c, d, e, f, g] = dimensions.map(u64::from);
         let words = [a | b << 32, c | d << 32, e | f << 16 | g << 32];
-        match kind {
-            LaunchKind::Graph(handle) => Self { hash: mix(1, handle.0), is_graph: true },
-            _ => Self { hash: words.into_iter().fold(function, mix), is_graph: false },
-        }
+        let hash = match kind {
+            LaunchKind::Graph(handle) => mix(1, handle.0),
+            _ => words.into_iter().fold(function, mix),
+        };
+        Self { hash, kind }
     }
 
     /// Its shape, if it is this thread's next launch.
     #[inline]
     pub fn shape(self, state: &ThreadState) -> Shape {
-        let before = if self.is_graph { 0 } else { state.call.last_form };
+        let before =
+            if matches!(self.kind, LaunchKind::Graph(_)) { 0 } else { state.call.last_form };
         Shape((mix(mix(2, self.hash), before) as u32).max(1))
     }
 
@@ -40,8 +42,13 @@ impl Form {
     #[inline]
     pub fn launch(self, state: &mut ThreadState) -> Shape {
         let shape = self.shape(state);
-        // Which graph came before says nothing of a kernel's input.
-        state.call.last_form = if self.is_graph { 0 } else { self.hash };
+        match self.kind {
+            // Which graph came before says nothing of a kernel's input.
+            LaunchKind::Graph(_) => state.call.last_form = 0,
+            // cuBLAS puts a memset between a large product and the kernel that shows its size.
+            LaunchKind::Transfer => {}
+            _ => state.call.last_form = self.hash,
+        }
         shape
     }
 }

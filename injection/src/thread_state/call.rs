@@ -15,7 +15,7 @@ pub struct CallState {
     pub depth: u32,
     pub entered: u64,
     pub sent: SentNames,
-    /// Under a budget, a hash of its last launch.
+    /// Under a budget, a hash of its last kernel.
     pub last_form: u64,
 }
 

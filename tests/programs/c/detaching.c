@@ -151,6 +151,20 @@ static void ways_to_find_a_function(void) {
   }
 }
 
+// As in cuBLAS, whose products have one grid for any size, and often follow a memset.
+static void product(CUdeviceptr values, unsigned size) {
+  RANGE("input") increment_on(stream, values, size);
+  CU(cuMemsetD8Async(values, 0, 4, stream));
+  RANGE("product") spin_on(stream, 100 * size);
+}
+
+static void sizes_behind_a_memset(void) {
+  CUdeviceptr values = zeros(4);
+  REPEAT(5) product(values, 1), product(values, 4);
+  launch_until_a_gap();
+  REPEAT(10) product(values, 4);
+}
+
 // Another thread is inside a wrapper meanwhile.
 static void launch_round_the_wrappers(void) {
   __typeof__(cuLaunchKernel) *launch = glibcs_dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuLaunchKernel");
@@ -207,6 +221,7 @@ int main(int count, char **arguments) {
   CASE(copies_in_a_graph);
   CASE(capture_beside_a_long_kernel);
   CASE(ways_to_find_a_function);
+  CASE(sizes_behind_a_memset);
   CASE(launch_round_the_wrappers);
   CASE(timing_turned_off_by_another);
   CASE(module_beside_a_long_kernel);
