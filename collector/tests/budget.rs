@@ -230,30 +230,48 @@ fn what_was_never_timed_is_unknown_and_only_whole_calls_give_statistics() {
     );
 }
 
-#[test]
-fn a_shape_that_was_timed_only_in_another_path_has_that_time_and_no_interval() {
-    let launch = |correlation, shape| Launch {
+fn shaped(correlation: u32, shape: u32) -> Launch {
+    Launch {
         correlation: Correlation(correlation),
         kind: LaunchKind::Kernel,
         context: 1,
         stream: None,
         function: 1,
         shape: Shape(shape),
-    };
+    }
+}
+
+#[test]
+fn a_shape_that_was_timed_only_in_another_path_has_that_time_and_no_interval() {
     let mut timeline = timeline_with(&[("budget", "1%")]);
     timeline.act(Action::Function { key: 1, name: b"k" }).push("warm-up");
-    timeline.act(Action::Launch(launch(1, 7))).ran(1, 1000, 1100);
-    timeline.act(Action::Launch(launch(2, 8))).ran(2, 2000, 2900).pop();
+    timeline.act(Action::Launch(shaped(1, 7))).ran(1, 1000, 1100);
+    timeline.act(Action::Launch(shaped(2, 8))).ran(2, 2000, 2900).pop();
     timeline.act(Action::Timing(Timing::Off { is_detached: true }));
-    timeline.push("known").act(Action::DetachedLaunch(launch(0, 8))).pop();
+    timeline.push("known").act(Action::DetachedLaunch(shaped(0, 8))).pop();
     timeline.now += 1_000_000;
-    let profile = timeline.push("new").act(Action::DetachedLaunch(launch(0, 9))).pop().finish();
+    let profile = timeline.push("new").act(Action::DetachedLaunch(shaped(0, 9))).pop().finish();
 
     assert_eq!(
         support::ranges(&profile, "unknown_kernels gpu_ns gpu_low_ns")[1..],
         ["known: 0 900 -", "new: 1 - -"]
     );
     assert!(profile.processes[0].devices[0].totals.active.unwrap().end > 1_000_000);
+}
+
+#[test]
+fn a_window_for_an_untimed_range_awaits_a_shape_that_no_timed_range_has() {
+    let mut timeline = timeline_with(&[("budget", "1%")]);
+    timeline.act(Action::Function { key: 1, name: b"k" }).push("common");
+    timeline.act(Action::Launch(shaped(1, 7))).ran(1, 1000, 1100).pop().settle();
+    timeline.act(Action::Timing(Timing::Off { is_detached: true }));
+    for (range, shape) in [("common", 7), ("rare", 7), ("rare", 8)].repeat(10) {
+        timeline.push(range).act(Action::DetachedLaunch(shaped(0, shape))).pop();
+    }
+
+    let wanted = timeline.settle().feedback().wanted;
+    assert!(wanted.was_never_timed);
+    assert_eq!(wanted.shapes[..2], [Shape(8), Shape::NONE]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use crate::attribution::tree::Tree;
 use crate::budget::Wanted;
 use crate::event::Shape;
 use crate::profile::TimingWindow;
+use foldhash::HashSet;
 
 /// Work that was never timed gets an early window once it may be this share of all.
 const UNTIMED_SHARE: f64 = 0.002;
@@ -36,10 +37,17 @@ pub fn find(
             }
         }
     }
-    let untimed_ns: f64 = untimed.iter().map(|entry| entry.1).sum();
-    let was_never_timed = untimed_ns > UNTIMED_SHARE * kernels as f64 * kernel_ns;
+    let is_much = |needs: &[(Shape, f64)]| {
+        needs.iter().map(|entry| entry.1).sum::<f64>() > UNTIMED_SHARE * kernels as f64 * kernel_ns
+    };
+    let was_never_timed = is_much(&untimed);
+    // A shape that another path has too could open one window after another there.
+    let timed: HashSet<Shape> = doubted.iter().map(|entry| entry.0).collect();
+    let mut unique = untimed.clone();
+    unique.retain(|entry| !timed.contains(&entry.0));
+    let needs = [unique, untimed].into_iter().find(|needs| is_much(needs)).unwrap_or(doubted);
     Wanted {
-        shapes: largest(if was_never_timed { untimed } else { doubted }),
+        shapes: largest(needs),
         was_never_timed,
         is_unsettled: disputed_ns > SETTLED_SHARE * estimated_ns,
     }
