@@ -18,7 +18,7 @@ pub const DETACHED_LAUNCH_NS: u64 = 180;
 pub const SKIPPED_LAUNCH_NS: u64 = 45;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it, and a read of Python's stack.
-pub const ANNOTATION_NS: u64 = 850;
+pub const ANNOTATION_NS: u64 = 450;
 pub const STACK_NS: u64 = 270;
 /// What CUPTI adds to every untimed launch for good, once timing has been turned on while a context
 /// existed.
