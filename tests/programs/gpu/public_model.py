@@ -5,7 +5,7 @@ Usage: public_model.py llama|timm eager|default|reduce-overhead
 import sys
 
 import torch
-from turn import share_gpu
+from turn import share_gpu, wait_for_turn
 
 name, mode = sys.argv[1:]
 torch.manual_seed(0)
@@ -25,6 +25,8 @@ with torch.device("cuda"):
 run = model if mode == "eager" else torch.compile(model, mode=mode)
 
 for step in range(8):
+    if step == 4:
+        wait_for_turn()
     with torch.cuda.nvtx.range("warm-up" if step < 4 else "step"):
         loss = run(batch, labels=batch).loss if name == "llama" else run(batch).float().var()
         loss.backward()
