@@ -7,7 +7,7 @@
 // parameter, and `parent` stands for a kernel that launches kernels. With `slow_call`, it is the launch
 // call that takes the time.
 //
-//   SIM_CUPTI_VERSION      18 (11.8), 26 (12.8), 130000, 130001 (the default), 130201 or 130501
+//   SIM_CUPTI_VERSION      18 (11.8), 26 (12.8), 130000, 130001 (the default), 130201, 130501 or later
 //   SIM_DEVICES            how many GPUs there are
 //   CUDA_VISIBLE_DEVICES   their numbers, in the order that CUDA is to give them
 //   SIM_MIG                if 1, CUDA sees a MIG instance of each

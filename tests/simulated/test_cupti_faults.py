@@ -89,3 +89,12 @@ def test_the_driver_is_asked_again_for_its_devices(rig):
 
     assert once.run["processes"][0]["devices"][0]["name"] == "Stand-in GPU"
     assert once.run["warnings"] == [] and "the GPUs cannot be listed" in always.process.stderr
+
+
+def test_a_cupti_that_is_newer_than_any_that_was_tried_stays_attached(rig):
+    env = {"SIM_CUPTI_VERSION": 130600}
+    results = rig.run(rig.program("pauses"), flags=["--start-paused"], env=env)
+
+    (process,) = results.run["processes"]
+    assert results.counts["detaches"] == 0 and "13.6 or later" in process["stayed_attached"]
+    assert results.ranges["between"]["kernels"] == 10
