@@ -259,5 +259,8 @@ def test_two_runs_are_compared(rig, opened):
     expect(failed).to_contain_text("1.00 ms2.00 ms+100.0%")
     old, new = (bar.bounding_box()["width"] for bar in failed.locator(".bar").all())
     assert new == pytest.approx(2 * old, abs=1)
+    page.get_by_role("button", name="Show all 22").press("Enter")
+    assert page.locator("tr:focus").count() == 1
+    assert page.locator(".changes").first.locator(".name").count() == 22
     page.fill("#search", "part t")
     assert page.locator(".changes .name").all_text_contents() == ["step > part t"]

@@ -41,6 +41,18 @@ function make(tag, { style = {}, on = {}, ...attributes } = {}, ...children) {
   return element;
 }
 
+// It adds `makeRest`'s rows to `body`, and hands the focus to the first of them, since it then goes.
+function showAllButton(count, body, makeRest) {
+  const click = ({ target }) => {
+    const rest = makeRest();
+    for (const row of rest) body.append(row);
+    rest[0].tabIndex = -1;
+    rest[0].focus();
+    target.remove();
+  };
+  return make("button.more", { type: "button", on: { click } }, `Show all ${grouped(count)}`);
+}
+
 function shareCell(ns, whole) {
   return make("td.share", { style: { "--part": `${whole ? (100 * ns) / whole : 0}%` } }, percent(ns, whole));
 }

@@ -12,15 +12,11 @@ function section({ title, columns, rows, note }, query) {
     return make(`tr.${status}`, {}, make("td", {}, make("span.name", {}, name), bars), cells.map((text, index) => make(`td.column${index}`, {}, text)));
   };
   const body = make("tbody", {}, matching.slice(0, BATCH).map(row));
-  const click = ({ target }) => {
-    for (const it of matching.slice(BATCH)) body.append(row(it));
-    target.remove();
-  };
   const headings = columns.map((text, index) => make(`th.column${index}`, { scope: "col" }, text || "status"));
   return make("section", {},
     make("div.title", {}, make("h2", {}, `GPU time of each ${title}`), make("span.legend.quiet", {}, make("i.swatch.second"), "old", make("i.swatch"), "new")),
     matching.length ? make("table.list.changes", {}, make("thead", {}, make("tr", {}, make("th", { scope: "col" }, "name"), headings)), body) : make("p.quiet", {}, "No row matches."),
-    matching.length > BATCH && make("button.more", { type: "button", on: { click } }, `Show all ${grouped(matching.length)}`),
+    matching.length > BATCH && showAllButton(matching.length, body, () => matching.slice(BATCH).map(row)),
     note && make("p.quiet", {}, note));
 }
 

@@ -8,16 +8,10 @@ const lists = (() => {
     if (!entries.length) return [];
     const rows = (from, to) => entries.slice(from, to).map((it) => make(it.isHit ? "tr.hit" : "tr", {}, row(it)));
     const table = make(`table.list.${kind}`, {}, make("tr", {}, headings.map((text) => make("th", {}, text))), rows(0, most));
-    const click = ({ target }) => {
-      for (const element of rows(most)) table.append(element);
-      table.rows[most + 1].tabIndex = -1;
-      table.rows[most + 1].focus();
-      target.remove();
-    };
     return [
       make("h3", {}, title, range.children.length > 0 && make("span.quiet", {}, " with those of inner ranges")),
       table,
-      entries.length > most && make("button.more", { type: "button", on: { click } }, `Show all ${grouped(entries.length)}`),
+      entries.length > most && showAllButton(entries.length, table, () => rows(most)),
     ];
   }
 
