@@ -22,6 +22,7 @@ from bypass import Bypass
 from pytorch import NvtxRange, pin
 
 IS_DETACHED = 4
+DETACH_TIMEOUT_S = 20
 # Replays are too short to time one by one, and the queued loop needs several to fill its queue.
 REPLAYS = 4
 
@@ -60,8 +61,11 @@ def take_turns(
         steps[is_on] += sum(turn)
         return annotations(model if is_on else None)
 
+    deadline = time.monotonic() + DETACH_TIMEOUT_S
     with annotations(model):
         while not is_in_gap():
+            if time.monotonic() > deadline:
+                sys.exit("CUPTI was never detached. The report says why.")
             burst(1)
             torch.cuda.synchronize()
     bypass = Bypass()

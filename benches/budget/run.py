@@ -56,6 +56,8 @@ def read(path: Path) -> Any:
 def share_of_windows(steps: list[tuple[int, bool]]) -> float:
     """How much longer all steps took than if each had been like those in the gaps beside it."""
     in_gaps = [ns for ns, is_in_gap in steps if is_in_gap]
+    if not in_gaps:
+        sys.exit("a workload had no gap to compare its windows with")
     without_ns, passed = 0.0, 0
     for ns, is_in_gap in steps:
         near = in_gaps[max(0, passed - NEIGHBOURS) : passed + NEIGHBOURS]

@@ -6,26 +6,53 @@ those, and swaps them for the driver's own, or for NVTX's null. CUPTI must stay 
 """
 
 import ctypes
+import os
 import subprocess
-from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy
 
 CUDA_VERSION = 13000
 # For the default stream and for each thread's own.
 LOOKUP_FLAGS = [0, 2]
+LOADED, WRITABLE = 1, 2
 
 
-def mappings() -> Iterator[tuple[int, int, str, str]]:
-    """Each with its start, end, permissions and file. A library's zeroed data follow it unnamed."""
-    last_end, last_file = 0, ""
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        # Runs that start together may each unpack the library.
-        span, permissions, _, _, _, *file = line.removesuffix(" (deleted)").split(maxsplit=5)
-        start, end = (int(address, 16) for address in span.split("-"))
-        yield start, end, permissions, "".join(file) or (last_file if start == last_end else "")
-        last_end, last_file = end, "".join(file)
+class Segment(ctypes.Structure):
+    """`Elf64_Phdr`."""
+
+    _fields_ = [
+        ("kind", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        *((name, ctypes.c_uint64) for name in ["offset", "at", "_", "stored", "size", "alignment"]),
+    ]
+
+
+class Library(ctypes.Structure):
+    """The start of `dl_phdr_info`."""
+
+    _fields_ = [
+        ("base", ctypes.c_uint64),
+        ("file", ctypes.c_char_p),
+        ("segments", ctypes.POINTER(Segment)),
+        ("count", ctypes.c_uint16),
+    ]
+
+
+def libraries() -> list[tuple[str, int, list[range]]]:
+    """Each one's file and base, and the addresses of the words of its variables."""
+    found = []
+
+    def visit(pointer: Any, *_: object) -> int:
+        it = pointer.contents
+        data = [s for s in it.segments[: it.count] if s.kind == LOADED and s.flags & WRITABLE]
+        words = [range((it.base + s.at) & ~7, (it.base + s.at + s.size) & ~7, 8) for s in data]
+        found.append((os.fsdecode(it.file), it.base, words))
+        return 0
+
+    visitor = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(Library))(visit)
+    ctypes.PyDLL(None).dl_iterate_phdr(visitor, None)
+    return found
 
 
 def replacements(library: str, base: int) -> dict[int, int]:
@@ -55,15 +82,15 @@ class Bypass:
     """Make it once the program has called all that it will."""
 
     def __init__(self) -> None:
-        base, _, _, library = next(it for it in mappings() if it[3].endswith("/libkerntally.so"))
+        loaded = libraries()
+        library, base, _ = next(it for it in loaded if it[0].endswith("/libkerntally.so"))
         theirs = replacements(library, base)
         self.places: list[tuple[ctypes.c_size_t, int, int]] = []
-        for start, end, permissions, file in mappings():
-            if permissions == "rw-p" and ".so" in file and file != library:
-                words = numpy.frombuffer(ctypes.string_at(start, end - start), numpy.int64)
-                for index in numpy.flatnonzero(numpy.isin(words, list(theirs))).tolist():
-                    place = ctypes.c_size_t.from_address(start + 8 * index)
-                    self.places.append((place, place.value, theirs[place.value]))
+        for data in (data for file, _, parts in loaded if file != library for data in parts):
+            words = numpy.frombuffer(ctypes.string_at(data.start, 8 * len(data)), numpy.int64)
+            for index in numpy.flatnonzero(numpy.isin(words, list(theirs))).tolist():
+                place = ctypes.c_size_t.from_address(data[index])
+                self.places.append((place, place.value, theirs[place.value]))
 
     def set(self, is_bypassed: bool) -> None:
         """It does the same work either way, and so leaves the caches alike."""

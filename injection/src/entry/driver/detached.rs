@@ -155,8 +155,8 @@ impl LaunchArguments {
         Some(())
     }
 
-    /// For a kernel that the thread has launched before. It calls nothing and cannot panic;
-    /// whatever would need either, it declines.
+    /// For a kernel that the thread has launched before. It cannot panic, and declines
+    /// whatever would need the driver.
     ///
     /// # Safety
     ///
