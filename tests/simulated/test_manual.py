@@ -7,7 +7,7 @@ import pytest
 from harness.manual import PAGES, blocks
 from harness.python import SCRIPTS, needs
 
-# The other tests, which run from an installed wheel, and tests/gpu/test_python.py cover these.
+# scripts/test installs as the README does, and tests/gpu/test_python.py runs the example.
 RUN_ELSEWHERE = (
     "pip install ",
     "scripts/test",
