@@ -10,7 +10,6 @@ import gc
 import json
 import sys
 import time
-from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -53,12 +52,13 @@ def time_steps(burst: models.Burst, count: int, seconds: float) -> list[tuple[in
 def take_turns(
     burst: models.Burst, model: torch.nn.Module | None, turn: paired.Turn, seconds: float
 ) -> dict[str, object]:
-    steps: Counter[bool] = Counter()
+    steps_seen = 0
 
     def state(is_on: bool) -> AbstractContextManager[object]:
+        nonlocal steps_seen
         assert is_in_gap(), "a window opened"
         bypass.set(not is_on)
-        steps[is_on] += sum(turn)
+        steps_seen += is_on * sum(turn)
         return annotations(model if is_on else None)
 
     deadline = time.monotonic() + DETACH_TIMEOUT_S
@@ -71,7 +71,7 @@ def take_turns(
     bypass = Bypass()
     assert library.kerntally_snapshot(b"start", 1) == 0
     found: dict[str, object] = {"gap": paired.compare(burst, state, seconds, turn)}
-    found["steps_in_gap"] = steps[True]
+    found["steps_in_gap"] = steps_seen
     assert library.kerntally_snapshot(b"snapshot", 0) == 0
     if model is None:
         assert library.kerntally_pause() == 0

@@ -14,7 +14,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Form {
     hash: u64,
-    kind: LaunchKind,
+    pub kind: LaunchKind,
 }
 
 impl Form {

@@ -125,16 +125,12 @@ pub fn with_shortcut<R>(
 ) -> Option<R> {
     let thread = thread_pointer();
     let shortcut = if is_first { &FIRST } else { hashed(thread) };
-    if shortcut.thread.load(Relaxed) != thread {
-        return None;
-    }
-    // SAFETY: a thread gives up its shortcut before its thread's ring is freed.
-    unsafe { shortcut.state.load(Relaxed).as_ref() }?.enter(body)?
+    (shortcut.thread.load(Relaxed) == thread).then_some(shortcut)?.enter(body)
 }
 
 #[inline(always)]
 pub fn with_either_shortcut<R>(body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
-    with_shortcut(FIRST.thread.load(Relaxed) == thread_pointer(), body)
+    own_shortcut()?.enter(body)
 }
 
 /// For a signal handler, where thread-local storage may allocate and a key does not.
@@ -177,6 +173,13 @@ impl Shortcut {
     const fn new() -> Self {
         let state = AtomicPtr::new(std::ptr::null_mut());
         Self { thread: AtomicUsize::new(0), state, seat: Seat::new() }
+    }
+
+    /// For the thread that has claimed it.
+    #[inline(always)]
+    fn enter<R>(&self, body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
+        // SAFETY: a thread gives up its shortcut before its thread's ring is freed.
+        unsafe { self.state.load(Relaxed).as_ref() }?.enter(body)?
     }
 
     fn clear(&self) {

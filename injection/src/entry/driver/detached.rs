@@ -35,7 +35,7 @@ struct Parsed {
     stream: Option<usize>,
 }
 
-/// All that the record of a launch needs, worked out before the launch is made.
+/// All that the record of a launch needs.
 #[derive(Clone, Copy)]
 pub struct KnownLaunch {
     context: u32,
@@ -65,24 +65,18 @@ impl KnownLaunch {
 
     #[inline(never)]
     fn record_slowly(self, began: u64) {
-        let write = |state: &mut ThreadState| {
-            let launch = self.launch(self.form.launch(state));
-            state.write_detached_launch(began, launch)
-        };
-        with_cupti(|_| _ = thread_state::with(start::connect_thread, write));
+        with_cupti(|_| _ = thread_state::with(start::connect_thread, |it| self.write(it, began)));
+    }
+
+    fn write(self, state: &mut ThreadState, began: u64) {
+        let launch = self.launch(self.form.launch(state));
+        state.write_detached_launch(began, launch)
     }
 
     #[inline(always)]
     fn launch(self, shape: Shape) -> Launch {
-        let Self { context, stream, function, .. } = self;
-        Launch {
-            correlation: Correlation(0),
-            kind: LaunchKind::Kernel,
-            context,
-            stream,
-            function,
-            shape,
-        }
+        let Self { context, stream, function, form: Form { kind, .. } } = self;
+        Launch { correlation: Correlation(0), kind, context, stream, function, shape }
     }
 }
 
@@ -206,18 +200,13 @@ impl LaunchArguments {
                 // SAFETY: the kernel has just been launched.
                 _ => unsafe { kernel_names::announce_handle(state, driver, handle, unloads) },
             };
-            let shape = Form::of(kind, function, dimensions).launch(state);
-            state.write_detached_launch(
-                began,
-                Launch {
-                    correlation: Correlation(0),
-                    kind,
-                    context: context_number(context.addr()),
-                    stream: stream.and_then(|stream| shared_stream(stream, self.is_per_thread)),
-                    function,
-                    shape,
-                },
-            );
+            let known = KnownLaunch {
+                context: context_number(context.addr()),
+                stream: stream.and_then(|stream| shared_stream(stream, self.is_per_thread)),
+                function,
+                form: Form::of(kind, function, dimensions),
+            };
+            known.write(state, began)
         };
         thread_state::with(start::connect_thread, write)
     }

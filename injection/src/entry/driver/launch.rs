@@ -5,7 +5,7 @@
 
 use super::detached::LaunchArguments;
 use super::roles::LaunchForm;
-use super::shared::{Arguments, Function, cupti, forward, own_seat, wake_switcher, with_cupti};
+use super::shared::{Arguments, Function, cupti, forward, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::hints::{rarely, unlikely};
 use crate::os::{clock, panics};
@@ -40,9 +40,7 @@ pub unsafe fn call(function: Function, launch: LaunchArguments) -> CUresult {
             }
             status
         };
-        if rarely(DRIVER_CALLS.leave(seat)) {
-            wake_switcher();
-        }
+        leave(seat);
         status
     }
 }

@@ -1,6 +1,7 @@
 //! What all wrappers need: the way into the driver, and to the profiler.
 
 use crate::cupti::CuptiParts;
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::panics;
 use crate::thread_state::{self, Seat};
 use crate::{profiler, start};
@@ -36,8 +37,16 @@ pub fn with_cupti(body: impl FnOnce(&'static CuptiParts)) {
     panics::catch_panic(None, || cupti().map(body));
 }
 
+/// Leaves the gate, and wakes a switch that was waiting for that.
+#[inline(always)]
+pub fn leave(seat: Option<&Seat>) {
+    if DRIVER_CALLS.leave(seat) {
+        wake_switcher();
+    }
+}
+
 #[cold]
-pub fn wake_switcher() {
+fn wake_switcher() {
     with_cupti(|cupti| cupti.flushes.wake());
 }
 

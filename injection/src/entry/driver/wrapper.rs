@@ -3,9 +3,8 @@
 use super::detached::{self, LaunchArguments};
 use super::launch;
 use super::roles::{Role, Setup};
-use super::shared::{Arguments, Function, cupti, forward, own_seat, wake_switcher, with_cupti};
+use super::shared::{Arguments, Function, cupti, forward, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
-use crate::os::hints::rarely;
 use crate::os::{panics, thread};
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
@@ -83,9 +82,7 @@ impl Target {
             thread_state::own_seat().filter(|it| needs_no_timing && DRIVER_CALLS.try_enter(it))?;
         // SAFETY: this function's conditions.
         let status = unsafe { self.forward(arguments) };
-        if rarely(DRIVER_CALLS.leave(Some(seat))) {
-            wake_switcher();
-        }
+        leave(Some(seat));
         Some(status)
     }
 
@@ -148,8 +145,8 @@ impl Target {
             self.note(arguments, status, is_setup);
             status
         };
-        if has_entered && DRIVER_CALLS.leave(seat) {
-            wake_switcher();
+        if has_entered {
+            leave(seat);
         }
         if is_setup {
             DRIVER_CALLS.end_setup();
