@@ -90,7 +90,13 @@ impl LaunchArguments {
             _ => return *self,
         };
         let word = |index| if index < count { in_register(self.arguments[index]) } else { 0 };
-        Self { arguments: std::array::from_fn(word), ..*self }
+        // `array::from_fn` is not inlined here, and would keep all of the arguments in memory.
+        #[rustfmt::skip]
+        let arguments = [
+            word(0), word(1), word(2), word(3), word(4), word(5),
+            word(6), word(7), word(8), word(9), word(10), word(11),
+        ];
+        Self { arguments, ..*self }
     }
 
     /// # Safety
