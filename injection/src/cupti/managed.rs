@@ -3,6 +3,7 @@
 
 use super::api_calls::{ManagedCall, PrefetchForm, shared_stream};
 use super::client::ClientSlot;
+use super::driver_calls::context_number;
 use super::library::Library;
 use super::obstacle::Obstacle;
 use super::timing::TimingState;
@@ -131,7 +132,8 @@ unsafe fn write_prefetches(
     call: &CUpti_CallbackData,
 ) {
     let mut write = |stream: CUstream, address, bytes: usize, is_to_host| {
-        let (context, stream) = (call.contextUid, shared_stream(stream.addr(), is_per_thread));
+        let (context, stream) =
+            (context_number(call.context.addr()), shared_stream(stream.addr(), is_per_thread));
         let request = Prefetch { context, stream, address, bytes: bytes as u64, is_to_host };
         state.write_value(RecordKind::Prefetch, &request, IfFull::Drop);
     };

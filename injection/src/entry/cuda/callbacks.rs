@@ -3,7 +3,7 @@
 use super::fast_path;
 use crate::counters::CountersSlot;
 use crate::cupti::api_calls::{Role, WaitCall, shared_stream};
-use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
 use crate::cupti::shapes::Form;
 use crate::cupti::{CuptiParts, gated_call, kernel_names};
 use crate::os::{panics, thread};
@@ -270,7 +270,7 @@ impl CallbackData {
                 state.enter_launch(Launch {
                     correlation,
                     kind,
-                    context: call.contextUid,
+                    context: context_number(call.context.addr()),
                     stream,
                     function,
                     shape,
@@ -354,7 +354,8 @@ unsafe fn write_wait(
         WaitCall::NamedContext if ![0, call.context.addr()].contains(&handle()) => return None,
         WaitCall::NamedContext | WaitCall::CurrentContext => (None, true),
     };
-    let wait = Wait { context: call.contextUid, stream, is_for_context, duration_ns };
+    let wait =
+        Wait { context: context_number(call.context.addr()), stream, is_for_context, duration_ns };
     state.write_value(RecordKind::Wait, &wait, IfFull::Drop);
     Some(())
 }

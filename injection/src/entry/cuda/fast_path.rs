@@ -5,7 +5,7 @@
 //! leaves whatever is unusual to the full path.
 
 use crate::cupti::CuptiParts;
-use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
 use crate::cupti::gated_call::IS_INSIDE;
 use crate::os::panics;
 use crate::shutdown::fatal_signal;
@@ -33,7 +33,7 @@ pub unsafe fn try_call(
             let mut launch = Launch {
                 correlation: calls.correlations.of(call.correlationId),
                 kind: LaunchKind::Kernel,
-                context: call.contextUid,
+                context: context_number(call.context.addr()),
                 stream: launch_call.stream(call.functionParams),
                 function: 0,
                 shape: Shape::NONE,
