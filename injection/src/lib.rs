@@ -22,6 +22,8 @@ mod queue;
 
 mod thread_state;
 
+mod repeats;
+
 mod python;
 mod shutdown;
 

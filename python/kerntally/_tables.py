@@ -68,7 +68,8 @@ def lines(ranges: list[Row], kernels: list[Row]) -> list[Line]:
         for row in children[parent]:
             name = f"{row['domain']}:{row['name']}" if row["domain"] else row["name"]
             times = (_time(row[it], row) for it in ["self_gpu_ns", "gpu_mean_ns", "gpu_p99_ns"])
-            yield line(depth, name, row, "calls", *times, _time(row["host_ns"]))
+            host = "~" * bool(int(row.get("estimated_host_ns") or 0)) + _time(row["host_ns"])
+            yield line(depth, name, row, "calls", *times, host)
             for kernel in kernels_of[row["id"]][:KERNELS_IN_RANGE]:
                 each = _time(kernel["mean_ns"], kernel), _time(kernel["p99_ns"], kernel)
                 yield line(depth + 1, kernel["kernel"], kernel, "count", "", *each, "")

@@ -44,13 +44,13 @@ pub struct HtmlRow<'a>(
 );
 
 /// The distribution of a figure per call: count, sum, minimum, median, 99th percentile and maximum;
-/// whether the axis is logarithmic; and the bars' counts between commas, with nothing for 0. The
-/// page splits only those that it draws.
+/// whether the axis is logarithmic; the bars' counts between commas, with nothing for 0; and whether
+/// these are estimates. The page splits only the bars that it draws.
 #[derive(Serialize)]
-struct PerCall(u64, u64, u64, u64, u64, u64, u8, String);
+struct PerCall(u64, u64, u64, u64, u64, u64, u8, String, u8);
 
 impl PerCall {
-    fn of(values: &Distribution) -> Option<Self> {
+    fn of(values: &Distribution, is_estimate: bool) -> Option<Self> {
         let (min, max) = (values.min()?, values.max()?);
         let is_wide = min > 0 && max / min >= WIDE;
         let scaled = |value: u64| if is_wide { (value as f64).ln() } else { value as f64 };
@@ -63,7 +63,17 @@ impl PerCall {
         let (median, p99) = (values.percentile(50)?, values.percentile(99)?);
         let text = |count: u64| if count == 0 { String::new() } else { count.to_string() };
         let bars = Vec::from_iter(bars.into_iter().map(text)).join(",");
-        Some(Self(values.count(), values.sum(), min, median, p99, max, is_wide.into(), bars))
+        Some(Self(
+            values.count(),
+            values.sum(),
+            min,
+            median,
+            p99,
+            max,
+            is_wide.into(),
+            bars,
+            is_estimate.into(),
+        ))
     }
 }
 
@@ -119,8 +129,8 @@ pub fn rows<'a>(
                 .known_sum()
                 .filter(|_| is_known && !all.is_estimate())
                 .map(|_| calls.busy_ns),
-            PerCall::of(&calls.gpu).filter(|_| is_known),
-            PerCall::of(&calls.host),
+            PerCall::of(&calls.gpu, all.is_estimate()).filter(|_| is_known),
+            PerCall::of(&calls.host, calls.estimated_host_ns > 0),
             kernels
                 .map(|it| (used_kernels.of(it.name, &it.name.short), it.sum.kernels, time(&it.sum)))
                 .collect(),

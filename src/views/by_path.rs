@@ -31,7 +31,8 @@ fn widened<T>(row: [T; 8], [idle, host_p99]: [T; 2]) -> Vec<T> {
 
 pub fn tree_cells(context: &ViewInput, row: &Figures, calls: &Calls, idle_ns: u64) -> Vec<String> {
     let idle = context.profile.has_idle().then(|| context.rough_time(idle_ns));
-    widened(cells(context, row), [idle.unwrap_or_default(), units::time(calls.host.percentile(99))])
+    let host_p99 = units::roughly(units::time(calls.host.percentile(99)), row.is_host_estimate);
+    widened(cells(context, row), [idle.unwrap_or_default(), host_p99])
 }
 
 pub fn tree_grid(lines: Vec<Line>) -> Grid {
@@ -65,8 +66,13 @@ pub fn branch(is_top: bool, is_last: bool) -> [&'static str; 2] {
 }
 
 pub fn figures(name: impl Into<String>, calls: &Calls, all: KernelSum, own: KernelSum) -> Figures {
-    let host_ns = calls.host.known_sum();
-    Figures { calls: calls.count, host_ns, ..Figures::of(name, &calls.gpu).with_sums(all, own) }
+    let (host_ns, is_host_estimate) = (calls.host.known_sum(), calls.estimated_host_ns > 0);
+    Figures {
+        calls: calls.count,
+        host_ns,
+        is_host_estimate,
+        ..Figures::of(name, &calls.gpu).with_sums(all, own)
+    }
 }
 
 /// The cells under [`COLUMNS`].
@@ -83,7 +89,7 @@ pub fn cells(context: &ViewInput, row: &Figures) -> [String; 8] {
         total(own),
         gpu_time(row.mean_ns),
         gpu_time(row.p99_ns),
-        units::time(row.host_ns),
+        units::roughly(units::time(row.host_ns), row.is_host_estimate),
     ]
 }
 

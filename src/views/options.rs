@@ -133,6 +133,7 @@ pub struct Figures {
     /// What those two come from, with children and without, where they may be estimates.
     pub sums: [KernelSum; 2],
     pub host_ns: Option<u64>,
+    pub is_host_estimate: bool,
     pub mean_ns: Option<u64>,
     pub p99_ns: Option<u64>,
 }
@@ -147,6 +148,7 @@ impl Figures {
             self_ns: samples.sum(),
             sums: [KernelSum::timed(samples); 2],
             host_ns: None,
+            is_host_estimate: false,
             mean_ns: samples.mean().map(|mean| mean.round() as u64),
             p99_ns: samples.percentile(99),
         }

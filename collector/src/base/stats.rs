@@ -42,18 +42,18 @@ pub struct Distribution {
 
 impl Distribution {
     pub fn add(&mut self, value: u64) {
-        self.widen(value, value);
-        self.count += 1;
-        self.sum.merge(&value);
-        self.squares = self.squares.saturating_add(u128::from(value).pow(2));
-        self.add_to_bin(bin_of(value), 1);
+        self.add_many(value, 1);
     }
 
-    pub fn add_zeros(&mut self, count: u64) {
+    #[inline]
+    pub fn add_many(&mut self, value: u64, count: u64) {
         if count > 0 {
-            self.widen(0, 0);
+            self.widen(value, value);
             self.count += count;
-            self.add_to_bin(0, count);
+            self.sum.merge(&value.saturating_mul(count));
+            let squares = u128::from(value).pow(2).saturating_mul(count.into());
+            self.squares = self.squares.saturating_add(squares);
+            self.add_to_bin(bin_of(value), count);
         }
     }
 

@@ -13,8 +13,9 @@ const TIMED_LAUNCH_NS: u64 = 1700;
 const TIMED_NODE_NS: u64 = 1300;
 pub const UNTIMED_LAUNCH_NS: u64 = 400;
 pub const UNTIMED_NODE_NS: u64 = 250;
-/// For a launch while CUPTI is detached: in a gap, with cold caches, and in a pause.
+/// For a launch while CUPTI is detached: in a gap and in a repeat, with cold caches, and in a pause.
 pub const DETACHED_LAUNCH_NS: u64 = 180;
+pub const REPEATED_LAUNCH_NS: u64 = 110;
 pub const SKIPPED_LAUNCH_NS: u64 = 45;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it, and a read of Python's stack.

@@ -9,6 +9,7 @@
 
 use super::cost::MIN_MEASURED_SHARE;
 use super::pace::Compared;
+use super::units::Units;
 use crate::event::Shape;
 
 const MIN_WINDOW_NS: f64 = 25e6;
@@ -71,6 +72,9 @@ pub struct Feedback {
     pub switches: u64,
     pub switching_ns: u64,
     pub wanted: Wanted,
+    pub units: Units,
+    /// The recent units could all have been counted from earlier ones.
+    pub may_repeat: bool,
 }
 
 /// What to do for now.

@@ -64,6 +64,8 @@ const LINE_SUMS: Tag = *b"LSUM";
 const IDLE: Tag = *b"IDLE";
 /// Row and its slowest calls.
 const SLOWEST: Tag = *b"SLOW";
+/// Row and its estimated host time.
+const ESTIMATED_HOST: Tag = *b"EHST";
 const END: Tag = *b"END.";
 
 /// The most that a file may take on disk, and the most that its sections may expand to.
@@ -129,6 +131,8 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
         profile.ids().map(|id| (id, &profile.row(id).totals.slowest)),
     )?;
     write_section(&mut file, SAMPLED, details(profile, |totals| &totals.sampled))?;
+    let estimated = profile.ids().map(|id| (id, profile.row(id).totals.calls.estimated_host_ns));
+    write_section(&mut file, ESTIMATED_HOST, estimated.filter(|entry| entry.1 > 0))?;
     write_section(&mut file, GAUGES, details(profile, |totals| &totals.gauges))?;
     write_section(&mut file, HARDWARE, details(profile, |totals| &totals.hardware))?;
     write_section(&mut file, COUNTERS, details(profile, |totals| &totals.counters))?;
@@ -327,6 +331,9 @@ impl ProfileReader {
             SLOWEST => self.entries(bytes, 0, |profile, (id, slowest): (_, Slowest)| {
                 check(slowest.is_consistent(), "a row has too many slowest calls")?;
                 row(profile, id).map(|totals| totals.slowest = slowest)
+            }),
+            ESTIMATED_HOST => self.entries(bytes, 0, |profile, (id, ns)| {
+                row(profile, id).map(|totals| totals.calls.estimated_host_ns = ns)
             }),
             _ => Ok(()),
         }

@@ -7,7 +7,7 @@ const HEADER: &str = "id,parent_id,path,name,domain,depth,calls,host_ns,kernels,
     self_kernels,self_gpu_ns,busy_ns,span_ns,inferred_kernels,gpu_mean_ns,gpu_stddev_ns,\
     gpu_min_ns,gpu_p50_ns,gpu_p99_ns,gpu_max_ns,payload_count,payload_min,payload_mean,payload_max,\
     estimated,timed_kernels,unknown_kernels,gpu_low_ns,gpu_high_ns,overlap_ns,idle_ns,\
-    host_p50_ns,host_p99_ns";
+    host_p50_ns,host_p99_ns,estimated_host_ns";
 const FIRST_GPU_COLUMN: usize = 8;
 
 pub fn table<'a>(profile: &'a Profile, ids: impl Iterator<Item = RangeId> + 'a) -> Table<'a> {
@@ -47,6 +47,7 @@ pub fn table<'a>(profile: &'a Profile, ids: impl Iterator<Item = RangeId> + 'a) 
         cells.push(gpu_is_known.then_some(all.overlap_ns).into());
         cells.push(idle.as_ref().map(|idle| idle[id.index()]).into());
         cells.extend([50, 99].map(|percent| Cell::from(calls.host.percentile(percent))));
+        cells.push(calls.estimated_host_ns.into());
         cells
     };
     Table::new(HEADER, ids.map(cells))

@@ -199,6 +199,8 @@ counts! {
     unsampled,
     /// Of those, the ones with no estimate, since that kernel was never timed in that path.
     never_sampled,
+    /// Launches in a gap that were counted by their checksum, as repeats of earlier ones.
+    repeated_launches,
     /// Copies and memsets that a budget left unsampled, which are in no total.
     unsampled_transfers,
     /// Of `transfers`, those in graphs whose size CUPTI did not give, since it had been detached.

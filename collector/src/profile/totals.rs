@@ -68,6 +68,10 @@ pub struct Calls {
     pub busy_ns: u64,
     pub projection: Projection,
     pub payload: Payload,
+    /// The part of `host` that is estimated, for modules in a budget's repeats. A file has it in a
+    /// section of its own.
+    #[serde(skip)]
+    pub estimated_host_ns: u64,
 }
 
 impl Calls {
@@ -82,10 +86,17 @@ impl Calls {
         self.first_seen = Some(self.first_seen.map_or(opened, |seen| seen.min(opened)));
     }
 
+    /// Each is taken to have lasted `host_ns`.
+    pub(crate) fn add_estimated(&mut self, count: u64, host_ns: u64) {
+        self.count += count;
+        self.host.add_many(host_ns, count);
+        self.estimated_host_ns.merge(&host_ns.saturating_mul(count));
+    }
+
     /// The GPU samples of calls that launched nothing.
     pub(crate) fn add_idle(&mut self, count: u64) {
-        self.gpu.add_zeros(count);
-        self.span.add_zeros(count);
+        self.gpu.add_many(0, count);
+        self.span.add_many(0, count);
     }
 }
 
@@ -100,6 +111,7 @@ impl Merge for Calls {
         self.busy_ns.merge(&other.busy_ns);
         self.projection.merge(&other.projection);
         self.payload.merge(&other.payload);
+        self.estimated_host_ns.merge(&other.estimated_host_ns);
     }
 }
 

@@ -4,6 +4,7 @@ use crate::os::panics;
 use crate::os::wait::{self, Deadline, wait_until};
 use crate::process::{Context, PartRequest, Stage, Status, choices};
 use crate::profiler::Profiler;
+use crate::repeats;
 use crate::sampler::Sampler;
 use crossbeam::channel::{Receiver, bounded};
 use kerntally_collector::profile::Profile;
@@ -26,6 +27,7 @@ pub fn wait_for_kernels(profiler: &Profiler, timeout: Duration) -> bool {
     const MAX_REST: Duration = Duration::from_millis(20);
 
     let Context { clock, lifecycle, mailbox, .. } = profiler.context;
+    repeats::cut(profiler.queues, Duration::ZERO);
     let (moment, began) = (clock.now(), Instant::now());
     let wait = |is_done: &dyn Fn() -> bool| {
         wait_until(LOOK_TIMEOUT, || is_done() || lifecycle.has_reached(Stage::Ending)) && is_done()

@@ -11,8 +11,9 @@ use super::launch_gate::LaunchGate;
 use crate::os::thread;
 use crate::os::wait::wait_until;
 use crate::process::{self, Stage};
+use crate::repeats;
 use crate::thread_state::{self, GateKind, Seat};
-use kerntally_collector::budget::Wanted;
+use kerntally_collector::budget::{Units, Wanted};
 use kerntally_collector::event::Shape;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -102,13 +103,16 @@ impl DriverCalls {
     /// The same, but it also declines where it would have to wait.
     #[inline(always)]
     pub fn try_enter(&self, seat: &Seat) -> bool {
-        seat.calls(GateKind::Outer) == 0 && self.gate.try_enter_from(seat)
+        seat.calls(GateKind::Outer) == 0 && self.gate.try_enter_from(seat, GateKind::Outer, 0)
     }
 
     /// Returns whether a switch is waiting for the calls to end.
     #[inline(always)]
     pub fn leave(&self, seat: Option<&Seat>) -> bool {
-        seat.map_or_else(|| self.leave_unseated(), |seat| self.gate.leave_from(seat))
+        seat.map_or_else(
+            || self.leave_unseated(),
+            |seat| self.gate.leave_from(seat, GateKind::Outer, 0),
+        )
     }
 
     #[cold]
@@ -151,7 +155,7 @@ impl DriverCalls {
     #[inline(always)]
     pub fn skip(&self, seat: Option<&Seat>) {
         match seat {
-            Some(seat) => seat.skip(),
+            Some(seat) => seat.skip(1),
             None => _ = self.skipped.fetch_add(1, Relaxed),
         }
     }
@@ -165,6 +169,9 @@ impl DriverCalls {
     pub fn begin_setup(&self, flushes: Option<&FlushRequests>) {
         self.setups.fetch_add(1, Relaxed);
         self.setups_running.fetch_add(1, SeqCst);
+        // A captured launch runs nothing, which a checksum would not show.
+        repeats::steer(Units::None, false);
+        repeats::stop();
         // A switch that has not seen this call ends first.
         self.gate.enter();
         let is_detached = self.is_detached.load(SeqCst);
@@ -260,7 +267,7 @@ impl DriverCalls {
     }
 }
 
-/// It only has to tell the contexts apart.
+/// It tells the contexts apart. CUPTI has numbers too, but a launch in a gap could not know those.
 pub fn context_number(handle: usize) -> u32 {
     ((handle ^ handle >> 32) as u32).max(SEVERAL_CONTEXTS + 1)
 }

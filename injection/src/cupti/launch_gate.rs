@@ -109,28 +109,29 @@ impl LaunchGate {
     #[inline(always)]
     pub fn try_enter(&self) -> bool {
         match thread_state::own_seat() {
-            Some(seat) => self.try_enter_from(seat),
+            // A thread that waits must not keep showing a switch a call.
+            Some(seat) => {
+                self.state.load(Relaxed) & BARRED == 0
+                    && self.try_enter_from(seat, self.kind, seat.calls(self.kind))
+            }
             None => self.try_enter_unseated(),
         }
     }
 
-    /// `seat` must be the caller's.
+    /// `seat` must be the caller's, with so many `calls` inside. `kind` must be this gate's, which
+    /// is cheaper to be told than to read.
     #[inline(always)]
-    pub fn try_enter_from(&self, seat: &Seat) -> bool {
-        let (state, calls) = (self.state.load(Relaxed), seat.calls(self.kind));
-        if state & BARRED != 0 {
-            return false;
-        }
-        seat.set_calls(self.kind, calls.wrapping_add(1));
-        if rarely(state & UNFENCED == 0) {
-            fence(SeqCst)
-        }
+    pub fn try_enter_from(&self, seat: &Seat, kind: GateKind, calls: u32) -> bool {
+        seat.set_calls(kind, calls.wrapping_add(1));
         compiler_fence(SeqCst);
-        let is_open = self.state.load(Acquire) & BARRED == 0;
-        if !is_open {
-            seat.set_calls(self.kind, calls);
+        if rarely(self.state.load(Acquire) != UNFENCED) {
+            fence(SeqCst);
+            if self.state.load(Acquire) & BARRED != 0 {
+                seat.set_calls(kind, calls);
+                return false;
+            }
         }
-        is_open
+        true
     }
 
     #[cold]
@@ -172,14 +173,15 @@ impl LaunchGate {
     pub fn leave(&self) -> bool {
         // A thread may have got its seat inside.
         match thread_state::own_seat().filter(|seat| seat.calls(self.kind) > 0) {
-            Some(seat) => self.leave_from(seat),
+            Some(seat) => self.leave_from(seat, self.kind, seat.calls(self.kind) - 1),
             None => self.state.fetch_sub(1, AcqRel) & CLOSING != 0,
         }
     }
 
+    /// The way out from [`Self::try_enter_from`], with the same arguments.
     #[inline(always)]
-    pub fn leave_from(&self, seat: &Seat) -> bool {
-        seat.set_calls(self.kind, seat.calls(self.kind).saturating_sub(1));
+    pub fn leave_from(&self, seat: &Seat, kind: GateKind, calls: u32) -> bool {
+        seat.set_calls(kind, calls);
         compiler_fence(SeqCst);
         self.state.load(Relaxed) & CLOSING != 0
     }

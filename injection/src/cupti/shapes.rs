@@ -10,6 +10,12 @@ fn mix(hash: u64, word: u64) -> u64 {
     (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26)
 }
 
+#[inline(always)]
+pub fn hash_kernel(kernel: u64, dimensions: Dimensions) -> u64 {
+    let [a, b, c, d, e, f, g] = dimensions.map(u64::from);
+    [a | b << 32, c | d << 32, e | f << 16 | g << 32].into_iter().fold(kernel, mix)
+}
+
 /// What a launch is, apart from what came before it.
 #[derive(Clone, Copy)]
 pub struct Form {
@@ -21,11 +27,9 @@ impl Form {
     /// `function` is the key of a kernel's name.
     #[inline]
     pub fn of(kind: LaunchKind, function: u64, dimensions: Dimensions) -> Self {
-        let [a, b, c, d, e, f, g] = dimensions.map(u64::from);
-        let words = [a | b << 32, c | d << 32, e | f << 16 | g << 32];
         let hash = match kind {
             LaunchKind::Graph(handle) => mix(1, handle.0),
-            _ => words.into_iter().fold(function, mix),
+            _ => hash_kernel(function, dimensions),
         };
         Self { hash, kind }
     }

@@ -2,6 +2,7 @@
 
 use super::Drain;
 use crate::os::wait::{self, Deadline};
+use crate::repeats;
 use crate::save::profile::ProfileWriter;
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::event::{Action, DomainId, Event, StackAfterGap};
@@ -16,6 +17,8 @@ const FORCED_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 impl Drain {
     /// Returns whether it was saved, or `None` if that did not end in time.
     pub(super) fn checkpoint(&mut self, writer: &mut ProfileWriter) -> Option<bool> {
+        repeats::suspend(self.profiler.queues);
+        self.round();
         if self.has_changed || !writer.renew_checkpoint() {
             let moment = self.reached.time;
             self.catch_up(moment);
@@ -29,6 +32,7 @@ impl Drain {
 
     /// Ends the open ranges and collects the last kernels. Returns when the program ended.
     pub(super) fn end(&mut self) -> Nanos {
+        repeats::suspend(self.profiler.queues);
         self.round();
         let end = self.reached.time;
         self.exit_boundary.end();

@@ -9,7 +9,7 @@ use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::{panics, thread};
 use crate::sampler::forks;
 use crate::shutdown::{fatal_signal, signals};
-use crate::{process, profiler, python, thread_state};
+use crate::{process, profiler, python, repeats, thread_state};
 
 /// Call it once, when the library is loaded. A forked child inherits the handlers.
 pub fn install_handlers() {
@@ -37,6 +37,7 @@ extern "C" fn in_child() {
         forks::after_fork_in_child();
         DRIVER_CALLS.after_fork();
         thread_state::after_fork();
+        repeats::after_fork();
         python::after_fork();
         hooks::after_fork();
         signals::after_fork();

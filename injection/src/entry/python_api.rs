@@ -8,6 +8,7 @@ use crate::counters::benchmark::{self, BenchmarkResponse};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::{panics, variables};
 use crate::process::Status;
+use crate::repeats;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ const IS_SAMPLING: c_int = 2;
 /// For the tests and the benchmarks.
 const IS_DETACHED: c_int = 4;
 const IS_TIMING: c_int = 8;
+const IS_IN_REPEAT: c_int = 16;
 
 /// # Safety
 ///
@@ -64,6 +66,7 @@ pub extern "C" fn kerntally_python_state() -> c_int {
                 + c_int::from(
                     profiler.cupti.get().is_some_and(|it| it.timing.is_timing.load(Relaxed)),
                 ) * IS_TIMING
+                + c_int::from(repeats::is_in_repeat()) * IS_IN_REPEAT
         })
     })
 }

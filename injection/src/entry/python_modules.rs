@@ -73,14 +73,18 @@ unsafe extern "C-unwind" fn call(
             transmute::<*const (), unsafe extern "C-unwind" fn(Object)>(code(python.release))(
                 compiled,
             );
-            if compiled == python.none
+            let call_method = transmute::<*const (), Vectorcall>(code(python.call_method));
+            if torch::passes::is_repeating() {
+                if compiled == python.none {
+                    return call_method(python.plain_call, arguments, count, names);
+                }
+            } else if compiled == python.none
                 && panics::catch_panic(
                     false,
                     #[inline(always)]
                     || torch::enter_again(module),
                 )
             {
-                let call_method = transmute::<*const (), Vectorcall>(code(python.call_method));
                 let result = call_method(python.plain_call, arguments, count, names);
                 panics::catch_panic(
                     (),

@@ -18,17 +18,6 @@ pub fn rarely(condition: bool) -> bool {
     condition
 }
 
-/// Keeps the compiler from reading two arguments off the stack as one vector, which stalls until
-/// the caller's stores of them have reached the cache.
-#[inline(always)]
-pub fn in_register(mut word: usize) -> usize {
-    // SAFETY: it has no instruction.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(reg) word, options(pure, nomem, nostack, preserves_flags));
-    }
-    word
-}
-
 /// It never faults, whatever the address.
 #[inline(always)]
 pub fn prefetch_for_writing<T>(address: *const T) {

@@ -77,3 +77,17 @@ impl Waker {
         }
     }
 }
+
+/// No two threads that are alive have the same.
+#[inline(always)]
+pub fn pointer() -> usize {
+    let thread: usize;
+    // SAFETY: both ABIs keep the thread pointer there.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(nostack, nomem, preserves_flags));
+    }
+    thread
+}

@@ -11,6 +11,7 @@ pub mod tasks;
 pub mod torch;
 
 use crate::thread_state::Connect;
+use kerntally_collector::budget::Units;
 use kerntally_collector::event::source::Source;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -46,6 +47,11 @@ impl Feature {
 #[inline(always)]
 pub fn is_on() -> bool {
     FEATURES.load(Relaxed) != 0
+}
+
+/// A repeat's launches never reach [`before_launch`], which only a pass makes up for.
+pub fn allows(units: Units) -> bool {
+    FEATURES.load(Relaxed) & !(u8::from(units == Units::Passes) * Feature::Torch as u8) == 0
 }
 
 /// Brings the thread's ranges up to date for a launch, and records where that comes from.
@@ -92,4 +98,5 @@ pub fn after_fork() {
     interpreter::after_fork();
     lines::after_fork();
     tasks::after_fork();
+    torch::passes::after_fork();
 }

@@ -11,6 +11,7 @@ use crate::queue::host_queues::ThreadStatus;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::hint::select_unpredictable;
+use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
@@ -37,6 +38,27 @@ struct Shortcut {
     seat: Seat,
 }
 
+/// The calling thread's own. It cannot be sent to another.
+#[derive(Clone, Copy)]
+pub struct OwnShortcut(&'static Shortcut, PhantomData<*const ()>);
+
+impl OwnShortcut {
+    #[inline(always)]
+    pub fn get() -> Option<Self> {
+        own_shortcut().map(|shortcut| Self(shortcut, PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn seat(self) -> &'static Seat {
+        &self.0.seat
+    }
+
+    #[inline(always)]
+    pub fn with<R>(self, body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
+        self.0.enter(body)
+    }
+}
+
 #[unsafe(link_section = ".data.hot")]
 static FIRST: Shortcut = Shortcut::new();
 static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
@@ -51,19 +73,6 @@ thread_local! {
     static STATE: Cell<*mut Guarded> = const { Cell::new(std::ptr::null_mut()) };
 }
 
-#[inline(always)]
-fn thread_pointer() -> usize {
-    let thread: usize;
-    // SAFETY: both ABIs keep the thread pointer there.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(nostack, nomem, preserves_flags));
-    }
-    thread
-}
-
 /// The one shortcut in the table that `thread` may claim.
 #[inline(always)]
 fn hashed(thread: usize) -> &'static Shortcut {
@@ -72,7 +81,7 @@ fn hashed(thread: usize) -> &'static Shortcut {
 
 #[inline(always)]
 fn own_shortcut() -> Option<&'static Shortcut> {
-    let thread = thread_pointer();
+    let thread = thread::pointer();
     // With no jump, since PyTorch's forward and backward passes have a thread each.
     let shortcut =
         select_unpredictable(FIRST.thread.load(Relaxed) == thread, &FIRST, hashed(thread));
@@ -123,7 +132,7 @@ pub fn with_shortcut<R>(
     is_first: bool,
     body: impl FnOnce(&mut ThreadState) -> Option<R>,
 ) -> Option<R> {
-    let thread = thread_pointer();
+    let thread = thread::pointer();
     let shortcut = if is_first { &FIRST } else { hashed(thread) };
     (shortcut.thread.load(Relaxed) == thread).then_some(shortcut)?.enter(body)
 }
@@ -158,7 +167,7 @@ pub fn is_launching() -> bool {
 }
 
 fn claim_shortcut(state: *mut Guarded) {
-    let thread = thread_pointer();
+    let thread = thread::pointer();
     let claim = |shortcut: &&Shortcut| {
         shortcut.thread.compare_exchange(0, thread, Acquire, Relaxed).is_ok()
     };

@@ -7,7 +7,8 @@ mod sent_names;
 
 pub use call::Instantiation;
 pub use lookup::{
-    after_fork, is_launching, own_seat, seats, with, with_either_shortcut, with_shortcut,
+    OwnShortcut, after_fork, is_launching, own_seat, seats, with, with_either_shortcut,
+    with_shortcut,
 };
 pub use seat::{GateKind, Seat};
 
@@ -115,15 +116,15 @@ impl ThreadState {
     }
 
     /// [`Self::push`] for the commonest case, a short name in the default domain. It calls nothing
-    /// and cannot panic; whatever would need either, it declines.
+    /// and cannot panic; whatever would need either, it declines. So it does at the level `except`.
     ///
     /// # Safety
     ///
     /// `name` must be null or a C string.
     #[inline(always)]
-    pub unsafe fn try_push_fast(&mut self, name: *const c_char) -> Option<u32> {
+    pub unsafe fn try_push_fast(&mut self, name: *const c_char, except: u32) -> Option<u32> {
         let level = self.depths.default.now;
-        if level >= i32::MAX as u32 || name.is_null() {
+        if level >= i32::MAX as u32 || level == except || name.is_null() {
             return None;
         }
         // SAFETY: this function's conditions.
@@ -134,9 +135,9 @@ impl ThreadState {
 
     /// [`Self::pop`] in the same way.
     #[inline(always)]
-    pub fn try_pop_fast(&mut self) -> Option<u32> {
+    pub fn try_pop_fast(&mut self, except: u32) -> Option<u32> {
         let Depth { now, inherited, .. } = self.depths.default;
-        if now <= inherited {
+        if now <= inherited || now - 1 == except {
             return None;
         }
         // SAFETY: there is no name.
@@ -181,8 +182,13 @@ impl ThreadState {
     }
 
     /// Writes a record whose body is `value`.
-    pub fn write_value(&mut self, kind: RecordKind, value: &impl Serialize, if_full: IfFull) {
-        self.write(RecordHeader::new(kind), encode_value(value, &mut [0; _]), if_full);
+    pub fn write_value(
+        &mut self,
+        kind: RecordKind,
+        value: &impl Serialize,
+        if_full: IfFull,
+    ) -> bool {
+        self.write(RecordHeader::new(kind), encode_value(value, &mut [0; _]), if_full)
     }
 
     #[inline(always)]

@@ -43,8 +43,8 @@ impl Seat {
     }
 
     #[inline(always)]
-    pub fn skip(&self) {
-        self.skipped.store(self.skipped().wrapping_add(1), Relaxed);
+    pub fn skip(&self, launches: u64) {
+        self.skipped.store(self.skipped().wrapping_add(launches), Relaxed);
     }
 
     /// A thread that is cancelled inside the driver never leaves the gates.

@@ -30,17 +30,22 @@ impl SentNames {
         self.slots.clear();
     }
 
+    /// It declines for a name that another has displaced.
+    #[inline(always)]
+    pub fn key_in_slot(&self, name: *const c_char, unloads: u32) -> Option<u64> {
+        let &(address, key) = self.slots.get(slot_of(name.addr()))?;
+        (address == name.addr() && self.unloads == unloads).then_some(key)
+    }
+
     #[inline(always)]
     pub fn key(&self, name: *const c_char, unloads: u32) -> Option<u64> {
-        (self.unloads == unloads && !name.is_null()).then_some(())?;
-        let &(address, key) = self.slots.get(slot_of(name.addr()))?;
-        if address == name.addr() { Some(key) } else { self.displaced(name.addr()) }
+        self.key_in_slot(name, unloads).or_else(|| self.displaced(name.addr(), unloads))
     }
 
     #[cold]
     #[inline(never)]
-    fn displaced(&self, address: usize) -> Option<u64> {
-        self.keys.get(&address).copied()
+    fn displaced(&self, address: usize, unloads: u32) -> Option<u64> {
+        self.keys.get(&address).copied().filter(|_| self.unloads == unloads)
     }
 
     pub fn add(&mut self, name: *const c_char, unloads: u32, key: u64) {
@@ -48,7 +53,7 @@ impl SentNames {
             self.forget();
         }
         self.keys.insert(name.addr(), key);
-        self.slots.resize(1 << SLOT_BITS, (0, 0));
+        self.slots.resize(1 << SLOT_BITS, (usize::MAX, 0));
         self.slots[slot_of(name.addr())] = (name.addr(), key);
     }
 }

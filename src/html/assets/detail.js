@@ -8,12 +8,12 @@ const detail = (() => {
     return make("dl", {}, known.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
   }
 
-  function histogram(title, calls, kind, isSample) {
+  function histogram(title, calls, kind) {
     if (!calls?.max) return [];
-    const { count, min, median, p99, max, isWide, bars } = calls;
+    const { count, min, median, p99, max, isWide, bars, isEstimate } = calls;
     const counts = bars.split(",").map(Number);
     const [width, most] = [counts.length, Math.max(...counts)];
-    const shown = (ns) => rough(duration(ns), isSample);
+    const shown = (ns) => rough(duration(ns), isEstimate);
     const heading = make("h3", {}, title, make("span.quiet", {}, ` of ${counted(count, "call")}`, isWide ? ", log scale" : ""));
     if (width < MIN_BARS) return [heading, make("p", {}, [...new Set([min, max].map(shown))].join(" to "))];
     const edge = (index) => duration(isWide ? min * (max / min) ** (index / width) : min + ((max - min) * index) / width);
@@ -53,11 +53,11 @@ const detail = (() => {
         ["GPU time", timeText(range.time) + margin],
         ["Without children", range.children.length > 0 && range.own && timeText(range.own)],
         ["Idle time", run.hasIdle && idleText(range.idle)],
-        ["Host time", range.host && duration(range.host.sum)],
+        ["Host time", range.host && rough(duration(range.host.sum), range.host.isEstimate)],
         ["Calls", range.calls && grouped(range.calls)],
         ["Kernels", run.isGpuKnown ? grouped(range.launches) : UNKNOWN],
       ]),
-      histogram("GPU time", range.gpu, "", range.time.isEstimate),
+      histogram("GPU time", range.gpu, ""),
       histogram("Host time", range.host, ".second"),
       spread(range),
       lists(range).flat()));

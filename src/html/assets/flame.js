@@ -26,7 +26,7 @@ const flame = (() => {
   function describe(node) {
     const count = node.calls ? `, ${counted(node.calls, isKernel(node) ? "launch" : "call")}` : "";
     const ns = measure.size(node);
-    const time = rough(duration(ns), measure !== MEASURES.host && (node.time?.isEstimate ?? run.hasEstimates));
+    const time = rough(duration(ns), measure === MEASURES.host ? node.host?.isEstimate : (node.time?.isEstimate ?? run.hasEstimates));
     return `${time}, ${percent(ns, measure.size(root))}${count}: ${node.name}`;
   }
 

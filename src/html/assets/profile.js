@@ -8,8 +8,8 @@ const added = (a, b) => ({ ns: a.ns === null ? b.ns : a.ns + b.ns, isEstimate: a
 
 function perCallOf(packed) {
   if (!packed) return null;
-  const [count, sum, min, median, p99, max, isWide, bars] = packed;
-  return { count, sum, mean: sum / count, min, median, p99, max, isWide, bars };
+  const [count, sum, min, median, p99, max, isWide, bars, isEstimate] = packed;
+  return { count, sum, mean: sum / count, min, median, p99, max, isWide, bars, isEstimate };
 }
 
 // Everything, as if it were one range.

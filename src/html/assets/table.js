@@ -18,7 +18,7 @@ const table = (() => {
     ["GPU / call", "The mean", 4, (it) => it.gpu?.mean, (it) => rough(duration(it.gpu?.mean), it.time.isEstimate)],
     ["GPU p99 / call", "", 5, (it) => it.gpu?.p99, (it) => rough(duration(it.gpu?.p99), it.time.isEstimate)],
     ["Idle total", "Time that a GPU waited for this range", 2, (it) => it.idle, (it) => idleText(it.idle)],
-    ["Host total", "Time open on the CPU", 0, (it) => it.host?.sum, (it) => duration(it.host?.sum)],
+    ["Host total", "Time open on the CPU", 0, (it) => it.host?.sum, (it) => rough(duration(it.host?.sum), it.host?.isEstimate)],
     ["Busy / host", "The median call's GPU busy time over its host time. Below 0.5 it is launch-bound", 4, busyRatio, ratio],
   ].filter(([name]) => run.hasIdle || name !== "Idle total");
   // A search opens ranges of its own, and leaves the others as they were.

@@ -182,6 +182,7 @@ static inline int has_state(int flag) {
 }
 static inline int is_detached(void) { return has_state(4); }
 static inline int is_timing(void) { return has_state(8); }
+static inline int is_in_repeat(void) { return has_state(16); }
 
 static inline pthread_t start_thread(void *(*body)(void *), void *argument) {
   pthread_t thread;

@@ -5,6 +5,7 @@ use crate::base::time::Nanos;
 use crate::budget::Feedback;
 use crate::budget::cost::{self, Meter, Timed};
 use crate::budget::pace::Paces;
+use crate::budget::units::{Census, Units};
 use crate::event::{DomainId, Launch, LaunchKind, Operation, ThreadId, Timing};
 use crate::profile::{Overhead, TimingWindow};
 use crate::settings::Settings;
@@ -44,7 +45,7 @@ pub struct Switching {
     paces: Paces,
     pub last_launch: Option<Nanos>,
     /// The time in which the program launched, and the part of that in windows.
-    active_ns: u64,
+    pub active_ns: u64,
     timed_ns: u64,
     /// The same in pauses, where its launches were not recorded.
     paused_ns: u64,
@@ -64,6 +65,10 @@ pub struct Switching {
     annotation_ns: u64,
     launches: u64,
     is_by_another_tool: bool,
+    pub census: Census,
+    units: Units,
+    /// The time since the last launch that was recorded holds a repeat.
+    is_after_repeat: bool,
 }
 
 impl Switching {
@@ -85,7 +90,9 @@ impl Switching {
 
     #[inline]
     pub fn count_push(&mut self, domain: DomainId) {
-        self.annotation_ns += u64::from(self.is_torch(domain)) * cost::ANNOTATION_NS;
+        let is_module = u64::from(self.is_torch(domain));
+        self.annotation_ns += is_module * cost::ANNOTATION_NS;
+        self.census.module_calls += is_module;
     }
 
     pub fn is_torch(&self, domain: DomainId) -> bool {
@@ -152,6 +159,7 @@ impl Switching {
         let interval_ns = pause_ns.min(MAX_PAUSE_NS);
         self.active_ns += interval_ns;
         self.launches += 1;
+        self.census.launches += 1;
         *if self.is_timing() { &mut self.latest.own_ns } else { &mut self.latest.after_ns } +=
             interval_ns;
         self.meter.follow_pace(pause_ns);
@@ -163,7 +171,7 @@ impl Switching {
             self.paces.switch();
             return (window, None);
         }
-        if self.has_budget() {
+        if self.has_budget() && !std::mem::take(&mut self.is_after_repeat) {
             self.paces.add(launch.shape, interval_ns, self.is_timing());
         }
         match self.state {
@@ -176,6 +184,23 @@ impl Switching {
             }
         }
         (window, Some(interval_ns as u32))
+    }
+
+    /// For a repeat that has just ended. `usual_ns` is how long such a call launches, if that is
+    /// known.
+    pub fn repeat(&mut self, at: Nanos, launches: u64, usual_ns: Option<u64>) {
+        let pause_ns = self.last_launch.replace(at).map_or(0, |last| at.since(last));
+        let ns = pause_ns.min(usual_ns.unwrap_or(0) + MAX_PAUSE_NS);
+        self.active_ns += ns;
+        self.latest.after_ns += ns;
+        self.untimed_ns += launches * cost::REPEATED_LAUNCH_NS;
+        self.census.launches += launches;
+        self.is_after_repeat = true;
+    }
+
+    pub fn choose_units(&mut self) {
+        let choose = |budget| self.census.choose(budget, self.active_ns, &self.meter.costs);
+        self.units = self.budget.and_then(choose).unwrap_or(self.units);
     }
 
     pub fn operation(&mut self, origin: &Origin, operation: &Operation) {
@@ -216,7 +241,8 @@ impl Switching {
             compared: self.paces.compared,
             switches: self.switches,
             switching_ns: self.switching_ns,
-            wanted: Default::default(),
+            units: self.units,
+            ..Feedback::default()
         }
     }
 

@@ -124,6 +124,9 @@ impl Collector {
                     Some(Unsampled::Kernel(origin.kernel.unwrap_or_else(|| self.tally.other())))
             }
         }
+        if launch.kind == LaunchKind::Kernel && origin.window.is_none() {
+            self.add_launch_to_unit(&origin);
+        }
         if unsampled.is_some() {
             self.tally.last_unsampled = self.gpu_time(at);
         }
@@ -157,6 +160,7 @@ impl Collector {
 
     pub(super) fn count_unsampled(&mut self, is_last: bool) {
         self.count_unsampled_launches();
+        self.scripts.count(&mut self.tally, is_last);
         self.unsampled_graphs.count(&mut self.tree, &mut self.tally, is_last);
     }
 

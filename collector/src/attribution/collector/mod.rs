@@ -6,9 +6,11 @@ mod hardware;
 mod idle;
 mod managed;
 mod snapshot;
+mod units;
 mod xla;
 
 use super::benchmark::BenchmarkWork;
+use super::budget::scripts::Scripts;
 use super::budget::switching::Switching;
 use super::budget::unsampled_graphs::UnsampledGraphs;
 use super::budget::wanted;
@@ -37,6 +39,7 @@ use crate::settings::Settings;
 use counter_selection::CounterSelection;
 use gpu_events::Visibility;
 use hardware::HardwareState;
+use units::OpenUnit;
 
 /// By its time on the GPU's clock, an operation may start this long before its launch.
 const CLOCK_MARGIN_NS: u64 = 1_000_000;
@@ -60,6 +63,8 @@ pub struct Collector {
     idle: Idle,
     switching: Switching,
     unsampled_graphs: UnsampledGraphs,
+    unit: Option<OpenUnit>,
+    scripts: Scripts,
     /// What the next window should time, and the count of kernels at which to look for that again.
     wanted: Wanted,
     next_search: u64,
@@ -95,6 +100,8 @@ impl Collector {
             tally: Tally::new(settings),
             switching: Switching::new(settings),
             unsampled_graphs: UnsampledGraphs::default(),
+            unit: None,
+            scripts: Scripts::default(),
             wanted: Wanted::default(),
             next_search: 0,
             hardware: HardwareState::default(),
@@ -193,6 +200,9 @@ impl Collector {
         if self.xla.domain.is_some_and(|domain| self.follow_xla(at, thread, &action, domain)) {
             return;
         }
+        if self.unit.is_some() {
+            self.check_unit(thread, &action);
+        }
         let Self { naming, tree, threads, .. } = self;
         match action {
             Action::Push(range) if naming.keeps(range.domain) => {
@@ -218,6 +228,7 @@ impl Collector {
                 if self.counter_selection.is_choosing() {
                     self.choose_call(range);
                 }
+                self.add_range_to_unit(thread);
                 self.note_open_range(at);
                 self.note_path(at, thread);
             }
@@ -266,6 +277,7 @@ impl Collector {
                 self.counter_selection.is_in_counted_range = is_on;
                 self.note_unseen(at);
             }
+            Action::Timing(Timing::Unit(edge)) => self.unit(at, thread, edge),
             Action::Timing(Timing::DeviceGraphs) => self.visibility.has_device_graphs = true,
             Action::Timing(Timing::NoBodies) => self.visibility.lacks_bodies = true,
             Action::Timing(Timing::Migrations) => self.begin_migrations(at),
@@ -299,8 +311,12 @@ impl Collector {
     #[inline]
     fn push(&mut self, at: Nanos, thread: ThreadId, range: Annotation, popped_in: DomainId) {
         self.switching.count_push(range.domain);
+        if self.switching.has_budget() && popped_in == DomainId::default() {
+            self.switching.census.add_push(self.threads.depth(thread, popped_in));
+        }
         let renamed = Annotation { name: &self.naming.rename(range.name), ..range };
         self.threads.push(&mut self.tree, thread, at, renamed, popped_in);
+        self.add_range_to_unit(thread);
         if self.counter_selection.is_choosing() {
             self.choose_call(range);
         }
@@ -311,9 +327,13 @@ impl Collector {
     #[inline]
     fn pop(&mut self, at: Nanos, thread: ThreadId, domain: DomainId) {
         let closed = self.threads.pop(thread, at, domain);
-        let is_backward = |it: &Closed| it.opened_in.step().name == b"backward";
-        if self.switching.is_torch(domain) && closed.as_ref().is_some_and(is_backward) {
-            self.threads.finish_helpers(thread, domain, at);
+        if let Some(closed) = closed.as_ref().filter(|_| self.switching.is_torch(domain)) {
+            self.add_call_to_unit(at, thread, closed);
+            if closed.opened_in.step().name == b"backward" {
+                for helpers in self.threads.finish_helpers(thread, domain, at) {
+                    self.add_call_to_unit(at, thread, &helpers);
+                }
+            }
         }
         self.note_path(at, thread);
         self.range_ended(closed, at);
@@ -375,7 +395,9 @@ impl Collector {
         } else if !is_in_gap {
             (self.wanted, self.next_search) = Default::default();
         }
-        Feedback { wanted: self.wanted, ..self.switching.feedback(self.threads.opened) }
+        self.switching.choose_units();
+        let may_repeat = self.scripts.may_repeat() && self.can_count_repeats();
+        Feedback { wanted: self.wanted, may_repeat, ..self.switching.feedback(self.threads.opened) }
     }
 
     /// What has been added to the timeline since this was last called.

@@ -140,6 +140,10 @@ impl RangeCall {
         self.with_figures(|figures| figures.is_partial = true);
     }
 
+    pub fn mark_unsampled(&self) {
+        self.with_figures(|figures| (figures.is_partial, figures.is_unsampled) = (true, true));
+    }
+
     pub fn held_ns(&self) -> u64 {
         self.with_figures(|figures| figures.held_ns).unwrap_or(0)
     }
@@ -235,10 +239,8 @@ impl RangeContext {
     }
 
     pub fn mark_unsampled(&self) {
-        let mark =
-            |figures: &mut CallTotals| (figures.is_partial, figures.is_unsampled) = (true, true);
         for call in self.calls() {
-            call.with_figures(mark);
+            call.mark_unsampled();
         }
     }
 

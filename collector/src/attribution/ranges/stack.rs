@@ -189,11 +189,17 @@ impl Stack {
     }
 
     /// Closes that domain's push/pop ranges ahead of their pops.
-    pub fn close_early(&mut self, domain: DomainId, at: Nanos) {
+    pub fn close_early(&mut self, domain: DomainId, at: Nanos) -> Vec<Closed> {
+        let mut closed = Vec::new();
         while let Some(level) = self.open.iter().rposition(|open| open.stack == Some(domain)) {
-            self.remove(level).close(Some(at));
+            closed.push(self.remove(level).close(Some(at)));
             *self.closed_early.entry(domain).or_default() += 1;
         }
+        closed
+    }
+
+    pub fn newest(&mut self) -> Option<&mut OpenRange> {
+        self.open.last_mut()
     }
 
     #[inline]

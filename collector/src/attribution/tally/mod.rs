@@ -259,6 +259,12 @@ impl Tally {
         }
     }
 
+    /// For launches of which only the number is known.
+    pub fn add_unknown_kernels(&mut self, path: &Path, count: u64) {
+        let name = self.other();
+        self.add_unsampled(path, Some(name), Shape::NONE, count, false);
+    }
+
     pub fn add_unknown_graph_launches(&mut self, path: &Path, shape: Shape, count: u64) {
         let (name, _) = self.intern(WHOLE_GRAPH);
         self.add_unsampled(path, Some(name), shape, count, false);

@@ -7,6 +7,7 @@
 mod quiet;
 mod retries;
 mod switch;
+mod units;
 
 use super::CuptiParts;
 use super::driver_calls::DRIVER_CALLS;
@@ -22,6 +23,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 use switch::{Attempt, Failure, Switch};
+use units::UnitSteering;
 
 /// How often a window's length is looked at.
 const WINDOW_POLL: Duration = Duration::from_millis(20);
@@ -38,6 +40,7 @@ pub struct TimingSwitcher {
     parts: &'static CuptiParts,
     callbacks: Callbacks,
     planner: Option<Planner>,
+    units: UnitSteering,
     setups: SetupWatch,
     retries: Retries,
     last_idle_try: Option<Instant>,
@@ -65,6 +68,7 @@ impl TimingSwitcher {
             parts,
             callbacks,
             planner: budget.map(|budget| Planner::new(budget, max_gap_ns, seed)),
+            units: UnitSteering::default(),
             setups: SetupWatch::new(),
             retries: Retries::default(),
             last_idle_try: None,
@@ -186,10 +190,12 @@ impl TimingSwitcher {
         if launches != look.1 {
             self.window += (look.0 - then).min(2 * WINDOW_POLL);
         }
+        let feedback = timing.feedback();
         let plan = match self.planner.as_mut().filter(|_| !is_paused) {
-            Some(planner) => planner.plan(timing.feedback(), self.window.as_nanos() as u64),
+            Some(planner) => planner.plan(feedback, self.window.as_nanos() as u64),
             None => Plan::Rest,
         };
+        let plan = self.units.steer(self.parts.queues, plan, &feedback);
         self.has_met_wanted |= DRIVER_CALLS.has_met_wanted.swap(false, SeqCst);
         self.has_met_wanted &= !is_paused && DRIVER_CALLS.is_detached.load(SeqCst);
         DRIVER_CALLS.want(match plan {

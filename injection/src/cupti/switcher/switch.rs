@@ -8,6 +8,7 @@ use crate::cupti::launch_gate::LaunchGate;
 use crate::cupti::obstacle::Obstacle;
 use crate::cupti::subscribe::{Callbacks, subscribe};
 use crate::os::wait::wait_closely;
+use crate::repeats;
 use cupti_sys::idle::ContextEvents;
 use kerntally_collector::event::Timing;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -109,6 +110,7 @@ impl Attempt<'_> {
             return Err(Failure::Refused("a GPU has almost no memory free".into()));
         }
         still_shut()?;
+        repeats::suspend(queues);
         // SAFETY: these callbacks served the first client.
         let outcome = unsafe { subscribe(self.parts, self.callbacks, || timing.set_timing(true)) };
         outcome.map_err(|refusal| match refusal {

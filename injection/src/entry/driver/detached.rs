@@ -5,14 +5,14 @@ use super::shared::{Arguments, Function, forward, with_cupti};
 use crate::cupti::api_calls::shared_stream;
 use crate::cupti::captures::PER_THREAD_STREAM;
 use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
-use crate::cupti::shapes::{Dimensions, Form};
+use crate::cupti::shapes::{Dimensions, Form, hash_kernel};
 use crate::cupti::{CuptiParts, kernel_names};
-use crate::os::hints::{in_register, rarely};
+use crate::os::hints::rarely;
 use crate::os::panics;
 use crate::queue::producer::IfFull;
 use crate::queue::record::{RecordHeader, RecordKind};
-use crate::start;
-use crate::thread_state::{self, ThreadState};
+use crate::thread_state::{self, OwnShortcut};
+use crate::{repeats, start};
 use cupti_sys::driver::*;
 use kerntally_collector::event::{
     Correlation, GraphChange, InstanceHandle, Launch, LaunchKind, Shape,
@@ -28,102 +28,44 @@ pub struct LaunchArguments {
 }
 
 /// What they say.
-struct Parsed {
-    kind: LaunchKind,
+pub struct Parsed {
+    pub kind: LaunchKind,
     kernel: usize,
     dimensions: Dimensions,
     stream: Option<usize>,
-}
-
-/// All that the record of a launch needs.
-#[derive(Clone, Copy)]
-pub struct KnownLaunch {
-    context: u32,
-    stream: Option<u64>,
-    function: u64,
-    form: Form,
-}
-
-impl KnownLaunch {
-    /// It `began` at those ticks, and has succeeded.
-    #[inline(always)]
-    pub fn record(self, began: u64) {
-        let written = thread_state::with_either_shortcut(
-            #[inline(always)]
-            |state| {
-                (!panics::has_panicked()).then_some(())?;
-                state.try_write_detached_launch_fast(began, self.launch(self.form.shape(state)))?;
-                Some(self.form.launch(state))
-            },
-        );
-        if rarely(written.is_none()) {
-            // A copy that is made here lets the fields stay in registers until now.
-            let Self { context, stream, function, form } = self;
-            Self::record_slowly(Self { context, stream, function, form }, began);
-        }
-    }
-
-    #[inline(never)]
-    fn record_slowly(self, began: u64) {
-        with_cupti(|_| _ = thread_state::with(start::connect_thread, |it| self.write(it, began)));
-    }
-
-    fn write(self, state: &mut ThreadState, began: u64) {
-        let launch = self.launch(self.form.launch(state));
-        state.write_detached_launch(began, launch)
-    }
-
-    #[inline(always)]
-    fn launch(self, shape: Shape) -> Launch {
-        let Self { context, stream, function, form: Form { kind, .. } } = self;
-        Launch { correlation: Correlation(0), kind, context, stream, function, shape }
-    }
+    is_per_thread: bool,
 }
 
 impl LaunchArguments {
-    /// With only the words that its form has.
-    #[inline(always)]
-    pub fn copy(&self) -> Self {
-        let count = match self.form {
-            LaunchForm::Kernel => 11,
-            LaunchForm::Configured => 4,
-            _ => return *self,
-        };
-        let word = |index| if index < count { in_register(self.arguments[index]) } else { 0 };
-        // `array::from_fn` is not inlined here, and would keep all of the arguments in memory.
-        #[rustfmt::skip]
-        let arguments = [
-            word(0), word(1), word(2), word(3), word(4), word(5),
-            word(6), word(7), word(8), word(9), word(10), word(11),
-        ];
-        Self { arguments, ..*self }
-    }
-
     /// # Safety
     ///
     /// They must suit `function`.
     #[inline(always)]
     pub unsafe fn forward(&self, function: Function) -> CUresult {
         // SAFETY: this function's conditions.
-        unsafe { forward(function, &self.copy().arguments) }
+        unsafe { forward(function, &self.arguments) }
     }
 
     /// # Safety
     ///
     /// They must be those of a call of that form.
     #[inline(always)]
-    unsafe fn parse(&self) -> Option<Parsed> {
+    pub unsafe fn parse(&self) -> Parsed {
         let words = self.arguments;
         let (kind, kernel, dimensions, stream) = match self.form {
             LaunchForm::Kernel => {
                 let dimensions = std::array::from_fn(|index| words[1 + index] as u32);
                 (LaunchKind::Kernel, words[0], dimensions, Some(words[8]))
             }
+            // The driver will refuse it.
+            LaunchForm::Configured if rarely(words[0] == 0) => {
+                (LaunchKind::Kernel, 0, [0; _], Some(0))
+            }
             // SAFETY: this function's conditions. The struct begins with the seven numbers.
             LaunchForm::Configured => unsafe {
-                let config = with_exposed_provenance::<CUlaunchConfig>(words[0]).as_ref()?;
-                let dimensions = std::ptr::from_ref(config).cast::<Dimensions>().read();
-                (LaunchKind::Kernel, words[1], dimensions, Some(config.hStream.addr()))
+                let config = with_exposed_provenance::<CUlaunchConfig>(words[0]);
+                let dimensions = config.cast::<Dimensions>().read();
+                (LaunchKind::Kernel, words[1], dimensions, Some((*config).hStream.addr()))
             },
             LaunchForm::Legacy => (LaunchKind::Kernel, words[0], [0; _], None),
             LaunchForm::OnSeveralDevices => (LaunchKind::Kernels, 0, [0; _], None),
@@ -132,19 +74,15 @@ impl LaunchArguments {
             }
             LaunchForm::Transfer => (LaunchKind::Transfer, 0, [0; _], None),
         };
-        Some(Parsed { kind, kernel, dimensions, stream })
+        Parsed { kind, kernel, dimensions, stream, is_per_thread: self.is_per_thread }
     }
+}
 
+impl Parsed {
     /// Lets a window open at this launch, which has not been made yet. Its kernel's handle may be
     /// invalid, so only one that has been launched before is looked up.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::parse`].
-    #[cold]
-    pub unsafe fn offer(&self, cupti: &CuptiParts) -> Option<()> {
-        // SAFETY: this function's conditions.
-        let Parsed { kind, kernel, dimensions, .. } = unsafe { self.parse() }?;
+    pub fn offer(&self, cupti: &CuptiParts) -> Option<()> {
+        let Self { kind, kernel, dimensions, .. } = *self;
         let shape = thread_state::with(start::connect_thread, |state| {
             let known =
                 || state.call.sent.key(with_exposed_provenance(kernel), DRIVER_CALLS.unloads());
@@ -155,74 +93,98 @@ impl LaunchArguments {
         Some(())
     }
 
-    /// For a kernel that the thread has launched before. It cannot panic, and declines
-    /// whatever would need the driver.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::parse`].
     #[inline(always)]
-    pub unsafe fn known(&self) -> Option<KnownLaunch> {
-        let context = DRIVER_CALLS.sole_context().filter(|_| !DRIVER_CALLS.captures.has_any())?;
-        matches!(self.form, LaunchForm::Kernel | LaunchForm::Configured).then_some(())?;
-        // SAFETY: this function's conditions.
-        let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
-        let stream = shared_stream(stream?, self.is_per_thread);
-        let unloads = DRIVER_CALLS.unloads();
-        thread_state::with_either_shortcut(
+    pub fn add_to_unit(&self) {
+        // After an unload, a handle may be another kernel's.
+        let kernel = self.kernel as u64 ^ u64::from(DRIVER_CALLS.unloads()) << 48;
+        repeats::add_launch(|checksum| hash_kernel(checksum ^ kernel, self.dimensions));
+    }
+
+    /// [`Self::record`] for one kernel on a stream. It calls nothing and cannot panic; whatever
+    /// would need either, it declines.
+    #[inline(always)]
+    pub fn try_record_kernel(&self, own: OwnShortcut, began: u64) -> Option<()> {
+        let context = DRIVER_CALLS.sole_context()?;
+        (!DRIVER_CALLS.captures.has_any() && !panics::has_panicked()).then_some(())?;
+        own.with(
             #[inline(always)]
             |state| {
-                let function = state.call.sent.key(with_exposed_provenance(kernel), unloads)?;
-                let form = Form::of(kind, function, dimensions);
-                Some(KnownLaunch { context, stream, function, form })
+                let kernel = with_exposed_provenance(self.kernel);
+                let function = state.call.sent.key_in_slot(kernel, DRIVER_CALLS.unloads())?;
+                let form = Form::of(LaunchKind::Kernel, function, self.dimensions);
+                let launch = self.launch(form.kind, context, function, form.shape(state));
+                state.try_write_detached_launch_fast(began, launch)?;
+                form.launch(state);
+                if repeats::is_in_unit() {
+                    self.add_to_unit();
+                }
+                Some(())
             },
         )
     }
 
-    /// It `began` at those ticks.
+    /// It `began` at those ticks, where the processor has a counter.
     ///
     /// # Safety
     ///
-    /// As for [`Self::parse`], and the call must have succeeded.
+    /// The call must have succeeded.
     #[inline(never)]
-    pub unsafe fn record(&self, cupti: &CuptiParts, began: u64) -> Option<()> {
+    pub unsafe fn record(&self, began: Option<u64>) {
         // SAFETY: this function's conditions.
-        let Parsed { kind, kernel, dimensions, stream } = unsafe { self.parse() }?;
+        with_cupti(|cupti| _ = unsafe { self.record_with(cupti, began) });
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::record`].
+    unsafe fn record_with(&self, cupti: &CuptiParts, began: Option<u64>) -> Option<()> {
+        let Self { kind, kernel, dimensions, .. } = *self;
         if kind == LaunchKind::Transfer && cupti.context.settings.no_memory {
             return None;
         }
         let (driver, mut context) = (cupti.library.driver()?, std::ptr::null_mut());
         // SAFETY: the driver has accepted the stream, and the other call writes one handle.
-        unsafe {
-            if DRIVER_CALLS.captures.has_any() && self.is_capturing(driver, stream) {
+        let context = unsafe {
+            if DRIVER_CALLS.captures.has_any() && self.is_capturing(driver) {
                 return None;
             }
-            driver.cuCtxGetCurrent.as_ref().ok()?(&mut context);
-        }
-        let write = |state: &mut ThreadState| {
+            DRIVER_CALLS.sole_context().or_else(|| {
+                driver.cuCtxGetCurrent.as_ref().ok()?(&mut context);
+                Some(context_number(context.addr()))
+            })?
+        };
+        thread_state::with(start::connect_thread, |state| {
             let (handle, unloads) = (with_exposed_provenance_mut(kernel), DRIVER_CALLS.unloads());
             let function = match kernel {
                 0 => 0,
                 // SAFETY: the kernel has just been launched.
                 _ => unsafe { kernel_names::announce_handle(state, driver, handle, unloads) },
             };
-            let known = KnownLaunch {
-                context: context_number(context.addr()),
-                stream: stream.and_then(|stream| shared_stream(stream, self.is_per_thread)),
-                function,
-                form: Form::of(kind, function, dimensions),
-            };
-            known.write(state, began)
-        };
-        thread_state::with(start::connect_thread, write)
+            if kind == LaunchKind::Kernel && repeats::is_in_unit() {
+                self.add_to_unit();
+            }
+            let (shape, began) = (
+                Form::of(kind, function, dimensions).launch(state),
+                began.unwrap_or_else(|| state.ticks()),
+            );
+            state.write_detached_launch(began, self.launch(kind, context, function, shape))
+        })
+    }
+
+    #[inline(always)]
+    fn launch(&self, kind: LaunchKind, context: u32, function: u64, shape: Shape) -> Launch {
+        let stream = self.stream.and_then(|stream| shared_stream(stream, self.is_per_thread));
+        Launch { correlation: Correlation(0), kind, context, stream, function, shape }
     }
 
     /// # Safety
     ///
-    /// `stream` must be alive.
+    /// Its stream must be alive.
     #[cold]
-    unsafe fn is_capturing(&self, driver: &Driver, stream: Option<usize>) -> bool {
-        let (Some(stream), Ok(ask)) = (stream, &driver.cuStreamIsCapturing) else { return false };
+    unsafe fn is_capturing(&self, driver: &Driver) -> bool {
+        let (Some(stream), Ok(ask)) = (self.stream, &driver.cuStreamIsCapturing) else {
+            return false;
+        };
         let stream = if stream == 0 && self.is_per_thread { PER_THREAD_STREAM } else { stream };
         let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: this function's conditions.

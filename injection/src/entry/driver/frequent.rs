@@ -28,29 +28,64 @@ static LAUNCHES: [OnceLock<Target>; 4] = [const { OnceLock::new() }; _];
 #[unsafe(link_section = ".data.hot")]
 static QUERIES: [OnceLock<Target>; 12] = [const { OnceLock::new() }; _];
 
-with_any_arguments! {
-    #[unsafe(link_section = ".text.hot")]
-    fn launch_wrapper[const INDEX: usize] = |arguments: &Arguments| {
-        let form = if INDEX < 2 { LaunchForm::Kernel } else { LaunchForm::Configured };
-        let launch = LaunchArguments { form, arguments: *arguments, is_per_thread: INDEX % 2 == 1 };
-        // SAFETY: the caller takes this for its target, which was set before this was handed out.
-        unsafe { launch::call(LAUNCHES[INDEX].get().unwrap_unchecked().function, launch) }
-    }
+/// # Safety
+///
+/// Its wrapper must have been handed out, which is after it was set.
+#[inline(always)]
+unsafe fn target(place: &'static OnceLock<Target>) -> &'static Target {
+    // SAFETY: this function's conditions.
+    unsafe { place.get().unwrap_unchecked() }
 }
 
-with_any_arguments! {
-    #[unsafe(link_section = ".text.hot")]
-    fn query_wrapper[const INDEX: usize] = |&[a, b, c, d, e, f, g, h, i, j, k, l]: &Arguments| {
-        // SAFETY: as for `launch_wrapper`.
-        unsafe {
-            let target = QUERIES[INDEX].get().unwrap_unchecked();
-            target.try_query(&[a, b, c, d, e, f, g, h, i, j, k, l]).unwrap_or_else(|| {
-                unlikely();
-                target.other(&[a, b, c, d, e, f, g, h, i, j, k, l])
-            })
-        }
-    }
+#[inline(always)]
+fn launch_of(index: usize, arguments: &Arguments) -> LaunchArguments {
+    let form = if index < 2 { LaunchForm::Kernel } else { LaunchForm::Configured };
+    LaunchArguments { form, arguments: *arguments, is_per_thread: index % 2 == 1 }
 }
+
+/// Defines a wrapper that hands a call which `$attempt` declines to `$next`. That is a jump, so
+/// neither has the other's code or needs its registers.
+macro_rules! wrapper {
+    ($name:ident[$places:ident] = $attempt:expr, else $next:ident) => {
+        with_any_arguments! {
+            #[inline(never)]
+            #[unsafe(link_section = ".text.hot")]
+            fn $name[const INDEX: usize] = |arguments: &Arguments| {
+                let [a, b, c, d, e, f, g, h, i, j, k, l] = *arguments;
+                // SAFETY: the caller takes this for its target.
+                unsafe {
+                    match $attempt(target(&$places[INDEX]), arguments) {
+                        Some(status) => status,
+                        None => {
+                            unlikely();
+                            $next::<INDEX>(a, b, c, d, e, f, g, h, i, j, k, l)
+                        }
+                    }
+                }
+            }
+        }
+    };
+    ($name:ident[$places:ident]) => {
+        with_any_arguments! {
+            #[cold]
+            #[inline(never)]
+            // SAFETY: the caller takes this for its target.
+            fn $name[const INDEX: usize] = |arguments| unsafe { target(&$places[INDEX]).call(arguments) }
+        }
+    };
+}
+
+wrapper!(
+    launch_wrapper[LAUNCHES] = |it: &Target, words| launch::try_pass(&it.function, launch_of(INDEX, words)),
+    else followed_launch
+);
+wrapper!(
+    followed_launch[LAUNCHES] = |it: &Target, words| launch::try_follow(&it.function, launch_of(INDEX, words)),
+    else any_launch
+);
+wrapper!(any_launch[LAUNCHES]);
+wrapper!(query_wrapper[QUERIES] = Target::try_query, else any_query);
+wrapper!(any_query[QUERIES]);
 
 /// `None` if the function is not one of these, or another has its wrapper.
 pub fn wrapper_for(name: &CStr, target: Target) -> Option<Function> {

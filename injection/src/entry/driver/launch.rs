@@ -1,108 +1,118 @@
 //! Takes a launch through the gate, and counts or skips it while CUPTI is detached.
-//!
-//! The usual launch runs straight through, with its arguments in registers. Whatever is rare gets a
-//! copy of them, since a reference would keep them in memory for all.
 
 use super::detached::LaunchArguments;
-use super::roles::LaunchForm;
-use super::shared::{Arguments, Function, cupti, forward, leave, own_seat, with_cupti};
+use super::shared::{Function, cupti, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
-use crate::os::hints::{rarely, unlikely};
+use crate::os::hints::rarely;
 use crate::os::{clock, panics};
-use crate::{python, start};
+use crate::thread_state::{self, OwnShortcut};
+use crate::{python, repeats, start};
 use cupti_sys::driver::{CUDA_SUCCESS, CUresult};
+use kerntally_collector::event::LaunchKind;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A launch of one kernel that needs no record: in exact mode, a pause or a repeat. It runs
+/// straight through, with its arguments in registers. If it declines, it has done nothing.
+///
 /// # Safety
 ///
 /// `launch` must suit `function`.
 #[inline(always)]
-pub unsafe fn call(function: Function, launch: LaunchArguments) -> CUresult {
+pub unsafe fn try_pass(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
+    let is_repeat = repeats::is_in_repeat();
+    if !is_repeat && (DRIVER_CALLS.is_counting.load(Relaxed) || python::is_on()) {
+        return None;
+    }
+    let seat = thread_state::own_seat().filter(|seat| DRIVER_CALLS.try_enter(seat))?;
+    // SAFETY: this function's conditions.
+    let status = unsafe {
+        if is_repeat {
+            launch.parse().add_to_unit();
+        }
+        launch.forward(*function)
+    };
+    if !rarely(status != CUDA_SUCCESS) {
+        seat.skip(u64::from(!is_repeat & DRIVER_CALLS.is_detached.load(Relaxed)));
+    } else if is_repeat {
+        repeats::take_back_launch();
+    }
+    leave(Some(seat));
+    Some(status)
+}
+
+/// The same under a budget or with Python's ranges.
+///
+/// # Safety
+///
+/// As for [`try_pass`].
+#[inline(always)]
+pub unsafe fn try_follow(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
+    let own = OwnShortcut::get()?;
+    let is_usual = !DRIVER_CALLS.wants_any() && !repeats::is_in_repeat();
+    (is_usual && DRIVER_CALLS.try_enter(own.seat())).then_some(())?;
+    let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
+    if python::is_on() {
+        before_python_launch(is_detached);
+    }
+    // SAFETY: this function's conditions.
+    let status = unsafe {
+        if is_detached && DRIVER_CALLS.is_counting.load(Relaxed) {
+            // CUPTI's callback too stamps a launch as it begins.
+            let (parsed, began) = (launch.parse(), clock::counter());
+            let status = launch.forward(*function);
+            if status == CUDA_SUCCESS
+                && rarely(began.and_then(|at| parsed.try_record_kernel(own, at)).is_none())
+            {
+                launch.parse().record(began);
+            }
+            status
+        } else {
+            let status = launch.forward(*function);
+            own.seat().skip(u64::from(is_detached && status == CUDA_SUCCESS));
+            status
+        }
+    };
+    leave(Some(own.seat()));
+    Some(status)
+}
+
+/// Any launch.
+///
+/// # Safety
+///
+/// `launch` must suit `function`.
+#[inline(never)]
+pub unsafe fn call(function: Function, launch: &LaunchArguments) -> CUresult {
     let seat = own_seat();
     // SAFETY: this function's conditions.
     unsafe {
-        if rarely(DRIVER_CALLS.wants_any()) {
-            offer(launch.copy());
+        if DRIVER_CALLS.wants_any() {
+            with_cupti(|cupti| _ = launch.parse().offer(cupti));
         }
-        if rarely(!DRIVER_CALLS.enter(seat)) {
-            return forward_inside(function, launch.copy().arguments);
+        if !DRIVER_CALLS.enter(seat) {
+            return launch.forward(function);
         }
-        let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
-        if rarely(python::is_on()) {
+        let (parsed, is_detached) = (launch.parse(), DRIVER_CALLS.is_detached.load(Relaxed));
+        let is_repeated = repeats::is_in_repeat() && parsed.kind == LaunchKind::Kernel;
+        if python::is_on() && !is_repeated {
             before_python_launch(is_detached);
         }
-        let status = if is_detached && DRIVER_CALLS.is_counting.load(Relaxed) {
-            count(function, launch)
-        } else {
-            let status = launch.forward(function);
-            if is_detached && status == CUDA_SUCCESS && launch.form != LaunchForm::Transfer {
-                DRIVER_CALLS.skip(seat);
-            }
-            status
-        };
+        let is_counted = is_detached && DRIVER_CALLS.is_counting.load(Relaxed);
+        let began = is_counted.then(clock::counter);
+        let status = launch.forward(function);
+        match began {
+            _ if status != CUDA_SUCCESS => {}
+            _ if is_repeated => parsed.add_to_unit(),
+            Some(began) => parsed.record(began),
+            None if is_detached && parsed.kind != LaunchKind::Transfer => DRIVER_CALLS.skip(seat),
+            None => {}
+        }
         leave(seat);
         status
     }
 }
 
-/// # Safety
-///
-/// As for [`call`].
-#[inline(always)]
-unsafe fn count(function: Function, launch: LaunchArguments) -> CUresult {
-    // SAFETY: this function's conditions.
-    unsafe {
-        // CUPTI's callback too stamps a launch as it begins.
-        let Some((began, known)) = clock::counter().and_then(|at| Some((at, launch.known()?)))
-        else {
-            unlikely();
-            return count_any(function, launch.copy());
-        };
-        let status = launch.forward(function);
-        if !rarely(status != CUDA_SUCCESS) {
-            known.record(began);
-        }
-        status
-    }
-}
-
-/// # Safety
-///
-/// As for [`call`].
-#[inline(never)]
-unsafe fn count_any(function: Function, launch: LaunchArguments) -> CUresult {
-    let began = cupti().map(|cupti| cupti.queues.clock.ticks());
-    // SAFETY: this function's conditions.
-    unsafe {
-        let status = launch.forward(function);
-        if let (Some(began), CUDA_SUCCESS) = (began, status) {
-            with_cupti(|cupti| _ = launch.record(cupti, began));
-        }
-        status
-    }
-}
-
-/// # Safety
-///
-/// As for [`LaunchArguments::offer`].
-#[inline(never)]
-unsafe fn offer(launch: LaunchArguments) {
-    // SAFETY: this function's conditions.
-    with_cupti(|cupti| _ = unsafe { launch.offer(cupti) });
-}
-
-/// For a thread that is in a wrapper already.
-///
-/// # Safety
-///
-/// `arguments` must suit `function`.
-#[inline(never)]
-unsafe fn forward_inside(function: Function, arguments: Arguments) -> CUresult {
-    // SAFETY: this function's conditions.
-    unsafe { forward(function, &arguments) }
-}
-
-/// Apart, so that the launches of other programs do not have its code in their way.
+/// Apart, so that each wrapper need not have its code.
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 fn before_python_launch(is_detached: bool) {

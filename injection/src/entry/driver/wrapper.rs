@@ -2,7 +2,7 @@
 
 use super::detached::{self, LaunchArguments};
 use super::launch;
-use super::roles::{Role, Setup};
+use super::roles::{LaunchForm, Role, Setup};
 use super::shared::{Arguments, Function, cupti, forward, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::{panics, thread};
@@ -59,10 +59,16 @@ impl Target {
             match self.role {
                 Role::Launch(form) => {
                     let Self { function, is_per_thread, .. } = *self;
-                    launch::call(
-                        function,
-                        LaunchArguments { form, arguments: *arguments, is_per_thread },
-                    )
+                    let launch = LaunchArguments { form, arguments: *arguments, is_per_thread };
+                    let is_usual = matches!(form, LaunchForm::Kernel | LaunchForm::Configured);
+                    let attempt = || {
+                        launch::try_pass(&function, launch)
+                            .or_else(|| launch::try_follow(&function, launch))
+                    };
+                    is_usual
+                        .then(attempt)
+                        .flatten()
+                        .unwrap_or_else(|| launch::call(function, &launch))
                 }
                 Role::Allocation => self.forward_timed(arguments),
                 _ => self.other(arguments),
@@ -77,7 +83,7 @@ impl Target {
     /// As for [`Self::forward`].
     #[inline(always)]
     pub unsafe fn try_query(&self, arguments: &Arguments) -> Option<CUresult> {
-        let needs_no_timing = self.host_call.is_none() || DRIVER_CALLS.is_detached.load(Relaxed);
+        let needs_no_timing = self.host_call.is_none() | DRIVER_CALLS.is_detached.load(Relaxed);
         let seat =
             thread_state::own_seat().filter(|it| needs_no_timing && DRIVER_CALLS.try_enter(it))?;
         // SAFETY: this function's conditions.

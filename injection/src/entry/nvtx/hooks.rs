@@ -9,7 +9,7 @@ use crate::python::{Feature, tasks};
 use crate::queue::producer::IfFull;
 use crate::queue::record::{FOLLOWED, RecordHeader, RecordKind};
 use crate::queue::{losses, strings};
-use crate::{profiler, start, thread_state};
+use crate::{profiler, repeats, start, thread_state};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
@@ -91,7 +91,13 @@ pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> 
             message,
             FAILED,
             #[inline(always)]
-            |state, header, name| as_depth(state.push(header, name)),
+            |state, header, name| {
+                let level = state.push(header, name);
+                if header.domain == 0 && level == repeats::level() {
+                    repeats::begin_range(state, name, header.extra);
+                }
+                as_depth(level)
+            },
         )
     }
 }
@@ -115,7 +121,13 @@ pub extern "C" fn domain_pop(domain: Handle) -> c_int {
             thread_state::with(
                 start::connect_thread,
                 #[inline(always)]
-                |state| state.pop(domain),
+                |state| {
+                    let level = state.pop(domain)?;
+                    if domain == 0 && level == repeats::level() {
+                        repeats::end(state);
+                    }
+                    Some(level)
+                },
             )
             .flatten()
             .map_or(FAILED, as_depth)
@@ -137,7 +149,9 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
         let level = thread_state::with_shortcut(
             IS_FIRST,
             #[inline(always)]
-            |state| if tasks::has_any() { None } else { state.try_push_fast(name) },
+            |state| {
+                if tasks::has_any() { None } else { state.try_push_fast(name, repeats::level()) }
+            },
         );
         let Some(level) = level else {
             unlikely();
@@ -150,9 +164,11 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
-    let Some(level) =
-        thread_state::with_shortcut(IS_FIRST, thread_state::ThreadState::try_pop_fast)
-    else {
+    let Some(level) = thread_state::with_shortcut(
+        IS_FIRST,
+        #[inline(always)]
+        |state| state.try_pop_fast(repeats::level()),
+    ) else {
         unlikely();
         return if IS_FIRST { pop::<false>() } else { domain_pop(0) };
     };

@@ -5,12 +5,13 @@
 //! or the generated line that it comes from, and moves the thread's ranges to that.
 
 pub mod autograd;
+mod callees;
 pub mod compiled;
 pub mod ledger;
 pub mod objects;
+pub mod passes;
 pub mod places;
 pub mod ranges;
-mod repeats;
 mod scopes;
 
 pub use scopes::{end_backward, enter, enter_again, leave, place_launch};

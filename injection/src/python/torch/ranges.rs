@@ -47,6 +47,10 @@ fn tool() -> Option<&'static Tool> {
     unsafe { TOOL.load(Acquire).as_ref() }
 }
 
+pub fn are_only_ours() -> bool {
+    OWN_DOMAIN.load(Relaxed) != 0
+}
+
 pub fn is_connected() -> bool {
     tool().is_some()
 }

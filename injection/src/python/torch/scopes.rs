@@ -2,13 +2,15 @@
 //! from.
 
 use super::autograd::{self, Node};
+use super::callees::{Callee, Callees};
 use super::compiled::Graph;
 use super::ledger::{self, Writer};
 use super::objects::{self, ModuleId, Object, Objects};
+use super::passes::{self, Pass};
 use super::places::{BACKWARD, FORWARD, Name, Place, RECOMPUTE, TOP};
 use super::ranges::{self, Ranges};
-use super::repeats::{Callee, Repeats};
 use crate::python::lines::{self, OuterLine, Search};
+use crate::repeats;
 use crate::thread_state::Connect;
 use kerntally_collector::event::source::Source;
 use std::cell::RefCell;
@@ -64,9 +66,11 @@ impl Scope {
 struct Thread {
     /// It is never empty.
     scopes: Vec<Scope>,
+    /// With the index of its scope.
+    pass: Option<(usize, Pass)>,
     ranges: Ranges,
     ledger: Writer,
-    repeats: Repeats,
+    callees: Callees,
     /// That of its last launch.
     source: Source,
     /// That launch was not timed, and has not told the ledger of its nodes.
@@ -87,12 +91,13 @@ fn with_thread<R>(body: impl FnOnce(&mut Thread) -> R) -> Option<R> {
 
 impl Default for Thread {
     fn default() -> Self {
-        let (ranges, ledger, repeats, source) = Default::default();
+        let (ranges, ledger, callees, source) = Default::default();
         Self {
             scopes: vec![Scope::outermost()],
+            pass: None,
             ranges,
             ledger,
-            repeats,
+            callees,
             source,
             has_unnoted_nodes: false,
             node: None,
@@ -149,7 +154,7 @@ impl Thread {
         let &Scope { depth, module, place: outer, kind: Kind::Plain, .. } = self.innermost() else {
             return None;
         };
-        let Callee { serial, place, name } = self.repeats.get(address, module, outer)?;
+        let Callee { serial, place, name } = self.callees.get(address, module, outer)?;
         (self.ranges.depth() == depth).then_some(())?;
         self.ledger.note(outer, self.source);
         self.ranges.push(name);
@@ -171,7 +176,7 @@ impl Thread {
     #[inline(never)]
     fn enter(&mut self, objects: &mut Objects, address: usize) -> Result<(), usize> {
         let &Scope { depth, module, place, ref kind, .. } = self.innermost();
-        if matches!(kind, Kind::Opaque) {
+        if matches!(kind, Kind::Opaque) || passes::is_repeating() {
             if self.innermost().address == address {
                 let kind = Kind::Opaque;
                 self.scopes.push(Scope {
@@ -214,7 +219,7 @@ impl Thread {
                     if let Some(name) = name.filter(|_| module.serial != 0 && called.calls_made > 1)
                     {
                         let callee = Callee { serial: called.serial, place, name };
-                        self.repeats.add(address, module, outer, callee);
+                        self.callees.add(address, module, outer, callee);
                     }
                 }
             }
@@ -243,14 +248,32 @@ impl Thread {
             self.ranges.push(name);
         }
         scope.depth = self.ranges.depth();
+        let is_forward = forward.is_some() && scope.module.address == address;
+        if is_forward || matches!(scope.kind, Kind::Backward) {
+            self.begin_pass(is_forward.then_some(address));
+        }
         self.scopes.push(scope);
         Ok(())
+    }
+
+    /// For the next scope, which is that outermost module's or else a backward pass's.
+    fn begin_pass(&mut self, module: Option<usize>) {
+        if self.pass.is_some() {
+            // As a repeat, the outer pass would not know this one's helpers for its own.
+            repeats::stop();
+        } else {
+            let pass = module.map_or_else(Pass::backward, Pass::forward);
+            self.pass = pass.map(|pass| (self.scopes.len(), pass));
+        }
     }
 
     #[inline(always)]
     fn leave(&mut self, address: usize) {
         match *self.innermost() {
-            Scope { address: own, outer_depth, place, kind: Kind::Plain, .. } if own == address => {
+            Scope { address: own, outer_depth, place, kind: Kind::Plain, .. }
+                if own == address
+                    && self.pass.as_ref().is_none_or(|it| it.0 + 1 < self.scopes.len()) =>
+            {
                 self.ledger.note(place, self.source);
                 self.ranges.pop_to(outer_depth);
                 self.scopes.pop();
@@ -269,6 +292,9 @@ impl Thread {
         }
         self.ledger.note(self.innermost().place, self.source);
         self.ranges.pop_to(self.scopes[level].outer_depth);
+        if let Some((_, pass)) = self.pass.take_if(|it| it.0 >= level) {
+            pass.end();
+        }
         for scope in self.scopes.drain(level..) {
             if matches!(scope.kind, Kind::Backward) {
                 PASSES_ENDED.fetch_add(1, Relaxed);
@@ -335,7 +361,7 @@ impl Thread {
 /// Returns the address of the caller, or 0 for none, if Python must first say what the object is.
 #[inline]
 pub fn enter(address: usize) -> Result<(), usize> {
-    if enter_again(address) || !ranges::is_connected() {
+    if (!passes::is_repeating() && enter_again(address)) || !ranges::is_connected() {
         return Ok(());
     }
     with_thread(|thread| thread.enter(&mut objects::lock(), address)).unwrap_or(Ok(()))
@@ -363,6 +389,9 @@ pub fn leave(address: usize) {
 /// Moves the ranges to where a launch belongs, and returns its lines if it `wants_lines`.
 #[inline(always)]
 pub fn place_launch(connect: Connect, wants_lines: bool) -> Source {
+    if passes::is_repeating() {
+        return Source::default();
+    }
     with_thread(
         #[inline(always)]
         |thread| match wants_lines || thread.place_untimed().is_none() {

@@ -68,6 +68,11 @@ impl StepFinder {
         }
     }
 
+    /// Whether `--step` names a range of the default domain.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.wanted.as_ref().is_some_and(|wanted| is_called(wanted, "", name))
+    }
+
     #[inline]
     fn claim(&self, end: &StepEnd) -> Option<Claim> {
         let StepEnd::Range { path, domain, has_launched } = *end else {

@@ -3,6 +3,7 @@
 
 use super::{Thread, Threads};
 use crate::attribution::ranges::call::RangeContext;
+use crate::attribution::ranges::open_range::Closed;
 use crate::attribution::tree::{Path, Tree};
 use crate::base::time::Nanos;
 use crate::event::{DomainId, Launch, LaunchKind, ThreadId};
@@ -174,12 +175,11 @@ impl Threads {
 
     /// For when `owner`'s backward pass has ended. Its helpers close their modules' ranges only at
     /// their next launch.
-    pub fn finish_helpers(&mut self, owner: ThreadId, domain: DomainId, at: Nanos) {
-        for state in self.threads.values_mut() {
-            if state.is_helper && state.last_owner.is_none_or(|last| last == owner) {
-                state.stack.close_early(domain, at);
-            }
-        }
+    pub fn finish_helpers(&mut self, owner: ThreadId, domain: DomainId, at: Nanos) -> Vec<Closed> {
+        let is_helping =
+            |it: &&mut Thread| it.is_helper && it.last_owner.is_none_or(|last| last == owner);
+        let helpers = self.threads.values_mut().filter(is_helping);
+        helpers.flat_map(|state| state.stack.close_early(domain, at)).collect()
     }
 
     fn only_starter(&self) -> Option<ThreadId> {

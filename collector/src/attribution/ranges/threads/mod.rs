@@ -185,6 +185,14 @@ impl Threads {
         }
     }
 
+    pub fn depth(&mut self, thread: ThreadId, domain: DomainId) -> u64 {
+        self.thread(thread).stack.depth(domain)
+    }
+
+    pub fn newest(&mut self, thread: ThreadId) -> Option<&mut OpenRange> {
+        self.thread(thread).stack.newest()
+    }
+
     pub fn pop(&mut self, thread: ThreadId, at: Nanos, domain: DomainId) -> Option<Closed> {
         match self.thread(thread).stack.pop(domain, Some(at)) {
             Popped::Range(closed) => return Some(closed),

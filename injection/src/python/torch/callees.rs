@@ -20,12 +20,12 @@ type Key = (usize, u64, *const Place);
 
 /// One thread's.
 #[derive(Default)]
-pub struct Repeats {
+pub struct Callees {
     calls: HashMap<Key, Callee>,
     deaths: u64,
 }
 
-impl Repeats {
+impl Callees {
     #[inline(always)]
     pub fn get(&self, address: usize, caller: ModuleId, outer: &Place) -> Option<Callee> {
         let key: Key = (address, caller.serial, outer);

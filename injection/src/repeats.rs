@@ -1,0 +1,234 @@
+//! Spares a gap the recording of launches that only repeat earlier ones.
+//!
+//! A *unit* is a call of a program's repeating range, or a pass through a model. In a gap, its
+//! launches are added to a checksum. Once a unit's checksums are all known, its next call is a
+//! *repeat*, which records nothing else. The collector counts that by a recorded unit with the same
+//! checksum.
+
+use crate::queue::host_queues::HostQueues;
+use crate::queue::producer::IfFull;
+use crate::queue::record::RecordKind;
+use crate::thread_state::ThreadState;
+use foldhash::HashMap;
+use kerntally_collector::budget::{MIN_LAUNCHES_IN_UNIT, Units};
+use kerntally_collector::event::{Timing, Unit};
+use std::hash::BuildHasher;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+/// So many calls of a name in a row must have had a known checksum.
+const STREAK: u32 = 4;
+/// Of each so many units the first few are recorded, which keeps paces and host times fresh.
+const CYCLE: u32 = 251;
+const RECORDED_IN_CYCLE: u32 = 4;
+/// Past this many names or checksums, all are forgotten.
+const MAX_KNOWN: usize = 4096;
+const NO_LEVEL: u32 = u32::MAX;
+
+/// All that a launch or a range reads.
+#[repr(align(64))]
+struct Shared {
+    is_open: AtomicBool,
+    is_repeat: AtomicBool,
+    /// Threads that launch at once may lose each other's additions to these. Their checksums
+    /// then differ each time, so their units are all recorded.
+    launches: AtomicU64,
+    checksum: AtomicU64,
+    checksum_before: AtomicU64,
+    /// The depth of the ranges that are units.
+    level: AtomicU32,
+    are_passes_units: AtomicBool,
+    may_repeat: AtomicBool,
+}
+
+#[unsafe(link_section = ".data.hot")]
+static SHARED: Shared = Shared {
+    is_open: AtomicBool::new(false),
+    is_repeat: AtomicBool::new(false),
+    launches: AtomicU64::new(0),
+    checksum: AtomicU64::new(0),
+    checksum_before: AtomicU64::new(0),
+    level: AtomicU32::new(NO_LEVEL),
+    are_passes_units: AtomicBool::new(false),
+    may_repeat: AtomicBool::new(false),
+};
+
+/// It is only tried, for a few microseconds. A fork may leave it locked, and the child then has no
+/// units.
+static HISTORY: Mutex<Option<History>> = Mutex::new(None);
+
+/// The unit that is open, and what the earlier ones have shown.
+#[derive(Default)]
+struct History {
+    open: Option<Open>,
+    /// By the hash of a name.
+    streaks: HashMap<u64, u32>,
+    /// By checksum, what the unit's thread launched last, which the next launch's shape needs.
+    last_forms: HashMap<u64, u64>,
+    turn: u32,
+}
+
+/// A unit that has not ended.
+struct Open {
+    /// The address of its thread's state.
+    owner: usize,
+    name: u64,
+    is_repeat: bool,
+    began: Instant,
+}
+
+/// What a unit is to be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wish {
+    Recorded,
+    Repeat,
+    /// A repeat, if its name has proved steady.
+    Either,
+}
+
+fn with_history<R>(body: impl FnOnce(&mut History) -> Option<R>) -> Option<R> {
+    let attempt = |_| HISTORY.try_lock().inspect_err(|_| std::hint::spin_loop()).ok();
+    body((0..100).find_map(attempt)?.get_or_insert_default())
+}
+
+#[inline(always)]
+pub fn level() -> u32 {
+    SHARED.level.load(Relaxed)
+}
+
+#[inline(always)]
+pub fn is_in_unit() -> bool {
+    SHARED.is_open.load(Relaxed)
+}
+
+/// Whether a launch needs nothing but [`add_launch`].
+#[inline(always)]
+pub fn is_in_repeat() -> bool {
+    SHARED.is_repeat.load(Relaxed)
+}
+
+/// `fold` makes the new checksum of the old.
+#[inline(always)]
+pub fn add_launch(fold: impl FnOnce(u64) -> u64) {
+    SHARED.launches.store(SHARED.launches.load(Relaxed).wrapping_add(1), Relaxed);
+    let before = SHARED.checksum.load(Relaxed);
+    SHARED.checksum_before.store(before, Relaxed);
+    SHARED.checksum.store(fold(before), Relaxed);
+}
+
+/// For one that was added and has then failed.
+#[cold]
+#[inline(never)]
+pub fn take_back_launch() {
+    let _ = SHARED.launches.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    SHARED.checksum.store(SHARED.checksum_before.load(Relaxed), Relaxed);
+}
+
+/// For a range that has just opened at [`level`]. `id` is that of its name, if that is registered.
+#[cold]
+pub fn begin_range(state: &mut ThreadState, name: &[u8], id: u32) {
+    let without_digits = name.iter().filter(|byte| !byte.is_ascii_digit());
+    let hasher = foldhash::fast::FixedState::default();
+    let name = without_digits.fold(id.into(), |hash: u64, byte| hasher.hash_one((hash, byte)));
+    begin(state, name, Wish::Either, false);
+}
+
+/// For a pass whose ranges have just opened. Returns whether it is a repeat, if it is a unit.
+pub fn begin_pass(state: &mut ThreadState, name: u64, wish: Wish) -> Option<bool> {
+    SHARED.are_passes_units.load(Relaxed).then(|| begin(state, name, wish, true))?
+}
+
+fn begin(state: &mut ThreadState, name: u64, wish: Wish, is_pass: bool) -> Option<bool> {
+    with_history(|history| {
+        history.open.is_none().then_some(())?;
+        let is_repeat = wish == Wish::Repeat || (wish == Wish::Either && history.is_steady(name));
+        let begin = Timing::Unit(Unit::Begin { is_repeat, is_pass });
+        state.write_value(RecordKind::Timing, &begin, IfFull::OverflowIfRoom).then_some(())?;
+        let owner = std::ptr::from_mut(state).addr();
+        history.open = Some(Open { owner, name, is_repeat, began: Instant::now() });
+        SHARED.launches.store(0, Relaxed);
+        SHARED.checksum.store(0, Relaxed);
+        SHARED.is_open.store(true, Relaxed);
+        SHARED.is_repeat.store(is_repeat, Relaxed);
+        Some(is_repeat)
+    })
+}
+
+/// For a unit whose ranges have just closed.
+#[cold]
+pub fn end(state: &mut ThreadState) -> Option<()> {
+    let owner = std::ptr::from_mut(state).addr();
+    with_history(|history| {
+        let open = history.open.take_if(|open| open.owner == owner)?;
+        let (launches, checksum) = stop();
+        history.learn(&open, checksum.filter(|_| launches >= MIN_LAUNCHES_IN_UNIT), state);
+        let end = Timing::Unit(Unit::End { launches, checksum });
+        state.write_value(RecordKind::Timing, &end, IfFull::Overflow).then_some(())
+    })
+}
+
+/// From now on the open unit's launches are recorded like any others. Returns how many it has had,
+/// and their checksum unless it had been stopped before.
+pub fn stop() -> (u64, Option<u64>) {
+    SHARED.is_repeat.store(false, Relaxed);
+    let was_open = SHARED.is_open.swap(false, SeqCst);
+    (SHARED.launches.load(Relaxed), was_open.then(|| SHARED.checksum.load(Relaxed)))
+}
+
+/// Ends the open unit from any thread, if it is at least that old.
+pub fn cut(queues: &HostQueues, age: Duration) {
+    with_history(|history| {
+        let open = history.open.take_if(|open| open.began.elapsed() >= age)?;
+        queues.emit_timing_event(Timing::Unit(Unit::End { launches: stop().0, checksum: None }));
+        history.streaks.remove(&open.name)
+    });
+}
+
+/// Before a switch or the program's end. There are no units until the next [`steer`].
+pub fn suspend(queues: &HostQueues) {
+    steer(Units::None, false);
+    cut(queues, Duration::ZERO);
+    // If another thread had the lock, its unit ends by itself.
+    stop();
+}
+
+/// Says what the units are from now on, and whether they may be repeats.
+pub fn steer(units: Units, may_repeat: bool) {
+    let level = if let Units::Ranges { level } = units { level } else { NO_LEVEL };
+    SHARED.level.store(level, Relaxed);
+    SHARED.are_passes_units.store(units == Units::Passes, Relaxed);
+    SHARED.may_repeat.store(may_repeat, SeqCst);
+}
+
+pub fn after_fork() {
+    steer(Units::None, false);
+    stop();
+    with_history(|history| Some(std::mem::take(history)));
+}
+
+impl History {
+    fn is_steady(&mut self, name: u64) -> bool {
+        self.turn = (self.turn + 1) % CYCLE;
+        self.turn >= RECORDED_IN_CYCLE
+            && SHARED.may_repeat.load(SeqCst)
+            && self.streaks.get(&name).is_some_and(|&streak| streak >= STREAK)
+    }
+
+    /// A unit with no `checksum` was cut short, or is too small to be worth repeating.
+    fn learn(&mut self, unit: &Open, checksum: Option<u64>, state: &mut ThreadState) {
+        if self.streaks.len().max(self.last_forms.len()) >= MAX_KNOWN {
+            *self = Self::default();
+        }
+        let known = checksum.and_then(|checksum| self.last_forms.get(&checksum).copied());
+        let streak = self.streaks.entry(unit.name).or_default();
+        *streak = if known.is_some() { streak.saturating_add(1) } else { 0 };
+        match (unit.is_repeat, known) {
+            (true, Some(form)) => state.call.last_form = form,
+            // The collector hears of it only later.
+            (true, None) => self.streaks.clear(),
+            (false, _) => self.last_forms.extend(checksum.map(|it| (it, state.call.last_form))),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+// Runs like steps under a budget. Once they are repeats, one of them does WHAT between its halves.
+// Prints how many steps began, and how many did that. Usage: repeating WHAT
+#include "gpu.h"
+
+#include <semaphore.h>
+
+static sem_t asked, done;
+static const char *what;
+static long steps, odd_steps;
+
+static void *autograd(void *unused) {
+  pthread_setname_np(pthread_self(), "pt_autograd_0");
+  CU(cuCtxSetCurrent(context));
+  for (; !sem_wait(&asked); sem_post(&done)) REPEAT(16) spin(2);
+  return unused;
+}
+
+static void do_odd_thing(void) {
+  struct kerntally profiler = kerntally_load(NULL);
+  odd_steps++;
+  if (IS(what, "more") || IS(what, "more-again")) RANGE("log") REPEAT(5) spin(1);
+  if (IS(what, "fail")) REQUIRE(cuLaunchKernel(spin_kernel, 1, 1, 1, 9999, 1, 1, 0, NULL, (void *[]){&steps}, NULL));
+  if (IS(what, "sleep")) usleep(1500000);
+  if (IS(what, "pause")) set_paused(1), spin(1), set_paused(0);
+  if (IS(what, "suspend")) REQUIRE(profiler.suspend_budget(1) == KERNTALLY_OK);
+  if (IS(what, "snapshot")) REQUIRE(profiler.snapshot("snapshot", 0) == KERNTALLY_OK);
+  if (IS(what, "capture")) {
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    REPEAT(5) spin_on(stream, 1);
+    end_capture(stream);
+  }
+  if (IS(what, "exit")) printf("%ld 1\n", steps), exit(0);
+}
+
+// Returns whether it was a repeat.
+static int step(int is_odd) {
+  int is_repeat;
+  RANGE("step") {
+    steps++, is_repeat = is_in_repeat();
+    is_odd = is_odd && (is_repeat || odd_steps);
+    RANGE("forward") REPEAT(3) RANGE("layer") REPEAT(8) spin(1);
+    if (is_odd) do_odd_thing();
+    RANGE(is_odd && IS(what, "rename") ? "other" : "backward") sem_post(&asked), sem_wait(&done);
+    RANGE("host") wait_for_gpu();
+  }
+  return is_repeat;
+}
+
+int main(int count, char **arguments) {
+  what = arguments[count - 1];
+  start_gpu();
+  start_thread(autograd, NULL);
+  alarm(100);
+  for (int repeats = 0; repeats < 300;) repeats += step(0);
+  while (!odd_steps) step(1);
+  REPEAT(300) step(IS(what, "more-again"));
+  printf("%ld %ld\n", steps, odd_steps);
+}
