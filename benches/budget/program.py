@@ -1,8 +1,9 @@
 """Runs one PyTorch workload under a budget. It begins at the end of its input.
 Usage: program.py KIND PART SECONDS
 
-The part `windows` notes the time of each step, and whether CUPTI was attached for it. In `turns`,
-whose budget must be too small for a window, no tool takes turns with a gap and then with a pause.
+The part `windows` notes the time of each step, and whether CUPTI was attached for it. It then
+times some more steps exactly. In `turns`, whose budget must be too small for a window, no tool
+takes turns with a gap and then with a pause.
 """
 
 import ctypes
@@ -24,6 +25,7 @@ IS_DETACHED = 4
 DETACH_TIMEOUT_S = 20
 # Replays are too short to time one by one, and the queued loop needs several to fill its queue.
 REPLAYS = 4
+EXACT_S = 1
 
 library = ctypes.CDLL(None)
 
@@ -47,6 +49,15 @@ def time_steps(burst: models.Burst, count: int, seconds: float) -> list[tuple[in
         last, was_in_gap = now, is_now
     torch.cuda.synchronize()
     return steps
+
+
+def time_exactly(burst: models.Burst, count: int) -> None:
+    """Another process would have other places in the GPU's memory, and so other times."""
+    assert library.kerntally_snapshot(b"estimated", 0) == 0
+    assert library.kerntally_suspend_budget(1) == 0
+    assert library.kerntally_snapshot(b"start", 1) == 0
+    time_steps(burst, count, EXACT_S)
+    assert library.kerntally_snapshot(b"exact", 0) == 0
 
 
 def take_turns(
@@ -101,6 +112,7 @@ def main() -> None:
         gc.freeze()
         if part == "windows":
             found = {"steps": time_steps(burst, count, seconds)}
+            time_exactly(burst, count)
     if part == "turns":
         turn = paired.SHORT_TURN if kind == "launch-bound" else paired.LONG_TURN
         found = take_turns(burst, model, turn, seconds)

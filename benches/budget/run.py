@@ -26,6 +26,8 @@ KINDS = {"launch-bound": 1.3, "waiting": 0.1, "queued": 0.1, "bert-1": 1.0}
 BUDGETS = {"windows": "1%", "turns": "0.01%"}
 # A step is compared with so many steps in gaps on each side of it, since the host's speed drifts.
 NEIGHBOURS = 30
+# Estimates are checked for the ranges with this share of the GPU time.
+LARGE_SHARE = 0.05
 
 
 def parse() -> argparse.Namespace:
@@ -53,6 +55,29 @@ def read(path: Path) -> Any:
     return json.loads(path.read_text())
 
 
+def ranges(folder: Path) -> dict[str, dict[str, str]]:
+    with open(folder / "ranges.csv", newline="") as file:
+        return {row["path"]: row for row in csv.DictReader(file)}
+
+
+def accuracy(folder: Path) -> list[str]:
+    """The largest error of a large range's GPU time for each step, and how many intervals held."""
+    estimated, exact = ranges(folder / "estimated"), ranges(folder / "exact")
+    if exact["step"]["timed_kernels"] != exact["step"]["kernels"]:
+        sys.exit(f"{folder.parent.name} left kernels untimed while its budget was suspended")
+    scale = int(estimated["step"]["calls"]) / int(exact["step"]["calls"])
+    errors, held = [], 0
+    for path, row in exact.items():
+        if int(row["gpu_ns"]) >= LARGE_SHARE * int(exact["step"]["gpu_ns"]):
+            ns, low, high = (
+                float(estimated[path][name] or "nan") / (scale * int(row["gpu_ns"]))
+                for name in ["gpu_ns", "gpu_low_ns", "gpu_high_ns"]
+            )
+            errors.append(abs(ns - 1))
+            held += low <= 1 <= high
+    return [percent(max(errors)), f"{held} of {len(errors)}"]
+
+
 def share_of_windows(steps: list[tuple[int, bool]]) -> float:
     """How much longer all steps took than if each had been like those in the gaps beside it."""
     in_gaps = [ns for ns, is_in_gap in steps if is_in_gap]
@@ -68,8 +93,7 @@ def share_of_windows(steps: list[tuple[int, bool]]) -> float:
 
 def check_bypass(folder: Path) -> None:
     """kerntally must have seen all of its own turns, and nothing of the others."""
-    with open(folder / "snapshot" / "ranges.csv", newline="") as file:
-        rows = {row["path"]: row for row in csv.DictReader(file)}
+    rows = ranges(folder / "snapshot")
     outside = int(rows.get("(no range)", {}).get("kernels", 0))
     if outside or int(rows["step"]["calls"]) != read(folder / "found.json")["steps_in_gap"]:
         sys.exit(f"the turns of {folder.parent.name} were not with and without kerntally")
@@ -80,7 +104,7 @@ def percent(share: float, margin: float | None = None) -> str:
 
 
 def row(folder: Path) -> list[str]:
-    run = read(folder / "windows" / "out" / "run.json")
+    run = read(folder / "windows" / "estimated" / "run.json")
     if not run["complete"]:
         sys.exit(f"{folder.name} lost events")
     check_bypass(folder / "turns")
@@ -96,7 +120,9 @@ def row(folder: Path) -> list[str]:
         percent(overhead["total_ns"] / (overhead["in_use_ns"] - overhead["total_ns"])),
         str(counts["detaches"]),
         f"{counts['kernels'] / (counts['kernels'] + counts['unsampled']):.1%}",
+        f"{counts['repeated_launches'] / counts['launches']:.0%}",
         f"{overhead['longest_stall_ns'] / 1e6:.1f}",
+        *accuracy(folder / "windows"),
     ]
 
 
@@ -111,7 +137,14 @@ def main() -> None:
         if any(process.returncode for process in processes):
             sys.exit("a workload failed")
         heading = ["Slowdown, %", "Pause", "Gaps", "Windows and switches", "Budget in all"]
-        heading += ["Stated", "Detaches", "Kernels timed", "Longest stall, ms"]
+        heading += [
+            "Stated",
+            "Detaches",
+            "Kernels timed",
+            "Launches in repeats",
+            "Longest stall, ms",
+        ]
+        heading += ["Largest error", "Intervals held"]
         print(table(heading, map(row, folders)))
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from plan import PEERS, TOOLS, WORKLOADS, Tool, Workload
+from plan import PEERS, TOOLS, Tool, Workload
 from worker import Worker
 
 # By tool: `ns` for each unit in each burst, and in a first set what else the tool cost.
@@ -104,34 +104,3 @@ def one_set(workload: Workload, options: argparse.Namespace, is_first: bool) -> 
         for worker in checked:
             worker.wait()
         return found
-
-
-def accuracy(options: argparse.Namespace) -> dict[str, Any]:
-    """Compares a budget's GPU time for each step with that of steps for which the same process
-    suspends its budget. Another process would have other places in the GPU's memory, and so
-    other times."""
-    with workers_for(WORKLOADS["launch-bound"], [TOOLS["budget"]], options) as (worker,):
-        worked_ns = 0.0
-        while worked_ns < 1e9 * options.accuracy:
-            worked_ns += worker.workload.burst * sum(worker.burst() for _ in range(25))
-            worker.exact_burst()
-        worker.end()
-        worker.wait()
-
-        ranges, rows = worker.ranges(), []
-        step, exact_step = ranges["step"], ranges["exact > step"]
-        if exact_step["timed_kernels"] != exact_step["kernels"]:
-            worker.fail("left kernels untimed while suspended")
-        for path, estimate in ranges.items():
-            time_ns = int(ranges.get(f"exact > {path}", {}).get("gpu_ns") or 0)
-            if 100 * time_ns >= int(exact_step["gpu_ns"]):
-                expected = time_ns / int(exact_step["calls"]) * int(step["calls"])
-                columns = (estimate[name] for name in ["gpu_ns", "gpu_low_ns", "gpu_high_ns"])
-                rows.append([path, *(float(cell or "nan") / expected for cell in columns)])
-        return {
-            "seconds": worked_ns / 1e9,
-            "timed": int(step["timed_kernels"]) / int(step["kernels"]),
-            "kernels_in_step": int(step["kernels"]) / int(step["calls"]),
-            "exact_steps": int(exact_step["calls"]),
-            "rows": rows,
-        }

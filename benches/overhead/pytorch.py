@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import models
@@ -35,15 +35,6 @@ def kerntally() -> Iterator[models.Range]:
     """It also asks for a report before the program ends, as the two below must."""
     yield NvtxRange
     assert ctypes.CDLL(None).kerntally_snapshot(b"snapshot", 0) == 0
-
-
-@contextmanager
-def exactly() -> Iterator[None]:
-    suspend_budget = ctypes.CDLL(None).kerntally_suspend_budget
-    assert suspend_budget(1) == 0
-    with NvtxRange("exact"):
-        yield
-    assert suspend_budget(0) == 0
 
 
 @contextmanager
@@ -89,15 +80,13 @@ def main() -> None:
             pin(int(cpu))
             print(0, file=replies)
             for request in requests:
-                count, *is_exact = request.split()
-                steps = int(count)
+                steps = int(request)
                 # It takes the GPU over from the last process, outside the timed part.
                 flag.zero_()
                 torch.cuda.synchronize()
                 start = time.perf_counter_ns()
-                with exactly() if is_exact else nullcontext():
-                    burst(steps)
-                    torch.cuda.synchronize()
+                burst(steps)
+                torch.cuda.synchronize()
                 print((time.perf_counter_ns() - start) / steps, file=replies)
 
 

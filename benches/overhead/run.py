@@ -38,9 +38,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--sets", type=int, help="sets of processes [default: by workload]")
     parser.add_argument("--rounds", type=int, help="rounds in each set [default: by workload]")
-    parser.add_argument(
-        "--accuracy", type=float, default=60, help="seconds for checking a budget's estimates"
-    )
     parser.add_argument("--json", type=Path, help="also write every measurement here")
     parser.add_argument("--load", type=Path, help="measure nothing, and show that file's instead")
     parser.add_argument("--chart", type=Path, help="also draw a chart, which needs matplotlib")
@@ -55,7 +52,6 @@ def leave_out_what_is_missing(options: argparse.Namespace) -> None:
     if not importlib.util.find_spec("torch"):
         print("PyTorch is not installed, so its workloads are left out", file=sys.stderr)
         options.workloads = [key for key in options.workloads if not WORKLOADS[key].is_pytorch]
-        options.accuracy = 0
 
 
 def measure_all(options: argparse.Namespace) -> dict[str, Any]:
@@ -63,14 +59,7 @@ def measure_all(options: argparse.Namespace) -> dict[str, Any]:
     machine = f"{subprocess.check_output(query, text=True).strip()}, {platform.machine()}"
     found: dict[str, Any] = {"machine": machine, "workloads": {}}
 
-    def save() -> None:
-        if options.json:
-            options.json.write_text(json.dumps(found))
-
     build.everything(options.cuda, options.built)
-    if options.accuracy:
-        found["accuracy"] = measure.accuracy(options)
-        save()
     # Each workload's sets are spread over the run, since the host's speed drifts.
     counts = {key: options.sets or WORKLOADS[key].sets for key in options.workloads}
     order = [(number / count, key) for key, count in counts.items() for number in range(count)]
@@ -78,7 +67,8 @@ def measure_all(options: argparse.Namespace) -> dict[str, Any]:
         began, sets = time.monotonic(), found["workloads"].get(key, [])
         new = measure.one_set(WORKLOADS[key], options, is_first=not sets)
         found["workloads"][key] = [*sets, new]
-        save()
+        if options.json:
+            options.json.write_text(json.dumps(found))
         print(f"{WORKLOADS[key].title}: {time.monotonic() - began:.0f} s", file=sys.stderr)
     return found
 

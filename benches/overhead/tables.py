@@ -84,19 +84,6 @@ def against(base: str, tools: list[str]) -> Cell:
     return cell
 
 
-def accuracy(found: dict[str, Any]) -> str:
-    rows = found["rows"]
-    path, worst, *_ = max(rows, key=lambda row: abs(row[1] - 1))
-    held = sum(low <= 1 <= high for _, _, low, high in rows)
-    return (
-        f"After {found['seconds']:.0f} s of launch-bound training, with "
-        f"{found['kernels_in_step']:.0f} kernels in a step, a budget had timed "
-        f"{found['timed']:.1%} of them. Of {len(rows)} ranges with 1% or more of the GPU time, the "
-        f"furthest from exact mode was `{path}`, at {worst - 1:+.2%}. "
-        f"The intervals of {held} held the figure of {found['exact_steps']} exact steps."
-    )
-
-
 def everything(found: dict[str, Any]) -> str:
     results: Results = found["workloads"]
     loops = {key: sets for key, sets in results.items() if not WORKLOADS[key].is_pytorch}
@@ -120,6 +107,5 @@ def everything(found: dict[str, Any]) -> str:
         by_tool("Slowdown, %", loops, slowdown),
         table(["Comparison", "Ratio"], filter(None, comparisons(results))),
         *(by_tool(title, results, cell) for title, cell in cells.items()),
-        accuracy(found["accuracy"]) if "accuracy" in found else "",
     ]
     return "\n\n".join(filter(None, parts))

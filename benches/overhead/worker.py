@@ -92,11 +92,6 @@ class Worker:
         time.sleep(self.workload.pause_s)
         return nanoseconds
 
-    def exact_burst(self) -> None:
-        """Of a PyTorch workload, in the range `exact` and with the budget suspended."""
-        os.write(self.requests, b"%d exact\n" % (2 * self.workload.burst))
-        self.reply()
-
     def end(self) -> None:
         if not self.ended:
             self.ended = time.time()

@@ -1,30 +1,33 @@
 //! Spares a gap the recording of launches that only repeat earlier ones.
 //!
 //! A *unit* is a call of a program's repeating range, or a pass through a model. In a gap, its
-//! launches are added to a checksum. Once a unit's checksums are all known, its next call is a
+//! launches, and those of its thread's helpers, are added to a checksum. Once a unit's checksums are all known, its next call is a
 //! *repeat*, which records nothing else. The collector counts that by a recorded unit with the same
 //! checksum.
 
+use crate::os::wait::wait_until;
 use crate::queue::host_queues::HostQueues;
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
-use crate::thread_state::ThreadState;
+use crate::thread_state::{self, Seat, ThreadState};
 use foldhash::HashMap;
 use kerntally_collector::budget::{MIN_LAUNCHES_IN_UNIT, Units};
 use kerntally_collector::event::{Timing, Unit};
 use std::hash::BuildHasher;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 /// So many calls of a name in a row must have had a known checksum.
 const STREAK: u32 = 4;
-/// Of each so many units the first few are recorded, which keeps paces and host times fresh.
+/// Of each so many units that could be repeats the first few are recorded, which keeps paces and host times fresh.
 const CYCLE: u32 = 251;
 const RECORDED_IN_CYCLE: u32 = 4;
 /// Past this many names or checksums, all are forgotten.
 const MAX_KNOWN: usize = 4096;
+/// How long a request from outside lets a unit go on.
+const PATIENCE: Duration = Duration::from_millis(200);
 const NO_LEVEL: u32 = u32::MAX;
 
 /// All that a launch or a range reads.
@@ -32,8 +35,10 @@ const NO_LEVEL: u32 = u32::MAX;
 struct Shared {
     is_open: AtomicBool,
     is_repeat: AtomicBool,
-    /// Threads that launch at once may lose each other's additions to these. Their checksums
-    /// then differ each time, so their units are all recorded.
+    /// The address of the seat of the last unit's thread.
+    owner: AtomicUsize,
+    /// Helpers that launch at once may lose each other's additions to these. Their checksums then
+    /// differ each time, so their units are all recorded.
     launches: AtomicU64,
     checksum: AtomicU64,
     checksum_before: AtomicU64,
@@ -47,6 +52,7 @@ struct Shared {
 static SHARED: Shared = Shared {
     is_open: AtomicBool::new(false),
     is_repeat: AtomicBool::new(false),
+    owner: AtomicUsize::new(0),
     launches: AtomicU64::new(0),
     checksum: AtomicU64::new(0),
     checksum_before: AtomicU64::new(0),
@@ -72,8 +78,6 @@ struct History {
 
 /// A unit that has not ended.
 struct Open {
-    /// The address of its thread's state.
-    owner: usize,
     name: u64,
     is_repeat: bool,
     began: Instant,
@@ -99,13 +103,24 @@ pub fn level() -> u32 {
 }
 
 #[inline(always)]
-pub fn is_in_unit() -> bool {
-    SHARED.is_open.load(Relaxed)
+fn is_owner(seat: &Seat) -> bool {
+    SHARED.owner.load(Relaxed) == std::ptr::from_ref(seat).addr()
 }
 
-/// Whether a launch needs nothing but [`add_launch`].
+/// Whether a launch from that seat needs [`add_launch`].
 #[inline(always)]
-pub fn is_in_repeat() -> bool {
+pub fn is_in_unit(seat: &Seat) -> bool {
+    SHARED.is_open.load(Relaxed) & (is_owner(seat) | seat.is_helper())
+}
+
+/// Whether it needs nothing else.
+#[inline(always)]
+pub fn is_in_repeat(seat: &Seat) -> bool {
+    is_repeating() & (is_owner(seat) | seat.is_helper())
+}
+
+#[inline(always)]
+pub fn is_repeating() -> bool {
     SHARED.is_repeat.load(Relaxed)
 }
 
@@ -141,29 +156,33 @@ pub fn begin_pass(state: &mut ThreadState, name: u64, wish: Wish) -> Option<bool
 }
 
 fn begin(state: &mut ThreadState, name: u64, wish: Wish, is_pass: bool) -> Option<bool> {
+    let seat = thread_state::own_seat()?;
     with_history(|history| {
-        history.open.is_none().then_some(())?;
+        // A switch may have come in between.
+        let is_unit =
+            if is_pass { SHARED.are_passes_units.load(SeqCst) } else { level() != NO_LEVEL };
+        (is_unit && history.open.is_none()).then_some(())?;
         let is_repeat = wish == Wish::Repeat || (wish == Wish::Either && history.is_steady(name));
         let begin = Timing::Unit(Unit::Begin { is_repeat, is_pass });
         state.write_value(RecordKind::Timing, &begin, IfFull::OverflowIfRoom).then_some(())?;
-        let owner = std::ptr::from_mut(state).addr();
-        history.open = Some(Open { owner, name, is_repeat, began: Instant::now() });
+        history.open = Some(Open { name, is_repeat, began: Instant::now() });
+        SHARED.owner.store(std::ptr::from_ref(seat).addr(), Relaxed);
         SHARED.launches.store(0, Relaxed);
-        SHARED.checksum.store(0, Relaxed);
+        SHARED.checksum.store(name, Relaxed);
         SHARED.is_open.store(true, Relaxed);
         SHARED.is_repeat.store(is_repeat, Relaxed);
         Some(is_repeat)
     })
 }
 
-/// For a unit whose ranges have just closed.
+/// For a unit whose ranges have just closed. If the lock is taken, it is left stopped for [`cut`].
 #[cold]
 pub fn end(state: &mut ThreadState) -> Option<()> {
-    let owner = std::ptr::from_mut(state).addr();
+    thread_state::own_seat().filter(|seat| is_owner(seat))?;
+    let (launches, checksum) = stop();
     with_history(|history| {
-        let open = history.open.take_if(|open| open.owner == owner)?;
-        let (launches, checksum) = stop();
-        history.learn(&open, checksum.filter(|_| launches >= MIN_LAUNCHES_IN_UNIT), state);
+        let open = history.open.take()?;
+        history.learn(&open, checksum, launches >= MIN_LAUNCHES_IN_UNIT, state);
         let end = Timing::Unit(Unit::End { launches, checksum });
         state.write_value(RecordKind::Timing, &end, IfFull::Overflow).then_some(())
     })
@@ -184,6 +203,17 @@ pub fn cut(queues: &HostQueues, age: Duration) {
         queues.emit_timing_event(Timing::Unit(Unit::End { launches: stop().0, checksum: None }));
         history.streaks.remove(&open.name)
     });
+}
+
+/// For a thread of ours that needs the open repeat's launches in the totals. A pass that is cut
+/// loses its modules, so this lets it end by itself if it can.
+pub fn finish(queues: &HostQueues) {
+    let asked = Instant::now();
+    let is_old = |open: &Open| open.is_repeat && open.began < asked;
+    let has_ended = || with_history(|it| Some(!it.open.as_ref().is_some_and(is_old))) == Some(true);
+    if is_repeating() && !wait_until(PATIENCE, has_ended) {
+        cut(queues, PATIENCE);
+    }
 }
 
 /// Before a switch or the program's end. There are no units until the next [`steer`].
@@ -210,20 +240,26 @@ pub fn after_fork() {
 
 impl History {
     fn is_steady(&mut self, name: u64) -> bool {
-        self.turn = (self.turn + 1) % CYCLE;
-        self.turn >= RECORDED_IN_CYCLE
-            && SHARED.may_repeat.load(SeqCst)
-            && self.streaks.get(&name).is_some_and(|&streak| streak >= STREAK)
+        let could_be = SHARED.may_repeat.load(SeqCst)
+            && self.streaks.get(&name).is_some_and(|&streak| streak >= STREAK);
+        self.turn = (self.turn + u32::from(could_be)) % CYCLE;
+        could_be && self.turn >= RECORDED_IN_CYCLE
     }
 
-    /// A unit with no `checksum` was cut short, or is too small to be worth repeating.
-    fn learn(&mut self, unit: &Open, checksum: Option<u64>, state: &mut ThreadState) {
+    /// A unit with no `checksum` was cut short.
+    fn learn(
+        &mut self,
+        unit: &Open,
+        checksum: Option<u64>,
+        is_large: bool,
+        state: &mut ThreadState,
+    ) {
         if self.streaks.len().max(self.last_forms.len()) >= MAX_KNOWN {
             *self = Self::default();
         }
         let known = checksum.and_then(|checksum| self.last_forms.get(&checksum).copied());
         let streak = self.streaks.entry(unit.name).or_default();
-        *streak = if known.is_some() { streak.saturating_add(1) } else { 0 };
+        *streak = if known.is_some() && is_large { streak.saturating_add(1) } else { 0 };
         match (unit.is_repeat, known) {
             (true, Some(form)) => state.call.last_form = form,
             // The collector hears of it only later.

@@ -63,6 +63,19 @@ def test_such_a_repeat_is_counted_in_full_once_its_like_has_been_recorded(rig):
     assert results.kernel_counts() == expected
 
 
+def test_another_threads_launch_is_no_part_of_a_repeat(rig):
+    results, steps, _ = run(rig, "bystander")
+
+    assert results.kernel_counts() == {FORWARD: 24 * steps, BACKWARD: 16 * steps, "bystander": 1}
+
+
+def test_a_repeat_in_a_new_outer_range_is_counted_there(rig):
+    results, _, _ = run(rig, "epochs")
+
+    counts = results.kernel_counts()
+    assert [counts[f"run:epoch {n} > {BACKWARD}"] for n in range(10)] == [30 * 16] * 10
+
+
 def train(python, way, flags, windows=0):
     needs("torch")
     results = python.launched("repeating.py", way, windows, flags=[*FLAGS, *flags])
@@ -96,6 +109,20 @@ def test_recomputation_keeps_its_ranges_in_a_repeat(python):
 
 
 def test_a_window_waits_for_a_step_whose_modules_are_followed(python):
-    results, steps = train(python, "plain", ["--budget", "1%", "--max-gap", "1s"], windows=2)
+    results, steps = train(python, "plain", ["--budget", "2%", "--max-gap", "1s"], windows=2)
 
+    assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}
+
+
+def test_no_pass_is_a_repeat_where_a_backward_one_reaches_into_an_earlier_step(python):
+    results, steps = train(python, "tangled", BUDGET)
+
+    assert results.counts["repeated_launches"] == 0 and results.counts["unsampled"] > 0
+    assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}
+
+
+def test_a_snapshot_from_outside_leaves_a_pass_its_modules(python):
+    results, steps = train(python, "watched", BUDGET)
+
+    assert len(list((results.folder / "snapshots").iterdir())) == 3
     assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}

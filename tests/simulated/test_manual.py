@@ -2,9 +2,12 @@
 
 import re
 import shutil
+import urllib.request
 
 import pytest
+import yaml
 from harness.manual import PAGES, blocks
+from harness.obeying import eventually
 from harness.python import SCRIPTS, needs
 
 # scripts/test installs as the README does, and tests/gpu/test_python.py runs the example.
@@ -65,6 +68,25 @@ def test_its_commands_run(rig, env, page, request):
 
     done = rig.execute("bash", "-c", PRELUDE + script, env=env)
     assert "INCOMPLETE" not in done.stdout and "nothing was recorded" not in done.stderr
+
+
+def test_the_commands_of_its_kubernetes_pod_run(rig, env):
+    (pod,) = map(yaml.safe_load, blocks("reports", "yaml"))
+    (sidecar,), (main,) = pod["initContainers"], pod["containers"]
+    (mount,), (port,) = main["volumeMounts"], sidecar["ports"]
+    (rig.folder / "volume").mkdir()
+    here = {mount["mountPath"]: "volume", f"0.0.0.0:{port['containerPort']}": "127.0.0.1:0"}
+    serve, run = ([here.get(word, word) for word in it["command"]] for it in [sidecar, main])
+    client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    assert "127.0.0.1:0" in serve and "volume" in run
+    with rig.start(*serve, env=env) as server:
+        try:
+            url = server.stderr.readline().split()[-1]
+            rig.execute(*run, env=env)
+            eventually(lambda: b'path="forward"' in client.open(url, timeout=30).read())
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize("page", ["ranges", "running", "hardware"])

@@ -87,8 +87,8 @@ impl Calls {
     }
 
     /// Each is taken to have lasted `host_ns`.
-    pub(crate) fn add_estimated(&mut self, count: u64, host_ns: u64) {
-        self.count += count;
+    pub(crate) fn add_estimated(&mut self, opened: Nanos, count: u64, host_ns: u64) {
+        self.add_many(Style::PushPop, opened, count);
         self.host.add_many(host_ns, count);
         self.estimated_host_ns.merge(&host_ns.saturating_mul(count));
     }

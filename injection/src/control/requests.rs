@@ -1,7 +1,7 @@
 //! Asks the drain thread and the sampler for something, and waits a bounded time for it.
 
-use crate::os::panics;
 use crate::os::wait::{self, Deadline, wait_until};
+use crate::os::{panics, thread};
 use crate::process::{Context, PartRequest, Stage, Status, choices};
 use crate::profiler::Profiler;
 use crate::repeats;
@@ -27,7 +27,10 @@ pub fn wait_for_kernels(profiler: &Profiler, timeout: Duration) -> bool {
     const MAX_REST: Duration = Duration::from_millis(20);
 
     let Context { clock, lifecycle, mailbox, .. } = profiler.context;
-    repeats::cut(profiler.queues, Duration::ZERO);
+    match thread::is_ours() {
+        true => repeats::finish(profiler.queues),
+        false => repeats::cut(profiler.queues, Duration::ZERO),
+    }
     let (moment, began) = (clock.now(), Instant::now());
     let wait = |is_done: &dyn Fn() -> bool| {
         wait_until(LOOK_TIMEOUT, || is_done() || lifecycle.has_reached(Stage::Ending)) && is_done()

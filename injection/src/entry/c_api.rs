@@ -10,7 +10,7 @@ use crate::queue::producer::IfFull;
 use crate::queue::record::{CUT, RecordHeader, RecordKind};
 use crate::sampler::Sampler;
 use crate::shutdown::signals;
-use crate::{start, thread_state};
+use crate::{repeats, start, thread_state};
 use kerntally_collector::base::limits::NAME_BYTES;
 use kerntally_collector::base::text::cut_at_character;
 use kerntally_collector::environment::ranks;
@@ -104,11 +104,12 @@ pub unsafe extern "C" fn kerntally_snapshot(folder: *const c_char, reset: c_int)
     // SAFETY: this function's conditions.
     let folder = unsafe { bytes(folder) };
     while_on(Some("kerntally_snapshot"), |profiler| match absolute(folder) {
-        Some(folder) => snapshots::request(
-            profiler.context,
-            Some(folder_of_rank(&folder, ranks::rank())),
-            reset != 0,
-        ),
+        Some(folder) => {
+            // If this thread is in a repeat, there is no use in waiting for its end.
+            repeats::cut(profiler.queues, Duration::ZERO);
+            let folder = folder_of_rank(&folder, ranks::rank());
+            snapshots::request(profiler.context, Some(folder), reset != 0)
+        }
         None => invalid(profiler, "kerntally_snapshot needs the path of a folder"),
     })
 }

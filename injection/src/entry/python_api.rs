@@ -66,7 +66,7 @@ pub extern "C" fn kerntally_python_state() -> c_int {
                 + c_int::from(
                     profiler.cupti.get().is_some_and(|it| it.timing.is_timing.load(Relaxed)),
                 ) * IS_TIMING
-                + c_int::from(repeats::is_in_repeat()) * IS_IN_REPEAT
+                + c_int::from(repeats::is_repeating()) * IS_IN_REPEAT
         })
     })
 }

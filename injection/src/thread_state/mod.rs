@@ -15,7 +15,7 @@ pub use seat::{GateKind, Seat};
 use crate::queue::producer::{EventProducer, IfFull};
 use crate::queue::record::{LastingName, RecordHeader, RecordKind, encode_value};
 use call::CallState;
-use kerntally_collector::event::{DomainId, Launch, StackAfterGap};
+use kerntally_collector::event::{DomainId, HELPER_PREFIX, Launch, StackAfterGap};
 use serde::Serialize;
 use std::ffi::{CStr, c_char};
 
@@ -85,6 +85,8 @@ fn begin_producing(slot: &mut Option<EventProducer>, connect: Connect) -> &mut E
     let mut header = RecordHeader::with_word(RecordKind::Began, os_id as u32);
     header.ticks = producer.stamp();
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    own_seat()
+        .inspect(|seat| seat.set_helper(name.to_bytes().starts_with(HELPER_PREFIX.as_bytes())));
     producer.write_cold(header.encode(name.to_bytes()), IfFull::Overflow, Vec::new);
     producer
 }

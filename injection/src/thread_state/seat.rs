@@ -4,7 +4,7 @@
 //! threads would take its cache line from each other.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Where a call is stopped.
 #[derive(Clone, Copy)]
@@ -21,11 +21,17 @@ pub struct Seat {
     calls: [AtomicU32; 2],
     /// The launches that a pause has left out, of all the threads that have had it.
     skipped: AtomicU64,
+    /// Its launches belong to the thread that it works for.
+    is_helper: AtomicBool,
 }
 
 impl Seat {
     pub(super) const fn new() -> Self {
-        Self { calls: [const { AtomicU32::new(0) }; _], skipped: AtomicU64::new(0) }
+        Self {
+            calls: [const { AtomicU32::new(0) }; _],
+            skipped: AtomicU64::new(0),
+            is_helper: AtomicBool::new(false),
+        }
     }
 
     #[inline(always)]
@@ -36,6 +42,15 @@ impl Seat {
     #[inline(always)]
     pub fn set_calls(&self, gate: GateKind, count: u32) {
         self.calls[gate as usize].store(count, Release);
+    }
+
+    #[inline(always)]
+    pub fn is_helper(&self) -> bool {
+        self.is_helper.load(Relaxed)
+    }
+
+    pub(super) fn set_helper(&self, is_helper: bool) {
+        self.is_helper.store(is_helper, Relaxed);
     }
 
     pub fn skipped(&self) -> u64 {
@@ -51,6 +66,7 @@ impl Seat {
     pub(super) fn vacate(&self) {
         self.set_calls(GateKind::Outer, 0);
         self.set_calls(GateKind::Inner, 0);
+        self.set_helper(false);
     }
 
     pub(super) fn after_fork(&self) {

@@ -15,6 +15,12 @@ static void *autograd(void *unused) {
   return unused;
 }
 
+static void *stand_by(void *unused) {
+  CU(cuCtxSetCurrent(context));
+  RANGE("bystander") spin(1);
+  return unused;
+}
+
 static void do_odd_thing(void) {
   struct kerntally profiler = kerntally_load(NULL);
   odd_steps++;
@@ -24,6 +30,7 @@ static void do_odd_thing(void) {
   if (IS(what, "pause")) set_paused(1), spin(1), set_paused(0);
   if (IS(what, "suspend")) REQUIRE(profiler.suspend_budget(1) == KERNTALLY_OK);
   if (IS(what, "snapshot")) REQUIRE(profiler.snapshot("snapshot", 0) == KERNTALLY_OK);
+  if (IS(what, "bystander")) run_thread(stand_by, NULL);
   if (IS(what, "capture")) {
     CUstream stream = new_stream();
     begin_capture(stream);
@@ -51,9 +58,15 @@ int main(int count, char **arguments) {
   what = arguments[count - 1];
   start_gpu();
   start_thread(autograd, NULL);
-  alarm(100);
+  alarm(60);
   for (int repeats = 0; repeats < 300;) repeats += step(0);
   while (!odd_steps) step(1);
-  REPEAT(300) step(IS(what, "more-again"));
+  REPEAT(300) {
+    char epoch[32];
+    sprintf(epoch, "epoch %ld", i / 30);
+    if (IS(what, "epochs")) nvtxDomainRangePushEx(nvtxDomainCreateA("run"), (nvtxEventAttributes_t[]){named(epoch)});
+    step(IS(what, "more-again"));
+    if (IS(what, "epochs")) nvtxDomainRangePop(nvtxDomainCreateA("run"));
+  }
   printf("%ld %ld\n", steps, odd_steps);
 }

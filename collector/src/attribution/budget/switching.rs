@@ -67,7 +67,8 @@ pub struct Switching {
     is_by_another_tool: bool,
     pub census: Census,
     units: Units,
-    /// The time since the last launch that was recorded holds a repeat.
+    /// A repeat is open, or the time since the last launch that was recorded holds one.
+    pub is_in_repeat: bool,
     is_after_repeat: bool,
 }
 
@@ -155,7 +156,9 @@ impl Switching {
         launch: &Launch,
         nodes: usize,
     ) -> (Option<TimingWindow>, Option<u32>) {
-        let pause_ns = self.last_launch.replace(at).map_or(0, |last| at.since(last));
+        // A repeat's time is counted at its end.
+        let last = (!self.is_in_repeat).then(|| self.last_launch.replace(at)).flatten();
+        let pause_ns = last.map_or(0, |last| at.since(last));
         let interval_ns = pause_ns.min(MAX_PAUSE_NS);
         self.active_ns += interval_ns;
         self.launches += 1;
@@ -171,7 +174,7 @@ impl Switching {
             self.paces.switch();
             return (window, None);
         }
-        if self.has_budget() && !std::mem::take(&mut self.is_after_repeat) {
+        if self.has_budget() && !self.is_in_repeat && !std::mem::take(&mut self.is_after_repeat) {
             self.paces.add(launch.shape, interval_ns, self.is_timing());
         }
         match self.state {

@@ -160,7 +160,7 @@ impl Collector {
 
     pub(super) fn count_unsampled(&mut self, is_last: bool) {
         self.count_unsampled_launches();
-        self.scripts.count(&mut self.tally, is_last);
+        self.repeats.count(&mut self.tally, is_last);
         self.unsampled_graphs.count(&mut self.tree, &mut self.tally, is_last);
     }
 

@@ -10,7 +10,7 @@ mod units;
 mod xla;
 
 use super::benchmark::BenchmarkWork;
-use super::budget::scripts::Scripts;
+use super::budget::repeats::Repeats;
 use super::budget::switching::Switching;
 use super::budget::unsampled_graphs::UnsampledGraphs;
 use super::budget::wanted;
@@ -64,7 +64,7 @@ pub struct Collector {
     switching: Switching,
     unsampled_graphs: UnsampledGraphs,
     unit: Option<OpenUnit>,
-    scripts: Scripts,
+    repeats: Repeats,
     /// What the next window should time, and the count of kernels at which to look for that again.
     wanted: Wanted,
     next_search: u64,
@@ -101,7 +101,7 @@ impl Collector {
             switching: Switching::new(settings),
             unsampled_graphs: UnsampledGraphs::default(),
             unit: None,
-            scripts: Scripts::default(),
+            repeats: Repeats::default(),
             wanted: Wanted::default(),
             next_search: 0,
             hardware: HardwareState::default(),
@@ -396,7 +396,7 @@ impl Collector {
             (self.wanted, self.next_search) = Default::default();
         }
         self.switching.choose_units();
-        let may_repeat = self.scripts.may_repeat() && self.can_count_repeats();
+        let may_repeat = self.repeats.are_allowed() && self.can_count_repeats();
         Feedback { wanted: self.wanted, may_repeat, ..self.switching.feedback(self.threads.opened) }
     }
 

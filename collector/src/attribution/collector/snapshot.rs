@@ -150,6 +150,7 @@ impl Collector {
         if !is_helper {
             process.warnings.extend(self.period.warning());
             process.warnings.extend(self.naming.warning());
+            process.warnings.extend(self.repeats.warning());
             process.warnings.extend(self.idle.steps.warning());
         }
         self.snapshot(Process { finished: true, ..process })

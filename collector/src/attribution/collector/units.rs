@@ -1,7 +1,8 @@
 //! Follows a gap's units: writes down what a recorded one runs, and has repeats counted.
 
 use super::Collector;
-use crate::attribution::budget::scripts::{Script, Scripted};
+use crate::attribution::budget::repeats::Ended;
+use crate::attribution::budget::script::{Script, Scripted};
 use crate::attribution::launches::origin::Origin;
 use crate::attribution::ranges::open_range::Closed;
 use crate::attribution::tree::Path;
@@ -39,6 +40,7 @@ impl Collector {
                 if is_repeat {
                     ranges.mark_unsampled();
                 }
+                self.switching.is_in_repeat = is_repeat;
                 self.unit = Some(OpenUnit {
                     thread,
                     path: ranges.path,
@@ -53,41 +55,43 @@ impl Collector {
                 });
             }
             Unit::End { launches, checksum } => {
+                self.switching.is_in_repeat = false;
                 let Some(unit) = self.unit.take() else { return };
-                let checksum = checksum.map(|it| it ^ unit.ranges);
-                let end = if unit.is_repeat { Self::end_repeat } else { Self::end_recorded };
-                end(self, at, unit, launches, checksum)
+                let (path, checksum) = (&unit.path.clone(), checksum.map(|it| it ^ unit.ranges));
+                let ended = Ended { path, launches, checksum, host_ns: at.since(unit.began) };
+                match unit.is_repeat {
+                    true => self.end_repeat(at, unit, ended),
+                    false => self.end_recorded(unit, ended),
+                }
             }
         }
     }
 
-    fn end_recorded(&mut self, at: Nanos, unit: OpenUnit, launches: u64, checksum: Option<u64>) {
-        let OpenUnit { path, began, active_before_ns, is_spoiled, script, .. } = unit;
-        match checksum {
-            Some(checksum) if !is_spoiled && script.launches.len() as u64 == launches => {
-                let active_ns = self.switching.active_ns - active_before_ns;
-                let script = Script { host_ns: at.since(began), active_ns, ..script };
-                self.scripts.add_recorded(&mut self.tally, &path, checksum, script);
-            }
-            Some(_) => self.scripts.doubt(false),
-            None => {}
+    fn end_recorded(&mut self, unit: OpenUnit, ended: Ended) {
+        let OpenUnit { active_before_ns, is_spoiled, script, .. } = unit;
+        if !is_spoiled && script.launches.len() as u64 == ended.launches {
+            let active_ns = self.switching.active_ns - active_before_ns;
+            let script = Script { host_ns: ended.host_ns, active_ns, ..script };
+            self.repeats.add_recorded(&mut self.tree, &mut self.tally, ended, script);
+        } else if ended.checksum.is_some() {
+            self.repeats.surprise();
         }
     }
 
-    fn end_repeat(&mut self, at: Nanos, unit: OpenUnit, launches: u64, checksum: Option<u64>) {
-        let counts = &mut self.launches.counts;
+    fn end_repeat(&mut self, at: Nanos, unit: OpenUnit, ended: Ended) {
+        let (counts, launches) = (&mut self.launches.counts, ended.launches);
         if !unit.is_recorded {
             return counts.skipped_launches += launches;
         }
         counts.launches += launches;
         counts.repeated_launches += launches;
-        let (sums, host_ns) = ((launches, checksum), at.since(unit.began));
-        let script = self.scripts.add_repeat(&mut self.tally, &unit.path, sums, host_ns);
+        let is_surprise = unit.is_spoiled && ended.checksum.is_some();
+        let script = self.repeats.add_repeat(&mut self.tree, &mut self.tally, ended);
         self.switching.census.module_calls += script.map_or(0, |it| it.calls.len() as u64);
         self.switching.repeat(at, launches, script.map(|it| it.active_ns));
         self.tally.last_unsampled = self.gpu_time(at);
-        if unit.is_spoiled && checksum.is_some() {
-            self.scripts.doubt(true);
+        if is_surprise {
+            self.repeats.surprise();
         }
     }
 
@@ -95,11 +99,13 @@ impl Collector {
     pub(super) fn check_unit(&mut self, thread: ThreadId, action: &Action) {
         let Some(unit) = &mut self.unit else { return };
         let needs_modules = match action {
-            Action::Push(range) => !self.switching.is_torch(range.domain),
+            Action::Push(range) | Action::Start(_, range) | Action::Mark(range) => {
+                self.naming.keeps(range.domain) && !self.switching.is_torch(range.domain)
+            }
             Action::DetachedLaunch(launch) => {
                 !matches!(launch.kind, LaunchKind::Kernel | LaunchKind::Transfer)
             }
-            Action::Start(..) | Action::Mark(_) | Action::Gauge { .. } => true,
+            Action::Gauge { .. } => true,
             _ => false,
         };
         unit.is_spoiled |= matches!(action, Action::Launch(_) | Action::Gap(_))
@@ -109,7 +115,8 @@ impl Collector {
 
     /// For the launch of a kernel that is not timed.
     pub(super) fn add_launch_to_unit(&mut self, origin: &Origin) {
-        if let Some(unit) = self.unit.as_mut().filter(|it| !it.is_repeat && !it.is_spoiled) {
+        let unit = self.unit.as_mut().filter(|it| it.thread == origin.leader);
+        if let Some(unit) = unit.filter(|it| !it.is_repeat && !it.is_spoiled) {
             let Origin { ref ranges, shape, kernel, .. } = *origin;
             let name = kernel.unwrap_or_else(|| self.tally.other());
             let (path, is_inferred) = (ranges.path.clone(), ranges.is_inferred);
@@ -125,7 +132,8 @@ impl Collector {
         let (path, is_own) = (&closed.opened_in, self.threads.whereabouts(thread).0 == unit.thread);
         if is_own && path.depth() > unit.path.depth() {
             unit.is_spoiled |= self.idle.steps.is_named(path.name());
-            unit.script.calls.push((path.clone(), closed.opened.map_or(0, |it| at.since(it))));
+            let opened = closed.opened.unwrap_or(at);
+            unit.script.calls.push((path.clone(), opened, at.since(opened)));
         }
     }
 
@@ -133,11 +141,13 @@ impl Collector {
     #[inline]
     pub(super) fn add_range_to_unit(&mut self, thread: ThreadId) {
         let Some(unit) = self.unit.as_mut().filter(|unit| !unit.is_pass) else { return };
-        let Some(range) = self.threads.newest(thread) else { return };
+        let is_own = self.threads.whereabouts(thread).0 == unit.thread;
+        let Some(range) = self.threads.newest(thread).filter(|_| is_own) else { return };
         let path = range.opened_in.live();
-        unit.ranges = FixedState::default().hash_one((unit.ranges, path.depth(), path.name()));
+        let depth = path.depth().wrapping_sub(unit.path.depth());
+        unit.ranges = FixedState::default().hash_one((unit.ranges, depth, path.name()));
         // It has no launch to show that its GPU time is unknown.
-        if unit.is_repeat && path.is_in_script() {
+        if unit.is_repeat && self.repeats.launches_in(path) {
             range.call().mark_unsampled();
         }
     }

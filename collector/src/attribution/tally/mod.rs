@@ -261,8 +261,10 @@ impl Tally {
 
     /// For launches of which only the number is known.
     pub fn add_unknown_kernels(&mut self, path: &Path, count: u64) {
-        let name = self.other();
-        self.add_unsampled(path, Some(name), Shape::NONE, count, false);
+        if count > 0 {
+            let name = self.other();
+            self.add_unsampled(path, Some(name), Shape::NONE, count, false);
+        }
     }
 
     pub fn add_unknown_graph_launches(&mut self, path: &Path, shape: Shape, count: u64) {

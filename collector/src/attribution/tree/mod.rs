@@ -56,8 +56,6 @@ pub struct Node {
     /// same row, as they do in JAX, these would count each run of the range a second time.
     building_calls: Cell<u64>,
     has_graph_calls: Cell<bool>,
-    /// A script has a launch in or below it.
-    is_in_script: Cell<bool>,
     /// Since the last reset, and before it.
     totals: RefCell<Totals>,
     archived: RefCell<Option<Box<Totals>>>,
@@ -82,7 +80,6 @@ impl Node {
             idle_calls: Cell::default(),
             building_calls: Cell::default(),
             has_graph_calls: Cell::default(),
-            is_in_script: Cell::default(),
             totals: RefCell::default(),
             archived: RefCell::default(),
             row: Cell::default(),
@@ -123,14 +120,6 @@ impl Node {
     pub fn add_graph_calls(self: &Rc<Self>, style: Style, first: Nanos, count: u64) {
         self.totals().calls.add_many(style, first, count);
         self.live().has_graph_calls.set(true);
-    }
-
-    pub fn put_in_script(self: &Rc<Self>) {
-        self.ancestry().take_while(|node| !node.is_in_script.replace(true)).for_each(drop);
-    }
-
-    pub fn is_in_script(self: &Rc<Self>) -> bool {
-        self.live().is_in_script.get()
     }
 
     /// Adds the calls that are kept apart from the totals.

@@ -5,6 +5,7 @@ use crate::python::torch::passes;
 use crate::queue::host_queues::HostQueues;
 use crate::{python, repeats};
 use kerntally_collector::budget::{Feedback, Plan, Units};
+use std::mem::{Discriminant, discriminant};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -12,12 +13,14 @@ use std::time::{Duration, Instant};
 const MAX_UNIT: Duration = Duration::from_secs(1);
 /// How long a window waits for the repeats to end. A forward pass may never have its backward one.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+/// Once a launch has been awaited for so long, it is in no repeat, and those go on.
+const AWAITED_IN_REPEATS: Duration = Duration::from_secs(3);
 
-/// What the units are, and since when a window has been waiting.
+/// What the units are, and since when the plan has been of its kind.
 #[derive(Default)]
 pub struct UnitSteering {
     units: Units,
-    waiting_since: Option<Instant>,
+    waiting: Option<(Discriminant<Plan>, Instant)>,
 }
 
 impl UnitSteering {
@@ -29,15 +32,13 @@ impl UnitSteering {
             && !DRIVER_CALLS.captures.has_any();
         let units =
             if is_in_gap && python::allows(feedback.units) { feedback.units } else { Units::None };
-        repeats::steer(units, feedback.may_repeat && plan == Plan::Rest);
+        self.waiting.take_if(|it| it.0 != discriminant(&plan));
+        let waited = self.waiting.get_or_insert((discriminant(&plan), Instant::now())).1.elapsed();
+        let is_resting = plan == Plan::Rest || (plan != Plan::Time && waited > AWAITED_IN_REPEATS);
+        repeats::steer(units, feedback.may_repeat && is_resting);
         let is_same = std::mem::replace(&mut self.units, units) == units && units != Units::None;
         repeats::cut(queues, if is_same { MAX_UNIT } else { Duration::ZERO });
-        if plan == Plan::Rest {
-            self.waiting_since = None;
-            return plan;
-        }
-        let may_wait = self.waiting_since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT;
-        let is_repeating = repeats::is_in_repeat() || passes::owe_a_repeat();
-        if is_same && is_repeating && may_wait { Plan::Rest } else { plan }
+        let is_repeating = repeats::is_repeating() || passes::owe_a_repeat();
+        if is_same && is_repeating && waited < MAX_WAIT { Plan::Rest } else { plan }
     }
 }

@@ -115,7 +115,7 @@ impl Parsed {
                 let launch = self.launch(form.kind, context, function, form.shape(state));
                 state.try_write_detached_launch_fast(began, launch)?;
                 form.launch(state);
-                if repeats::is_in_unit() {
+                if repeats::is_in_unit(own.seat()) {
                     self.add_to_unit();
                 }
                 Some(())
@@ -160,7 +160,9 @@ impl Parsed {
                 // SAFETY: the kernel has just been launched.
                 _ => unsafe { kernel_names::announce_handle(state, driver, handle, unloads) },
             };
-            if kind == LaunchKind::Kernel && repeats::is_in_unit() {
+            if kind == LaunchKind::Kernel
+                && thread_state::own_seat().is_some_and(repeats::is_in_unit)
+            {
                 self.add_to_unit();
             }
             let (shape, began) = (
@@ -210,7 +212,8 @@ fn write(change: GraphChange) {
     });
 }
 
-pub fn record_profiler_call(is_start: bool) {
+pub fn record_profiler_call(cupti: &CuptiParts, is_start: bool) {
+    repeats::suspend(cupti.queues);
     let header = RecordHeader::with_word(RecordKind::Profiler, is_start.into());
     thread_state::with(start::connect_thread, |state| state.write(header, &[], IfFull::Overflow));
 }

@@ -19,11 +19,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// `launch` must suit `function`.
 #[inline(always)]
 pub unsafe fn try_pass(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
-    let is_repeat = repeats::is_in_repeat();
-    if !is_repeat && (DRIVER_CALLS.is_counting.load(Relaxed) || python::is_on()) {
-        return None;
-    }
-    let seat = thread_state::own_seat().filter(|seat| DRIVER_CALLS.try_enter(seat))?;
+    let seat = thread_state::own_seat()?;
+    let is_repeat = repeats::is_in_repeat(seat);
+    let needs_more = DRIVER_CALLS.is_counting.load(Relaxed) | python::is_on();
+    ((is_repeat | !needs_more) && DRIVER_CALLS.try_enter(seat)).then_some(())?;
     // SAFETY: this function's conditions.
     let status = unsafe {
         if is_repeat {
@@ -48,7 +47,7 @@ pub unsafe fn try_pass(function: &Function, launch: LaunchArguments) -> Option<C
 #[inline(always)]
 pub unsafe fn try_follow(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
     let own = OwnShortcut::get()?;
-    let is_usual = !DRIVER_CALLS.wants_any() && !repeats::is_in_repeat();
+    let is_usual = !DRIVER_CALLS.wants_any() && !repeats::is_in_repeat(own.seat());
     (is_usual && DRIVER_CALLS.try_enter(own.seat())).then_some(())?;
     let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
     if python::is_on() {
@@ -93,16 +92,19 @@ pub unsafe fn call(function: Function, launch: &LaunchArguments) -> CUresult {
             return launch.forward(function);
         }
         let (parsed, is_detached) = (launch.parse(), DRIVER_CALLS.is_detached.load(Relaxed));
-        let is_repeated = repeats::is_in_repeat() && parsed.kind == LaunchKind::Kernel;
-        if python::is_on() && !is_repeated {
+        let is_repeat =
+            seat.is_some_and(repeats::is_in_repeat) && parsed.kind == LaunchKind::Kernel;
+        if is_repeat {
+            parsed.add_to_unit();
+        } else if python::is_on() {
             before_python_launch(is_detached);
         }
         let is_counted = is_detached && DRIVER_CALLS.is_counting.load(Relaxed);
         let began = is_counted.then(clock::counter);
         let status = launch.forward(function);
         match began {
-            _ if status != CUDA_SUCCESS => {}
-            _ if is_repeated => parsed.add_to_unit(),
+            _ if is_repeat && status != CUDA_SUCCESS => repeats::take_back_launch(),
+            _ if is_repeat || status != CUDA_SUCCESS => {}
             Some(began) => parsed.record(began),
             None if is_detached && parsed.kind != LaunchKind::Transfer => DRIVER_CALLS.skip(seat),
             None => {}

@@ -191,14 +191,14 @@ impl Target {
             _ => {}
         }
         if DRIVER_CALLS.is_detached.load(Relaxed) && status == CUDA_SUCCESS && !thread::is_ours() {
-            with_cupti(|_| match self.role {
+            with_cupti(|cupti| match self.role {
                 Role::Setup(Setup::Instantiate) => detached::forget_instance(result()),
                 Role::Setup(Setup::EditInstance) => detached::forget_instance(arguments[0]),
                 Role::Setup(Setup::Load) | Role::UseLibrary(_) if is_setup => {
                     DRIVER_CALLS.has_unseen_code.store(true, SeqCst)
                 }
                 Role::Unload | Role::DestroyContext => DRIVER_CALLS.note_unload(),
-                Role::Profiler(is_start) => detached::record_profiler_call(is_start),
+                Role::Profiler(is_start) => detached::record_profiler_call(cupti, is_start),
                 _ => {}
             });
         }

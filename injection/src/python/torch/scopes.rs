@@ -124,6 +124,7 @@ impl Thread {
         if let Node::Made { thread, number } = node
             && self.node.replace(node) != Some(node)
         {
+            passes::check_node(thread, number);
             self.made = ledger::find(thread, number);
         }
         Some(self.made.unwrap_or((&TOP, Source::default())))
@@ -176,7 +177,8 @@ impl Thread {
     #[inline(never)]
     fn enter(&mut self, objects: &mut Objects, address: usize) -> Result<(), usize> {
         let &Scope { depth, module, place, ref kind, .. } = self.innermost();
-        if matches!(kind, Kind::Opaque) || passes::is_repeating() {
+        let is_opaque = || matches!(objects.by_address.get(&address), Some(Object::Opaque(_)));
+        if matches!(kind, Kind::Opaque) || (passes::is_repeating() && !is_opaque()) {
             if self.innermost().address == address {
                 let kind = Kind::Opaque;
                 self.scopes.push(Scope {
@@ -248,16 +250,16 @@ impl Thread {
             self.ranges.push(name);
         }
         scope.depth = self.ranges.depth();
-        let is_forward = forward.is_some() && scope.module.address == address;
-        if is_forward || matches!(scope.kind, Kind::Backward) {
-            self.begin_pass(is_forward.then_some(address));
+        let outermost = own[1].filter(|_| forward.is_some());
+        if outermost.is_some() || matches!(scope.kind, Kind::Backward) {
+            self.begin_pass(outermost);
         }
         self.scopes.push(scope);
         Ok(())
     }
 
     /// For the next scope, which is that outermost module's or else a backward pass's.
-    fn begin_pass(&mut self, module: Option<usize>) {
+    fn begin_pass(&mut self, module: Option<Name>) {
         if self.pass.is_some() {
             // As a repeat, the outer pass would not know this one's helpers for its own.
             repeats::stop();
