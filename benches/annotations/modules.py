@@ -24,8 +24,9 @@ def main() -> None:
     with annotations(True):
         burst(3)
     pin()
-    plain_ns, share, margin = paired.compare(burst, annotations, float(sys.argv[1]))
-    print(f"{plain_ns / 1e6:.3f} ms a step, annotated {100 * share:+.2f} ± {100 * margin:.2f}%")
+    for name, it in paired.compare(burst, annotations, float(sys.argv[1])).items():
+        added = f"{100 * it.share:+.2f} ± {100 * it.margin:.2f}%"
+        print(f"{name}, {it.pairs} pairs: {it.plain_ns / 1e6:.3f} ms a step, annotated {added}")
 
 
 if __name__ == "__main__":

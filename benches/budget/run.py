@@ -112,10 +112,10 @@ def row(folder: Path) -> list[str]:
     counts, overhead = process["counts"], process["overhead"]
     windows = share_of_windows(read(folder / "windows" / "found.json")["steps"])
     turns = read(folder / "turns" / "found.json")
-    _, gaps, margin = turns["gap"]
+    kept, _, gaps, margin = turns["gap"]["undisturbed"]
     return [
         WORKLOADS[folder.name].title + (", annotated" if folder.name == "bert-1" else ""),
-        percent(*turns["pause"][1:]) if "pause" in turns else "",
+        percent(*turns["pause"]["undisturbed"][2:]) if "pause" in turns else "",
         *[percent(gaps, margin), percent(windows), percent(gaps + windows, margin)],
         percent(overhead["total_ns"] / (overhead["in_use_ns"] - overhead["total_ns"])),
         str(counts["detaches"]),
@@ -123,6 +123,8 @@ def row(folder: Path) -> list[str]:
         f"{counts['repeated_launches'] / counts['launches']:.0%}",
         f"{overhead['longest_stall_ns'] / 1e6:.1f}",
         *accuracy(folder / "windows"),
+        f"{kept / turns['gap']['all'][0]:.0%}",
+        *(percent(*turns[it]["all"][2:]) if it in turns else "" for it in ["pause", "gap"]),
     ]
 
 
@@ -145,6 +147,7 @@ def main() -> None:
             "Longest stall, ms",
         ]
         heading += ["Largest error", "Intervals held"]
+        heading += ["Undisturbed pairs", "Pause in all pairs", "Gaps in all pairs"]
         print(table(heading, map(row, folders)))
 
 

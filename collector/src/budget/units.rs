@@ -5,7 +5,7 @@ use super::cost::{ANNOTATION_NS, Costs, DETACHED_LAUNCH_NS};
 /// A unit with fewer costs more than it spares.
 pub const MIN_LAUNCHES_IN_UNIT: u64 = 32;
 /// There are units only where recording all would take this share of the budget.
-const WORTHWHILE_SHARE: f64 = 0.4;
+const WORTHWHILE_SHARE: f64 = 0.25;
 /// The choice is made anew after this much launching, from the ranges that have opened this often.
 const PERIOD_NS: u64 = 250_000_000;
 const MIN_CALLS: u64 = 2;

@@ -30,7 +30,7 @@ use super::timeline_writer::TimelineLog;
 use super::tree::Tree;
 use super::xla::{DOMAIN as XLA_DOMAIN, Xla};
 use crate::base::time::Nanos;
-use crate::budget::{Feedback, Wanted};
+use crate::budget::{Feedback, Units, Wanted};
 use crate::environment::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
 use crate::event::source::Code;
 use crate::event::{Action, Annotation, DeviceCall, DomainId, Event, ThreadId, Timing};
@@ -396,8 +396,9 @@ impl Collector {
             (self.wanted, self.next_search) = Default::default();
         }
         self.switching.choose_units();
-        let may_repeat = self.repeats.are_allowed() && self.can_count_repeats();
-        Feedback { wanted: self.wanted, may_repeat, ..self.switching.feedback(self.threads.opened) }
+        let feedback = self.switching.feedback(self.threads.opened);
+        let units = if self.can_count_repeats() { feedback.units } else { Units::None };
+        Feedback { wanted: self.wanted, units, may_repeat: self.repeats.are_allowed(), ..feedback }
     }
 
     /// What has been added to the timeline since this was last called.
