@@ -1,9 +1,9 @@
 //! Spares a gap the recording of launches that only repeat earlier ones.
 //!
-//! A *unit* is a call of a program's repeating range, or a pass through a model. In a gap, its
-//! launches, and those of its thread's helpers, are added to a checksum. Once a unit's checksums are all known, its next call is a
-//! *repeat*, which records nothing else. The collector counts that by a recorded unit with the same
-//! checksum.
+//! A *unit* is a call of a program's recurring range, or a pass through a model. In a gap, the
+//! launches of its thread and of helpers are added to a checksum. Once a name's checksums are all
+//! known, its next unit is a *repeat*, which records nothing else. The collector counts that by a
+//! recorded unit with the same checksum.
 
 use crate::os::wait::wait_until;
 use crate::queue::host_queues::HostQueues;
@@ -21,7 +21,8 @@ use std::time::{Duration, Instant};
 
 /// So many calls of a name in a row must have had a known checksum.
 const STREAK: u32 = 4;
-/// Of each so many units that could be repeats the first few are recorded, which keeps paces and host times fresh.
+/// Of each so many units that could be repeats, the first few are recorded. That keeps paces and
+/// host times fresh.
 const CYCLE: u32 = 251;
 const RECORDED_IN_CYCLE: u32 = 4;
 /// Past this many names or checksums, all are forgotten.

@@ -78,7 +78,8 @@ def test_a_repeat_in_a_new_outer_range_is_counted_there(rig):
 
 def train(python, way, flags, windows=0):
     needs("torch")
-    results = python.launched("repeating.py", way, windows, flags=[*FLAGS, *flags])
+    program = ["repeating.py", way, windows, python.rig.command]
+    results = python.launched(*program, flags=[*FLAGS, *flags])
     return results, int(results.process.stdout)
 
 

@@ -74,7 +74,7 @@ unsafe extern "C-unwind" fn call(
                 compiled,
             );
             let call_method = transmute::<*const (), Vectorcall>(code(python.call_method));
-            if torch::passes::is_repeating() {
+            if torch::passes::skips_modules() {
                 if compiled == python.none {
                     return call_method(python.plain_call, arguments, count, names);
                 }

@@ -1,7 +1,7 @@
 """Trains under a budget until 300 steps were repeats, and so many windows have followed one. Prints
 the steps. A `tangled` run has two batches in flight, and stops after 300 steps in a gap. A
 `watched` one has `kerntally ctl` take snapshots meanwhile.
-Usage: repeating.py plain|checkpoint|tangled|watched WINDOWS
+Usage: repeating.py plain|checkpoint|tangled|watched WINDOWS KERNTALLY
 """
 
 import ctypes
@@ -63,6 +63,6 @@ with in_range("train"):
     else:
         steps = train_until(lambda: repeats >= 300 and windows >= least_windows)
     for _ in range(3 * (way == "watched")):
-        watcher = subprocess.Popen(["kerntally", "ctl", "out", "snapshot"], stdout=sys.stderr)
+        watcher = subprocess.Popen([sys.argv[3], "ctl", "out", "snapshot"], stdout=sys.stderr)
         steps += train_until(lambda: watcher.poll() is not None)  # noqa: B023
 print(steps)

@@ -44,7 +44,7 @@ fn launch_of(index: usize, arguments: &Arguments) -> LaunchArguments {
 }
 
 /// Defines a wrapper that hands a call which `$attempt` declines to `$next`. That is a jump, so
-/// neither has the other's code or needs its registers.
+/// neither has the other's code or needs its registers. Without those two, it takes any call.
 macro_rules! wrapper {
     ($name:ident[$places:ident] = $attempt:expr, else $next:ident) => {
         with_any_arguments! {
@@ -70,17 +70,21 @@ macro_rules! wrapper {
             #[cold]
             #[inline(never)]
             // SAFETY: the caller takes this for its target.
-            fn $name[const INDEX: usize] = |arguments| unsafe { target(&$places[INDEX]).call(arguments) }
+            fn $name[const INDEX: usize] = |arguments| unsafe {
+                target(&$places[INDEX]).call(arguments)
+            }
         }
     };
 }
 
 wrapper!(
-    launch_wrapper[LAUNCHES] = |it: &Target, words| launch::try_pass(&it.function, launch_of(INDEX, words)),
+    launch_wrapper[LAUNCHES] =
+        |it: &Target, words| launch::try_pass(&it.function, launch_of(INDEX, words)),
     else followed_launch
 );
 wrapper!(
-    followed_launch[LAUNCHES] = |it: &Target, words| launch::try_follow(&it.function, launch_of(INDEX, words)),
+    followed_launch[LAUNCHES] =
+        |it: &Target, words| launch::try_follow(&it.function, launch_of(INDEX, words)),
     else any_launch
 );
 wrapper!(any_launch[LAUNCHES]);

@@ -18,10 +18,11 @@ static REPEATS_BACKWARD: AtomicBool = AtomicBool::new(false);
 /// A step's forward pass was a repeat. The modules of its nodes are unknown, so only a repeat can
 /// give their backward pass its ranges.
 static OWES_REPEAT: AtomicBool = AtomicBool::new(false);
-/// A step begins at a forward pass that follows a backward one. These are a hash of the names of its
-/// passes that made nodes, how many backward ones it has had, and the thread and the number of its first node.
+/// A step begins at a forward pass that follows a backward one. This is a hash of the names of its
+/// passes that made nodes.
 static STEP_NAME: AtomicU64 = AtomicU64::new(0);
 static BACKWARDS_IN_STEP: AtomicU32 = AtomicU32::new(0);
+/// The thread and the number of the step's first node.
 #[unsafe(link_section = ".data.hot")]
 static FIRST_NODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; _];
 /// For how many more steps no forward pass is a repeat.
@@ -102,9 +103,9 @@ impl Pass {
     }
 }
 
-/// Whether the calling thread works for a pass that began as a repeat.
+/// Whether the calling thread works for a pass that began as a repeat, even if that was cut.
 #[inline(always)]
-pub fn is_repeating() -> bool {
+pub fn skips_modules() -> bool {
     let repeater = REPEATER.load(Relaxed);
     repeater != 0 && (repeater == thread::pointer() || is_helping())
 }

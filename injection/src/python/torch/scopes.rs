@@ -178,7 +178,7 @@ impl Thread {
     fn enter(&mut self, objects: &mut Objects, address: usize) -> Result<(), usize> {
         let &Scope { depth, module, place, ref kind, .. } = self.innermost();
         let is_opaque = || matches!(objects.by_address.get(&address), Some(Object::Opaque(_)));
-        if matches!(kind, Kind::Opaque) || (passes::is_repeating() && !is_opaque()) {
+        if matches!(kind, Kind::Opaque) || (passes::skips_modules() && !is_opaque()) {
             if self.innermost().address == address {
                 let kind = Kind::Opaque;
                 self.scopes.push(Scope {
@@ -363,7 +363,7 @@ impl Thread {
 /// Returns the address of the caller, or 0 for none, if Python must first say what the object is.
 #[inline]
 pub fn enter(address: usize) -> Result<(), usize> {
-    if (!passes::is_repeating() && enter_again(address)) || !ranges::is_connected() {
+    if (!passes::skips_modules() && enter_again(address)) || !ranges::is_connected() {
         return Ok(());
     }
     with_thread(|thread| thread.enter(&mut objects::lock(), address)).unwrap_or(Ok(()))
@@ -391,7 +391,7 @@ pub fn leave(address: usize) {
 /// Moves the ranges to where a launch belongs, and returns its lines if it `wants_lines`.
 #[inline(always)]
 pub fn place_launch(connect: Connect, wants_lines: bool) -> Source {
-    if passes::is_repeating() {
+    if passes::skips_modules() {
         return Source::default();
     }
     with_thread(
