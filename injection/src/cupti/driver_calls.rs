@@ -8,6 +8,7 @@
 use super::captures::Captures;
 use super::flush_requests::FlushRequests;
 use super::launch_gate::LaunchGate;
+use crate::os::hints::rarely;
 use crate::os::thread;
 use crate::os::wait::wait_until;
 use crate::process::{self, Stage};
@@ -103,7 +104,8 @@ impl DriverCalls {
     /// The same, but it also declines where it would have to wait.
     #[inline(always)]
     pub fn try_enter(&self, seat: &Seat) -> bool {
-        seat.calls(GateKind::Outer) == 0 && self.gate.try_enter_from(seat, GateKind::Outer, 0)
+        !rarely(seat.calls(GateKind::Outer) > 0)
+            && self.gate.try_enter_from(seat, GateKind::Outer, 0)
     }
 
     /// Returns whether a switch is waiting for the calls to end.

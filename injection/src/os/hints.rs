@@ -18,6 +18,17 @@ pub fn rarely(condition: bool) -> bool {
     condition
 }
 
+/// Hides where `condition` came from, or the compiler would jump on each of its parts.
+#[inline(always)]
+pub fn as_one(condition: bool) -> bool {
+    let mut word = usize::from(condition);
+    // SAFETY: it has no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) word, options(pure, nomem, nostack, preserves_flags));
+    }
+    word != 0
+}
+
 /// It never faults, whatever the address.
 #[inline(always)]
 pub fn prefetch_for_writing<T>(address: *const T) {

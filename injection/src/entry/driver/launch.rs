@@ -3,7 +3,7 @@
 use super::detached::LaunchArguments;
 use super::shared::{Function, cupti, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
-use crate::os::hints::rarely;
+use crate::os::hints::{as_one, rarely};
 use crate::os::{clock, panics};
 use crate::thread_state::{self, OwnShortcut};
 use crate::{python, repeats, start};
@@ -22,19 +22,23 @@ pub unsafe fn try_pass(function: &Function, launch: LaunchArguments) -> Option<C
     let seat = thread_state::own_seat()?;
     let is_repeat = repeats::is_in_repeat(seat);
     let needs_more = DRIVER_CALLS.is_counting.load(Relaxed) | python::is_on();
-    ((is_repeat | !needs_more) && DRIVER_CALLS.try_enter(seat)).then_some(())?;
+    if rarely(as_one(needs_more & !is_repeat)) || rarely(!DRIVER_CALLS.try_enter(seat)) {
+        return None;
+    }
     // SAFETY: this function's conditions.
     let status = unsafe {
         if is_repeat {
             launch.parse().add_to_unit();
         }
-        launch.forward(*function)
+        let is_repeat = as_one(is_repeat);
+        let status = launch.forward(*function);
+        let has_failed = status != CUDA_SUCCESS;
+        seat.skip(u64::from(!has_failed & !is_repeat & DRIVER_CALLS.is_detached.load(Relaxed)));
+        if rarely(as_one(has_failed & is_repeat)) {
+            repeats::take_back_launch();
+        }
+        status
     };
-    if !rarely(status != CUDA_SUCCESS) {
-        seat.skip(u64::from(!is_repeat & DRIVER_CALLS.is_detached.load(Relaxed)));
-    } else if is_repeat {
-        repeats::take_back_launch();
-    }
     leave(Some(seat));
     Some(status)
 }

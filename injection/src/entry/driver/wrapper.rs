@@ -5,6 +5,7 @@ use super::launch;
 use super::roles::{LaunchForm, Role, Setup};
 use super::shared::{Arguments, Function, cupti, forward, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
+use crate::os::hints::as_one;
 use crate::os::{panics, thread};
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
@@ -83,7 +84,8 @@ impl Target {
     /// As for [`Self::forward`].
     #[inline(always)]
     pub unsafe fn try_query(&self, arguments: &Arguments) -> Option<CUresult> {
-        let needs_no_timing = self.host_call.is_none() | DRIVER_CALLS.is_detached.load(Relaxed);
+        let needs_no_timing =
+            as_one(self.host_call.is_none() | DRIVER_CALLS.is_detached.load(Relaxed));
         let seat =
             thread_state::own_seat().filter(|it| needs_no_timing && DRIVER_CALLS.try_enter(it))?;
         // SAFETY: this function's conditions.
