@@ -127,3 +127,9 @@ def test_a_snapshot_from_outside_leaves_a_pass_its_modules(python):
 
     assert len(list((results.folder / "snapshots").iterdir())) == 3
     assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}
+
+
+def test_the_last_repeat_keeps_its_modules_when_a_program_no_longer_needs_any(python):
+    results, steps = train(python, "slowing", ["--budget", "1%"])
+
+    assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}

@@ -1,13 +1,15 @@
 """Trains under a budget until 300 steps were repeats, and so many windows have followed one. Prints
 the steps. A `tangled` run has two batches in flight, and stops after 300 steps in a gap. A
-`watched` one has `kerntally ctl` take snapshots meanwhile.
-Usage: repeating.py plain|checkpoint|tangled|watched WINDOWS KERNTALLY
+`watched` one has `kerntally ctl` take snapshots meanwhile. A `slowing` one then becomes too slow
+to need repeats.
+Usage: repeating.py plain|checkpoint|tangled|watched|slowing WINDOWS KERNTALLY
 """
 
 import ctypes
 import signal
 import subprocess
 import sys
+import time
 
 import gpu
 import layers
@@ -15,7 +17,7 @@ from torch.cuda.nvtx import range as in_range
 
 IS_DETACHED, IS_TIMING, IS_IN_REPEAT = 4, 8, 16
 state = ctypes.CDLL(None).kerntally_python_state
-repeats = windows = 0
+repeats = windows = slowness = 0
 has_repeated = False
 
 
@@ -27,6 +29,8 @@ def count_step(*_):
         windows, has_repeated = windows + has_repeated, False
     # A pass with few launches is never a repeat.
     for _ in range(32):
+        if slowness:
+            time.sleep(slowness)
         gpu.spin(1)
 
 
@@ -65,4 +69,7 @@ with in_range("train"):
     for _ in range(3 * (way == "watched")):
         watcher = subprocess.Popen([sys.argv[3], "ctl", "out", "snapshot"], stdout=sys.stderr)
         steps += train_until(lambda: watcher.poll() is not None)  # noqa: B023
+    if way == "slowing":
+        slowness, end = 0.003, time.monotonic() + 1.5
+        steps += train_until(lambda: time.monotonic() > end)
 print(steps)

@@ -108,7 +108,7 @@ impl TimingSwitcher {
         DRIVER_CALLS.is_counting.store(self.planner.is_some() && !pause.is_on(), SeqCst);
 
         let plan = self.plan(pause.is_on());
-        let is_planned = plan == Plan::Time || self.has_met_wanted;
+        let is_planned = plan == Plan::Time;
         let must_time = !pause.is_on() && (suspension.is_on() || self.planner.is_none());
         let is_detached = DRIVER_CALLS.is_detached.load(SeqCst);
         let is_needed_for_setup = is_detached
@@ -195,11 +195,12 @@ impl TimingSwitcher {
             Some(planner) => planner.plan(feedback, self.window.as_nanos() as u64),
             None => Plan::Rest,
         };
-        let plan = self.units.steer(self.parts.queues, plan, &feedback);
         self.has_met_wanted |= DRIVER_CALLS.has_met_wanted.swap(false, SeqCst);
         self.has_met_wanted &= !is_paused && DRIVER_CALLS.is_detached.load(SeqCst);
+        let plan = if self.has_met_wanted { Plan::Time } else { plan };
+        let plan = self.units.steer(self.parts.queues, plan, &feedback);
         DRIVER_CALLS.want(match plan {
-            Plan::Await(wanted) if !self.has_met_wanted => wanted,
+            Plan::Await(wanted) => wanted,
             _ => Wanted::default(),
         });
         plan
