@@ -217,11 +217,17 @@ pub fn finish(queues: &HostQueues) {
     }
 }
 
-/// Before a switch or the program's end. There are no units until the next [`steer`].
-pub fn suspend(queues: &HostQueues) {
+/// Stops the open unit, and allows no other until the next [`steer`]. It takes no lock.
+pub fn halt() {
     steer(Units::None, false);
+    stop();
+}
+
+/// The same before a switch or the program's end, when the collector must hear of it at once.
+pub fn suspend(queues: &HostQueues) {
+    halt();
     cut(queues, Duration::ZERO);
-    // If another thread had the lock, its unit ends by itself.
+    // A unit that was just beginning may have kept the lock, and then ends by itself.
     stop();
 }
 
@@ -234,8 +240,7 @@ pub fn steer(units: Units, may_repeat: bool) {
 }
 
 pub fn after_fork() {
-    steer(Units::None, false);
-    stop();
+    halt();
     with_history(|history| Some(std::mem::take(history)));
 }
 

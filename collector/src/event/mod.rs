@@ -172,9 +172,7 @@ pub enum Timing {
     /// A new window begins. Timing is on at the start too.
     On,
     /// A gap begins. All that was launched in the window has ended.
-    Off {
-        is_detached: bool,
-    },
+    Off { is_detached: bool },
     /// Graph launches are timed as one, and always.
     WholeGraphs,
     /// So are the graphs that are launched from the device.
@@ -186,10 +184,7 @@ pub enum Timing {
     /// Launchers waited this many nanoseconds for a switch.
     Waited(u64),
     /// In a pause with the source detached, the program has made so many launches in about that time.
-    Skipped {
-        launches: u64,
-        ns: u64,
-    },
+    Skipped { launches: u64, ns: u64 },
     /// The program's own profiler decides whether timing is on, or no longer does.
     Guest(bool),
     /// Recording was paused or resumed.
@@ -198,11 +193,12 @@ pub enum Timing {
     Counting(bool),
     /// Another tool does the timing, so none of its cost is ours.
     ByAnotherTool,
+    /// A unit begins or ends.
     Unit(Unit),
 }
 
 /// The edge of a call in a gap whose kernels' launches the source adds to a checksum. One is open
-/// at a time, and it covers all threads.
+/// at a time, and it covers its thread and that thread's helpers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Unit {
     /// It is the thread's innermost range. A repeat gives no event for those launches. If it is a

@@ -14,7 +14,7 @@ use crate::os::wait::wait_until;
 use crate::process::{self, Stage};
 use crate::repeats;
 use crate::thread_state::{self, GateKind, Seat};
-use kerntally_collector::budget::{Units, Wanted};
+use kerntally_collector::budget::Wanted;
 use kerntally_collector::event::Shape;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -172,8 +172,7 @@ impl DriverCalls {
         self.setups.fetch_add(1, Relaxed);
         self.setups_running.fetch_add(1, SeqCst);
         // A captured launch runs nothing, which a checksum would not show.
-        repeats::steer(Units::None, false);
-        repeats::stop();
+        repeats::halt();
         // A switch that has not seen this call ends first.
         self.gate.enter();
         let is_detached = self.is_detached.load(SeqCst);

@@ -44,7 +44,7 @@ fn launch_of(index: usize, arguments: &Arguments) -> LaunchArguments {
 }
 
 /// Defines a wrapper that hands a call which `$attempt` declines to `$next`. That is a jump, so
-/// neither has the other's code or needs its registers. Without those two, it takes any call.
+/// neither has the other's code or needs its registers. The last of a chain takes any call.
 macro_rules! wrapper {
     ($name:ident[$places:ident] = $attempt:expr, else $next:ident) => {
         with_any_arguments! {
@@ -65,13 +65,13 @@ macro_rules! wrapper {
             }
         }
     };
-    ($name:ident[$places:ident]) => {
+    ($name:ident[$places:ident] = $call:expr) => {
         with_any_arguments! {
             #[cold]
             #[inline(never)]
             // SAFETY: the caller takes this for its target.
             fn $name[const INDEX: usize] = |arguments| unsafe {
-                target(&$places[INDEX]).call(arguments)
+                $call(target(&$places[INDEX]), arguments)
             }
         }
     };
@@ -87,9 +87,11 @@ wrapper!(
         |it: &Target, words| launch::try_follow(&it.function, launch_of(INDEX, words)),
     else any_launch
 );
-wrapper!(any_launch[LAUNCHES]);
+wrapper!(
+    any_launch[LAUNCHES] = |it: &Target, words| launch::call(it.function, &launch_of(INDEX, words))
+);
 wrapper!(query_wrapper[QUERIES] = Target::try_query, else any_query);
-wrapper!(any_query[QUERIES]);
+wrapper!(any_query[QUERIES] = Target::other);
 
 /// `None` if the function is not one of these, or another has its wrapper.
 pub fn wrapper_for(name: &CStr, target: Target) -> Option<Function> {

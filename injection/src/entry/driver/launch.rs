@@ -89,13 +89,14 @@ pub unsafe fn call(function: Function, launch: &LaunchArguments) -> CUresult {
     let seat = own_seat();
     // SAFETY: this function's conditions.
     unsafe {
+        let parsed = launch.parse();
         if DRIVER_CALLS.wants_any() {
-            with_cupti(|cupti| _ = launch.parse().offer(cupti));
+            with_cupti(|cupti| _ = parsed.offer(cupti));
         }
         if !DRIVER_CALLS.enter(seat) {
             return launch.forward(function);
         }
-        let (parsed, is_detached) = (launch.parse(), DRIVER_CALLS.is_detached.load(Relaxed));
+        let is_detached = DRIVER_CALLS.is_detached.load(Relaxed);
         let is_repeat =
             seat.is_some_and(repeats::is_in_repeat) && parsed.kind == LaunchKind::Kernel;
         if is_repeat {

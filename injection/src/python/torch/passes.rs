@@ -6,7 +6,7 @@ use super::{autograd, ranges};
 use crate::os::hints::rarely;
 use crate::os::thread;
 use crate::repeats::{self, Wish};
-use crate::thread_state::OwnShortcut;
+use crate::thread_state::with_either_shortcut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
@@ -81,8 +81,8 @@ impl Pass {
 
     fn begin(name: u64, wish: Wish) -> Option<Self> {
         // Another tool would miss the modules.
-        let own = OwnShortcut::get().filter(|_| ranges::are_only_ours())?;
-        let is_repeat = own.with(|state| repeats::begin_pass(state, name, wish))?;
+        ranges::are_only_ours().then_some(())?;
+        let is_repeat = with_either_shortcut(|state| repeats::begin_pass(state, name, wish))?;
         if is_repeat {
             REPEATER.store(thread::pointer(), Relaxed);
         }
@@ -99,7 +99,7 @@ impl Pass {
             REPEATER.store(0, Relaxed);
             REPEATS_BACKWARD.store(false, Relaxed);
         }
-        OwnShortcut::get().and_then(|own| own.with(repeats::end));
+        with_either_shortcut(repeats::end);
     }
 }
 
