@@ -10,7 +10,8 @@ import os
 import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import Any
 
 from plan import PEERS, TOOLS, Tool, Workload
@@ -23,16 +24,16 @@ WARM_UP_BURSTS = 2
 IDLE_S = 4
 
 
+def tools_for(workload: Workload, options: argparse.Namespace) -> list[Tool]:
+    return [TOOLS[key] for key in options.tools if TOOLS[key].suits(workload)]
+
+
 @contextmanager
-def workers_for(
-    workload: Workload, tools: list[Tool], options: argparse.Namespace
-) -> Iterator[list[Worker]]:
-    cpus = list(os.sched_getaffinity(0))
+def workers_for(workload: Workload, options: argparse.Namespace) -> Iterator[list[Worker]]:
+    cpus, tools = list(os.sched_getaffinity(0)), tools_for(workload, options)
     random.shuffle(cpus)
     workers = [Worker(workload, tool, options, cpus) for tool in random.sample(tools, len(tools))]
     try:
-        for worker in workers:
-            worker.reply()
         yield workers
     finally:
         for worker in workers:
@@ -90,15 +91,29 @@ def with_costs(workers: list[Worker], rounds: int) -> Set:
     return found
 
 
-def one_set(workload: Workload, options: argparse.Namespace, is_first: bool) -> Set:
-    tools = [TOOLS[key] for key in options.tools if TOOLS[key].suits(workload)]
-    with workers_for(workload, tools, options) as workers:
-        for worker in workers:
-            warm_up(worker)
-        if is_first:
-            return with_costs(workers, options.rounds or workload.rounds)
-        found = take_turns(workers, options.rounds or workload.rounds)
-        checked = [worker for worker in workers if worker.tool.key not in PEERS]
+def one_set(workers: list[Worker], rounds: int, is_first: bool) -> Set:
+    for worker in workers:
+        warm_up(worker)
+    if is_first:
+        return with_costs(workers, rounds)
+    return take_turns(workers, rounds)
+
+
+def sets_at_once(workload: Workload, options: argparse.Namespace) -> int:
+    """Starting takes longer than measuring, so as many start together as there are cores."""
+    return max(1, len(os.sched_getaffinity(0)) // len(tools_for(workload, options)))
+
+
+def some_sets(
+    workload: Workload, options: argparse.Namespace, count: int, has_first: bool
+) -> list[Set]:
+    with ExitStack() as stack:
+        sets = [stack.enter_context(workers_for(workload, options)) for _ in range(count)]
+        for worker in chain(*sets):
+            worker.reply()
+        rounds = options.rounds or workload.rounds
+        found = [one_set(it, rounds, has_first and it is sets[0]) for it in sets]
+        checked = [it for it in chain(*sets) if it.tool.key not in PEERS and not it.ended]
         for worker in checked:
             worker.end()
         for worker in checked:

@@ -85,6 +85,7 @@ TOOLS = {
         mode("budget", "--budget", "1%", turns=4, settles_in_s=0.6),
         mode("whole", "--graphs", "whole"),
         mode("paused", "--start-paused", turns=2),
+        mode("paused-attached", "--start-paused", "--no-detach"),
         Tool("nsys", "Nsight Systems", report="report.nsys-rep", outputs="report.nsys-rep"),
         Tool("torch", "torch.profiler", report="table.txt", outputs="trace.json"),
         Tool("proton", "Proton", report="proton.hatchet", outputs="proton.hatchet"),

@@ -61,12 +61,16 @@ def measure_all(options: argparse.Namespace) -> dict[str, Any]:
 
     build.everything(options.cuda, options.built)
     # Each workload's sets are spread over the run, since the host's speed drifts.
-    counts = {key: options.sets or WORKLOADS[key].sets for key in options.workloads}
-    order = [(number / count, key) for key, count in counts.items() for number in range(count)]
-    for _, key in sorted(order, key=lambda entry: entry[0]):
-        began, sets = time.monotonic(), found["workloads"].get(key, [])
-        new = measure.one_set(WORKLOADS[key], options, is_first=not sets)
-        found["workloads"][key] = [*sets, new]
+    order = []
+    for key in options.workloads:
+        count, most = (
+            options.sets or WORKLOADS[key].sets,
+            measure.sets_at_once(WORKLOADS[key], options),
+        )
+        order += [(done / count, key, min(most, count - done)) for done in range(0, count, most)]
+    for _, key, count in sorted(order, key=lambda entry: entry[0]):
+        began, sets = time.monotonic(), found["workloads"].setdefault(key, [])
+        sets += measure.some_sets(WORKLOADS[key], options, count, has_first=not sets)
         if options.json:
             options.json.write_text(json.dumps(found))
         print(f"{WORKLOADS[key].title}: {time.monotonic() - began:.0f} s", file=sys.stderr)

@@ -144,7 +144,7 @@ class Worker:
             least = self.units + self.bursts
             if int((self.folder / "count").read_text()) < least:
                 self.fail("lost kernels")
-        elif self.tool.flags is not None and self.tool.key != "paused":
+        elif self.tool.flags is not None and "--start-paused" not in self.tool.flags:
             run = json.loads((self.folder / self.tool.report).read_text())
             if not run["complete"] or int(self.ranges()["step"]["calls"]) != self.steps():
                 self.fail("lost events")
