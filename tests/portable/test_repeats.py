@@ -34,6 +34,13 @@ def test_repeats_keep_their_counts_whatever_cuts_them_short(rig, what):
     assert results.counts["skipped_launches"] == (what == "pause")
 
 
+def test_a_repeat_leaves_out_what_is_outside_the_capture_range(rig):
+    results, steps, _ = run(rig, "stop", [*BUDGET, "--capture-range", "cuda-profiler"])
+
+    assert results.kernel_counts() == {FORWARD: 24 * steps, BACKWARD: 16 * steps}
+    assert results.counts["skipped_launches"] == 5
+
+
 def test_a_programs_own_snapshot_has_the_launches_of_the_repeat_that_it_is_in(rig):
     run(rig, "snapshot")
 

@@ -4,6 +4,8 @@
 
 #include <semaphore.h>
 
+CUresult cuProfilerStart(void), cuProfilerStop(void);
+
 static sem_t asked, done;
 static const char *what;
 static long steps, odd_steps;
@@ -28,6 +30,11 @@ static void do_odd_thing(void) {
   if (IS(what, "fail")) REQUIRE(cuLaunchKernel(spin_kernel, 1, 1, 1, 9999, 1, 1, 0, NULL, (void *[]){&steps}, NULL));
   if (IS(what, "sleep")) usleep(1500000);
   if (IS(what, "pause")) set_paused(1), spin(1), set_paused(0);
+  if (IS(what, "stop")) {
+    CU(cuProfilerStop());
+    REPEAT(5) spin(1);
+    CU(cuProfilerStart());
+  }
   if (IS(what, "suspend")) REQUIRE(profiler.suspend_budget(1) == KERNTALLY_OK);
   if (IS(what, "snapshot")) REQUIRE(profiler.snapshot("snapshot", 0) == KERNTALLY_OK);
   if (IS(what, "bystander")) run_thread(stand_by, NULL);
@@ -57,6 +64,7 @@ static int step(int is_odd) {
 int main(int count, char **arguments) {
   what = arguments[count - 1];
   start_gpu();
+  CU(cuProfilerStart());
   start_thread(autograd, NULL);
   alarm(60);
   for (int repeats = 0; repeats < 300;) repeats += step(0);
