@@ -42,7 +42,8 @@ class Layer(nn.Module):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.ModuleList(Layer() for _ in range(8 if IS_TRAINING else 24))
+        # Few and large, so that a slow host too stays well ahead of the GPU.
+        self.layers = nn.ModuleList(Layer() for _ in range(5 if IS_TRAINING else 24))
 
     def forward(self, x):
         for layer in self.layers:
@@ -105,7 +106,7 @@ torch.optim.SGD([torch.ones(1)])
 turn.wait_for_turn()
 with torch.device("cuda"):
     model, one = Model(), torch.ones(1, dtype=torch.float)
-    batch, target = torch.zeros(4096 if IS_TRAINING else 1, WIDTH), torch.empty(1 << 25)
+    batch, target = torch.zeros(8192 if IS_TRAINING else 1, WIDTH), torch.empty(1 << 25)
 # With other numbers the GPU reaches its power cap, and each pause makes the next kernels faster.
 for weight in model.parameters():
     nn.init.zeros_(weight)
