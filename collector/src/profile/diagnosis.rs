@@ -15,7 +15,8 @@ const LIMITING_SHARE: f64 = 0.1;
 /// A layer stands out among this many siblings if it takes that many times their median.
 pub const MIN_SIBLINGS: usize = 4;
 pub const FAR_SLOWER: f64 = 1.5;
-/// It is a finding only if most of them are within this share of the median.
+/// It is a finding only if few are that slow, and most of the others are within this share of the
+/// median. The first layer's backward pass is often lighter, since its input needs no gradient.
 const ALIKE_SHARE: f64 = 0.15;
 
 /// What a step waits for most.
@@ -87,9 +88,10 @@ impl Profile {
             let median = members[members.len() / 2].0;
             let ratio = |ns: u64| ns as f64 / median as f64;
             let alike = members.iter().filter(|it| (ratio(it.0) - 1.0).abs() <= ALIKE_SHARE);
-            if 4 * alike.count() >= 3 * members.len() {
-                let slow = members.iter().filter(|it| ratio(it.0) >= FAR_SLOWER);
-                outliers.extend(slow.map(|&(ns, id)| (id, ns - median)));
+            let (others, slow) =
+                members.split_at(members.partition_point(|it| ratio(it.0) < FAR_SLOWER));
+            if 4 * slow.len() <= members.len() && 4 * alike.count() >= 3 * others.len() {
+                outliers.extend(slow.iter().map(|&(ns, id)| (id, ns - median)));
             }
         }
         outliers

@@ -164,6 +164,8 @@ fn a_layer_far_slower_than_its_siblings_is_one_finding_for_both_passes() {
         )
     };
     assert_eq!(findings([1, 1, 1, 4, 1]), [(Cause::SlowLayer, "forward > layers.3".into(), 6)]);
+    assert_eq!(findings([3, 4, 4, 9, 4]), [(Cause::SlowLayer, "forward > layers.3".into(), 10)]);
+    assert_eq!(findings([1, 4, 1, 4, 1]), []);
     assert_eq!(findings([1, 2, 4, 8, 16]), []);
 }
 
