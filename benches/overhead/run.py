@@ -63,10 +63,8 @@ def measure_all(options: argparse.Namespace) -> dict[str, Any]:
     # Each workload's sets are spread over the run, since the host's speed drifts.
     order = []
     for key in options.workloads:
-        count, most = (
-            options.sets or WORKLOADS[key].sets,
-            measure.sets_at_once(WORKLOADS[key], options),
-        )
+        count = options.sets or WORKLOADS[key].sets
+        most = measure.sets_at_once(WORKLOADS[key], options)
         order += [(done / count, key, min(most, count - done)) for done in range(0, count, most)]
     for _, key, count in sorted(order, key=lambda entry: entry[0]):
         began, sets = time.monotonic(), found["workloads"].setdefault(key, [])
