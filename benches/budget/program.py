@@ -3,7 +3,7 @@ Usage: program.py KIND PART SECONDS
 
 The part `windows` notes the time of each step, and whether CUPTI was attached for it. It then
 times some more steps exactly. In `turns`, whose budget must be too small for a window, no tool
-takes turns with a gap and then with a pause.
+takes turns with a gap and then with a pause, and the stopwatch times both.
 """
 
 import ctypes
@@ -20,12 +20,15 @@ import paired
 import torch
 from bypass import Bypass
 from pytorch import NvtxRange, pin
+from stopwatch import Stopwatch
 
 IS_DETACHED = 4
 DETACH_TIMEOUT_S = 20
 # Replays are too short to time one by one, and the queued loop needs several to fill its queue.
 REPLAYS = 4
 EXACT_S = 1
+# Of the time for the turns.
+STOPWATCH_SHARE = 0.1
 
 library = ctypes.CDLL(None)
 
@@ -84,10 +87,15 @@ def take_turns(
     found: dict[str, object] = {"gap": paired.compare(burst, state, seconds, turn)}
     found["steps_in_gap"] = steps_seen
     assert library.kerntally_snapshot(b"snapshot", 0) == 0
-    if model is None:
-        assert library.kerntally_pause() == 0
-        found["pause"] = paired.compare(burst, state, seconds, turn)
     bypass.set(False)
+    # The stopwatch would miss the annotations' Python.
+    if model is None:
+        watch = Stopwatch(bypass)
+        found["gap_calls"] = watch.shares(burst, turn.steps, STOPWATCH_SHARE * seconds)
+        assert library.kerntally_pause() == 0
+        found["pause_calls"] = watch.shares(burst, turn.steps, STOPWATCH_SHARE * seconds)
+        found["pause"] = paired.compare(burst, state, seconds, turn)
+        bypass.set(False)
     return found
 
 

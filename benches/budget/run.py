@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ BUDGETS = {"windows": "1%", "turns": "0.01%"}
 NEIGHBOURS = 30
 # Estimates are checked for the ranges with this share of the GPU time.
 LARGE_SHARE = 0.05
+STOPWATCH = {
+    "a gap": ("gap_calls", "kerntally"),
+    "a pause": ("pause_calls", "kerntally"),
+    "a bare gate and empty hooks": ("pause_calls", "floor"),
+}
 
 
 def parse() -> argparse.Namespace:
@@ -128,6 +134,17 @@ def row(folder: Path) -> list[str]:
     ]
 
 
+def stopwatch_rows(folder: Path) -> Iterator[list[str]]:
+    turns = read(folder / "turns" / "found.json")
+    for title, (part, state) in STOPWATCH.items():
+        if part in turns:
+            shares = turns[part][state]
+            yield [
+                f"{WORKLOADS[folder.name].title}: {title}",
+                *map(percent, [*shares, sum(shares)]),
+            ]
+
+
 def main() -> None:
     options = parse()
     with tempfile.TemporaryDirectory() as scratch:
@@ -148,7 +165,9 @@ def main() -> None:
         ]
         heading += ["Largest error", "Intervals held"]
         heading += ["Undisturbed pairs", "Pause in all pairs", "Gaps in all pairs"]
-        print(table(heading, map(row, folders)))
+        print(table(heading, map(row, folders)), end="\n\n")
+        heading = ["By the stopwatch, % of a step", "CUDA's calls", "Ranges", "In all"]
+        print(table(heading, (row for it in folders for row in stopwatch_rows(it))))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ those, and swaps them for the driver's own, or for NVTX's null. CUPTI must stay 
 import ctypes
 import os
 import subprocess
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -78,19 +79,25 @@ def replacements(library: str, base: int) -> dict[int, int]:
     return found
 
 
+def places_of(values: Iterable[int], parts: Iterable[range]) -> Iterator[ctypes.c_size_t]:
+    wanted = list(values)
+    for data in parts:
+        words = numpy.frombuffer(ctypes.string_at(data.start, 8 * len(data)), numpy.int64)
+        for index in numpy.flatnonzero(numpy.isin(words, wanted)).tolist():
+            yield ctypes.c_size_t.from_address(data[index])
+
+
 class Bypass:
     """Make it once the program has called all that it will."""
 
     def __init__(self) -> None:
         loaded = libraries()
-        library, base, _ = next(it for it in loaded if it[0].endswith("/libkerntally.so"))
+        library, base, own = next(it for it in loaded if it[0].endswith("/libkerntally.so"))
         theirs = replacements(library, base)
-        self.places: list[tuple[ctypes.c_size_t, int, int]] = []
-        for data in (data for file, _, parts in loaded if file != library for data in parts):
-            words = numpy.frombuffer(ctypes.string_at(data.start, 8 * len(data)), numpy.int64)
-            for index in numpy.flatnonzero(numpy.isin(words, list(theirs))).tolist():
-                place = ctypes.c_size_t.from_address(data[index])
-                self.places.append((place, place.value, theirs[place.value]))
+        others = (data for file, _, parts in loaded if file != library for data in parts)
+        self.places = [(it, it.value, theirs[it.value]) for it in places_of(theirs, others)]
+        # Where kerntally keeps the driver's functions that those stand for.
+        self.ways_to_driver = list(places_of((it for _, _, it in self.places if it), own))
 
     def set(self, is_bypassed: bool) -> None:
         """It does the same work either way, and so leaves the caches alike."""
