@@ -1,8 +1,6 @@
 // Copies, a wait, marks, payloads and launch configurations.
 #include "gpu.h"
 
-CUresult cuProfilerStart(void), cuProfilerStop(void);
-
 static char host[1 << 20];
 
 static void with_payload(int type, uint64_t bits) {

@@ -15,6 +15,9 @@
 
 #include "../../../include/kerntally.h"
 
+// cuda.h lacks these.
+CUresult cuProfilerStart(void), cuProfilerStop(void);
+
 #define REQUIRE(condition)                                                   \
   do {                                                                       \
     if (!(condition)) {                                                      \

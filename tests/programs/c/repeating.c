@@ -4,8 +4,6 @@
 
 #include <semaphore.h>
 
-CUresult cuProfilerStart(void), cuProfilerStop(void);
-
 static sem_t asked, done;
 static const char *what;
 static long steps, odd_steps;
