@@ -13,10 +13,10 @@ const TIMED_LAUNCH_NS: u64 = 1700;
 const TIMED_NODE_NS: u64 = 1300;
 pub const UNTIMED_LAUNCH_NS: u64 = 400;
 pub const UNTIMED_NODE_NS: u64 = 250;
-/// For a launch while CUPTI is detached: in a gap and in a repeat, with cold caches, and in a pause.
+/// For a launch while CUPTI is detached: in a gap, with cold caches, in a repeat and in a pause.
 pub const DETACHED_LAUNCH_NS: u64 = 180;
-pub const REPEATED_LAUNCH_NS: u64 = 110;
-pub const SKIPPED_LAUNCH_NS: u64 = 45;
+pub const REPEATED_LAUNCH_NS: u64 = 70;
+pub const SKIPPED_LAUNCH_NS: u64 = 15;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it, and a read of Python's stack.
 pub const ANNOTATION_NS: u64 = 450;
@@ -109,9 +109,14 @@ pub struct Timed {
 }
 
 /// How many times a tight loop's cost a launch has, where they come this far apart.
-pub fn coldness(period_ns: f64) -> f64 {
+fn coldness(period_ns: f64) -> f64 {
     let share = (period_ns - WARM_PERIOD_NS) / (COLD_PERIOD_NS - WARM_PERIOD_NS);
     1.0 + (COLD - 1.0) * share.clamp(0.0, 1.0)
+}
+
+/// What so many launches cost, which came in `ns` and would cost `launch_ns` each in a tight loop.
+pub fn of_launches(launches: u64, ns: u64, launch_ns: u64) -> u64 {
+    ((launches * launch_ns) as f64 * coldness(ns as f64 / launches.max(1) as f64)) as u64
 }
 
 impl Meter {

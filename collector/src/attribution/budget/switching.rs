@@ -114,8 +114,7 @@ impl Switching {
             Timing::ByAnotherTool => return self.is_by_another_tool = true,
             Timing::Guest(has_guest) => return self.has_guest = has_guest,
             Timing::Skipped { launches, ns } => {
-                let coldness = cost::coldness(ns as f64 / launches.max(1) as f64);
-                self.untimed_ns += ((launches * cost::SKIPPED_LAUNCH_NS) as f64 * coldness) as u64;
+                self.untimed_ns += cost::of_launches(launches, ns, cost::SKIPPED_LAUNCH_NS);
                 return self.paused_ns += ns.min(launches * MAX_PAUSE_NS);
             }
             Timing::Waited(ns) => {
@@ -196,7 +195,7 @@ impl Switching {
         let ns = pause_ns.min(usual_ns.unwrap_or(0) + MAX_PAUSE_NS);
         self.active_ns += ns;
         self.latest.after_ns += ns;
-        self.untimed_ns += launches * cost::REPEATED_LAUNCH_NS;
+        self.untimed_ns += cost::of_launches(launches, ns, cost::REPEATED_LAUNCH_NS);
         self.census.launches += launches;
         self.is_after_repeat = true;
     }
