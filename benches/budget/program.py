@@ -29,6 +29,8 @@ REPLAYS = 4
 EXACT_S = 1
 # Of the time for the turns.
 STOPWATCH_SHARE = 0.1
+# A pause costs less than a gap, so it takes longer to tell from the noise.
+PAUSE_SHARE = 2.5
 
 library = ctypes.CDLL(None)
 
@@ -94,7 +96,7 @@ def take_turns(
         found["gap_calls"] = watch.shares(burst, turn.steps, STOPWATCH_SHARE * seconds)
         assert library.kerntally_pause() == 0
         found["pause_calls"] = watch.shares(burst, turn.steps, STOPWATCH_SHARE * seconds)
-        found["pause"] = paired.compare(burst, state, seconds, turn)
+        found["pause"] = paired.compare(burst, state, PAUSE_SHARE * seconds, turn)
         bypass.set(False)
     return found
 
