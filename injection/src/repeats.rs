@@ -33,7 +33,7 @@ const NO_LEVEL: u32 = u32::MAX;
 
 /// All that a launch or a range reads.
 #[repr(align(64))]
-struct Shared {
+pub struct Shared {
     is_open: AtomicBool,
     is_repeat: AtomicBool,
     /// The address of the seat of the last unit's thread.
@@ -49,8 +49,13 @@ struct Shared {
     may_repeat: AtomicBool,
 }
 
+#[cfg(target_arch = "x86_64")]
+impl Shared {
+    pub const IS_REPEAT_AT: usize = std::mem::offset_of!(Self, is_repeat);
+}
+
 #[unsafe(link_section = ".data.hot")]
-static SHARED: Shared = Shared {
+pub static SHARED: Shared = Shared {
     is_open: AtomicBool::new(false),
     is_repeat: AtomicBool::new(false),
     owner: AtomicUsize::new(0),

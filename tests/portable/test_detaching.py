@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+WAYS = ["linked", "dlsym", "cuGetProcAddress", "per thread", "extended"]
+
 
 def run(rig, case, **options):
     return rig.run(rig.program("detaching"), case, **options)
@@ -90,12 +92,28 @@ def test_a_graph_that_was_made_unseen_has_no_inner_ranges_and_is_counted(rig):
 
 @pytest.mark.timed
 def test_launches_in_a_gap_are_counted_however_their_function_was_found(rig):
-    results = run(rig, "ways_to_find_a_function", flags=["--budget", "0.01%"])
+    results = run(rig, "each_way_in_a_gap", flags=["--budget", "0.01%"])
 
-    for way in ["linked", "dlsym", "cuGetProcAddress", "per thread", "extended"]:
+    for way in WAYS:
         row = results.ranges[way]
         assert (row["kernels"], row["timed_kernels"], row["unknown_kernels"]) == (20, 10, 0)
         assert row["gpu_ns"] == rig.near(400, kernels=20)
+
+
+def test_launches_in_a_pause_are_skipped_however_their_function_was_found(rig):
+    results = run(rig, "each_way_in_a_pause")
+
+    assert results.kernel_counts() == dict.fromkeys(WAYS, 10)
+    assert (results.counts["skipped_launches"], results.counts["failed_launches"]) == (50, 0)
+
+
+def test_a_pause_keeps_the_order_of_ranges_and_times_them_again_after(rig):
+    results = run(rig, "ranges_in_a_pause")
+
+    called = {path: calls for path, calls in results.column("calls").items() if calls}
+    assert called == dict.fromkeys(["across", "outer", "outer > inner", "outer > inner > sleep"], 1)
+    assert results.kernel_counts() == {"outer > inner": 1}
+    assert results.ranges["outer > inner > sleep"]["host_ns"] >= 19_000_000
 
 
 @pytest.mark.timed

@@ -23,3 +23,15 @@ def test_a_signal_that_interrupts_the_holder_of_cuptis_lock_loses_nothing(rig):
     results = rig.run(rig.program("busy_exit"), "wait", env=env, status=-signal.SIGTERM)
 
     assert results.counts["kernels"] == results.counts["launches"] >= 20
+
+
+def test_a_resume_waits_for_a_launch_call_that_began_in_the_pause(rig):
+    results = rig.run(rig.program("slow_launch", "-fexceptions"), "resume")
+
+    assert results.kernel_counts()["after"] == 1
+
+
+def test_a_thread_that_is_cancelled_in_a_launch_call_runs_its_cleanups(rig):
+    results = rig.run(rig.program("slow_launch", "-fexceptions"), "cancel")
+
+    assert results.process.stdout == "left 1\n"

@@ -43,6 +43,7 @@ thread_local! {
 pub static DRIVER_CALLS: DriverCalls = DriverCalls {
     gate: LaunchGate::new(GateKind::Outer, SWITCH_TIMEOUT),
     are_wrapped: AtomicBool::new(false),
+    has_cupti: AtomicBool::new(false),
     is_detached: AtomicBool::new(false),
     is_counting: AtomicBool::new(false),
     wants_idle_moment: AtomicBool::new(false),
@@ -66,6 +67,8 @@ pub static DRIVER_CALLS: DriverCalls = DriverCalls {
 pub struct DriverCalls {
     /// False once any launch has been seen to go round the wrappers.
     pub are_wrapped: AtomicBool,
+    /// CUPTI has been attached at some time in this process.
+    pub has_cupti: AtomicBool,
     /// It changes only while the gate is shut.
     pub is_detached: AtomicBool,
     /// Whether launches are recorded while CUPTI is detached. If not, they are skipped.
@@ -94,6 +97,9 @@ pub struct DriverCalls {
 }
 
 impl DriverCalls {
+    #[cfg(target_arch = "x86_64")]
+    pub const GATE_FLAGS_AT: usize = std::mem::offset_of!(Self, gate) + LaunchGate::FLAGS_AT;
+
     /// Goes through the gate, or returns false if this thread is inside already. Otherwise
     /// [`Self::leave`] must follow. `seat` must be the caller's.
     #[inline(always)]
@@ -260,6 +266,7 @@ impl DriverCalls {
 
     pub fn after_fork(&self) {
         self.gate.reset();
+        self.has_cupti.store(false, Relaxed);
         self.is_detached.store(false, Relaxed);
         self.wants_idle_moment.store(false, Relaxed);
         self.setups_running.store(0, Relaxed);

@@ -59,6 +59,14 @@ pub struct LaunchGate {
     hold: Mutex<Option<(Lease, Deadline)>>,
 }
 
+/// The byte of the state that has all of its flags, for assembly.
+#[cfg(target_arch = "x86_64")]
+impl LaunchGate {
+    pub const FLAGS_AT: usize = std::mem::offset_of!(Self, state) + 7;
+    pub const UNFENCED_FLAG: u8 = UNFENCED.to_le_bytes()[7];
+    pub const CLOSING_FLAG: u8 = CLOSING.to_le_bytes()[7];
+}
+
 impl LaunchGate {
     pub const fn new(kind: GateKind, switch_timeout: Duration) -> Self {
         Self {

@@ -4,15 +4,17 @@
 
 use super::files::{self, Owner};
 use super::interpreter::{self, Direct, Frame, Stack};
+use crate::os::hints::unlikely;
 use crate::queue::producer::IfFull;
 use crate::queue::record::{RecordHeader, RecordKind};
+use crate::thread_state::local::{KNOWN_LINES, Local};
 use crate::thread_state::{self, Connect};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use kerntally_collector::base::limits;
 use kerntally_collector::base::text::cut_at_character;
 use kerntally_collector::event::source::{LineKey, Source};
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
 
 /// A thread that knows this many positions, or code objects, forgets them, and reads each again.
@@ -60,12 +62,13 @@ struct Known {
 }
 
 thread_local! {
-    static KNOWN: RefCell<Known> = RefCell::default();
+    static KNOWN: Local<Known, KNOWN_LINES> = Local::default();
 }
 
-#[inline]
+#[inline(always)]
 fn with_known<R>(body: impl FnOnce(&mut Known) -> Option<R>) -> Option<R> {
-    KNOWN.try_with(|known| body(&mut *known.try_borrow_mut().ok()?)).ok()?
+    // SAFETY: the slot is named after it.
+    unsafe { Local::with(&KNOWN, body) }?
 }
 
 /// The child has a collector of its own, which has been sent nothing.
@@ -74,12 +77,20 @@ pub fn after_fork() {
 }
 
 impl Known {
-    #[inline]
+    #[inline(always)]
     fn owner(&mut self, stack: &Stack<Direct>, frame: Frame) -> Option<Owner> {
         let key = (frame.code, stack.file_object(frame)?);
-        if let Some(&owner) = self.owners.get(&key) {
-            return Some(owner);
-        }
+        self.owners.get(&key).copied().or_else(|| self.learn_owner(stack, frame, key))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn learn_owner(
+        &mut self,
+        stack: &Stack<Direct>,
+        frame: Frame,
+        key: (usize, usize),
+    ) -> Option<Owner> {
         if self.owners.len() >= MAX_KNOWN {
             self.owners.clear();
         }
@@ -87,18 +98,22 @@ impl Known {
         Some(*self.owners.entry(key).or_insert(files::owner(&file, &function)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, key: u64, find: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        if let Some(&value) = self.values.get(&key) {
-            return Some(value);
-        }
+        self.values.get(&key).copied().or_else(|| self.learn_value(key, find))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn learn_value(&mut self, key: u64, find: impl FnOnce() -> Option<u64>) -> Option<u64> {
         if self.values.len() >= MAX_KNOWN {
             self.values.clear();
         }
         find().inspect(|&value| _ = self.values.insert(key, value))
     }
 
-    #[inline]
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     fn line(&mut self, connect: Connect, stack: &Stack<Direct>, frame: Frame) -> Option<LineKey> {
         let find = || {
             let (file, function) =
@@ -145,6 +160,7 @@ pub struct OuterLine {
 impl OuterLine {
     /// For a call that the innermost frame is making.
     #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     pub fn here() -> Self {
         Self { frame: interpreter::innermost_frame().unwrap_or(0), line: Cell::new(None) }
     }
@@ -238,7 +254,16 @@ fn range_name(function: &str) -> Option<Vec<u8>> {
 pub fn record(connect: Connect, source: Source, functions: u64) {
     if source != Source::default() || functions != 0 {
         let body = [source.user.0, source.library.0, functions].map(u64::to_ne_bytes);
-        let header = RecordHeader::new(RecordKind::Source);
-        thread_state::with(connect, |state| state.write(header, body.as_flattened(), IfFull::Drop));
+        let (kind, body) = (RecordKind::Source, body.as_flattened());
+        thread_state::with_either_shortcut(
+            #[inline(always)]
+            |state| state.try_write_untimed_fast(kind, body),
+        )
+        .or_else(|| {
+            unlikely();
+            thread_state::with(connect, |state| {
+                _ = state.write(RecordHeader::new(kind), body, IfFull::Drop)
+            })
+        });
     }
 }

@@ -26,7 +26,7 @@ pub enum Feature {
 }
 
 #[unsafe(link_section = ".data.hot")]
-static FEATURES: AtomicU8 = AtomicU8::new(0);
+pub static FEATURES: AtomicU8 = AtomicU8::new(0);
 
 impl Feature {
     #[inline(always)]
@@ -66,6 +66,7 @@ pub fn before_launch(connect: Connect, is_timed: bool) {
 }
 
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 fn follow_all(connect: Connect, is_timed: bool) {
     if Feature::Tasks.is_on() {
         tasks::follow(connect);

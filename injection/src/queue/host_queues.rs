@@ -1,7 +1,7 @@
 //! What all threads' producers share with the drain thread.
 
 use super::record::{RecordHeader, RecordKind, encode_value};
-use super::ring;
+use super::{freeze, ring};
 use crate::os::clock::Clock;
 use crate::process::{FlagRequest, Lifecycle, RequestedFlag};
 use crossbeam::queue::SegQueue;
@@ -106,6 +106,7 @@ impl HostQueues {
     /// Puts a change of timing among the host events, from any thread.
     pub fn emit_timing_event(&self, timing: Timing) {
         let now = self.clock.ticks();
+        freeze::thaw();
         let later = |last: u64| now.max(last + 1);
         let (Ok(last) | Err(last)) =
             self.last_timing_event.fetch_update(AcqRel, Acquire, |last| Some(later(last)));

@@ -6,6 +6,7 @@
 //! ```
 
 mod floods;
+pub mod freeze;
 pub mod host_queues;
 pub mod losses;
 pub mod merge;

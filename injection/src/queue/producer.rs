@@ -6,8 +6,8 @@
 
 use super::host_queues::{HostQueues, MAX_RING_BYTES, MODEST_RING_BYTES, ThreadRing, ThreadStatus};
 use super::record::{Encoded, LastingName, RecordHeader, RecordKind, encode_gap};
-use super::ring;
-use crate::os::clock::{self, Clock};
+use super::{freeze, ring};
+use crate::os::clock;
 use kerntally_collector::event::{StackAfterGap, ThreadId};
 use std::ffi::c_char;
 use std::sync::Arc;
@@ -30,14 +30,14 @@ pub enum IfFull {
     Overflow,
 }
 
-/// The writing end of one thread's rings.
+/// The writing end of one thread's rings. What each record needs comes first.
+#[repr(C)]
 pub struct EventProducer {
+    writer: ring::Writer,
+    last_ticks: u64,
+    status: Arc<ThreadStatus>,
     queues: &'static HostQueues,
     thread: ThreadId,
-    writer: ring::Writer,
-    clock: Clock,
-    status: Arc<ThreadStatus>,
-    last_ticks: u64,
 }
 
 impl EventProducer {
@@ -46,7 +46,6 @@ impl EventProducer {
             queues,
             thread: queues.add_thread(),
             writer: ring::new(0).0,
-            clock: queues.clock,
             status: Arc::default(),
             last_ticks: 0,
         }
@@ -60,14 +59,23 @@ impl EventProducer {
     /// queue.
     #[inline(always)]
     pub fn stamp(&mut self) -> u64 {
-        self.stamp_at(self.clock.ticks())
+        self.stamp_at(self.queues.clock.ticks())
     }
 
     /// A thread's records are in order, so this may give later ticks.
     #[inline(always)]
     pub fn stamp_at(&mut self, ticks: u64) -> u64 {
+        freeze::thaw();
         self.last_ticks = ticks.max(self.last_ticks + 1);
         self.last_ticks
+    }
+
+    /// The ticks for a record that may yet be declined, if they can be had without a call.
+    #[inline(always)]
+    fn next_ticks(&self) -> Option<u64> {
+        let ticks = clock::counter()?;
+        freeze::thaw();
+        Some(ticks.max(self.last_ticks + 1))
     }
 
     #[inline(always)]
@@ -75,7 +83,8 @@ impl EventProducer {
         self.status.in_launch.store(ticks, Release);
     }
 
-    /// Stamps and writes a record that has only a kind and a short name, or declines.
+    /// Stamps and writes a record that has only a kind and a short name, or declines. Only the
+    /// thread that `is_first` takes [frozen](freeze) ticks.
     ///
     /// # Safety
     ///
@@ -85,8 +94,12 @@ impl EventProducer {
         &mut self,
         kind: RecordKind,
         name: Option<*const c_char>,
+        is_first: bool,
     ) -> Option<()> {
-        let ticks = clock::counter()?.max(self.last_ticks + 1);
+        let ticks = match is_first.then(freeze::frozen_ticks).flatten() {
+            Some(frozen) => frozen.max(self.last_ticks + 1),
+            None => self.next_ticks()?,
+        };
         let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
         let is_written = match name {
             // SAFETY: this function's conditions.
@@ -99,9 +112,16 @@ impl EventProducer {
     /// Stamps and writes a launch, or declines and leaves it to be stamped again.
     #[inline(always)]
     pub fn try_write_launch_fast(&mut self, mut header: RecordHeader, body: &[u8]) -> Option<()> {
-        header.ticks = clock::counter()?.max(self.last_ticks + 1);
+        header.ticks = self.next_ticks()?;
         // Before the record, so that the drain thread never sees the launch without the flag.
         self.set_in_launch(header.ticks);
+        self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
+    }
+
+    /// Writes a record whose time does not matter, straight after the last one, or declines.
+    #[inline(always)]
+    pub fn try_write_untimed(&mut self, kind: RecordKind, body: &[u8]) -> Option<()> {
+        let header = RecordHeader { ticks: self.last_ticks + 1, ..RecordHeader::new(kind) };
         self.try_write(header.encode(body)).then(|| self.last_ticks = header.ticks)
     }
 
@@ -109,7 +129,7 @@ impl EventProducer {
     #[inline(always)]
     pub fn try_write_move(&mut self, domain: u16, pops: u32, names: &[LastingName]) -> Option<()> {
         self.writer.has_reserved(16 * pops as usize + 32 * names.len()).then_some(())?;
-        let mut ticks = clock::counter()?.max(self.last_ticks + 1);
+        let mut ticks = self.next_ticks()?;
         for _ in 0..pops {
             let header = RecordHeader { ticks, domain, ..RecordHeader::new(RecordKind::Pop) };
             self.writer.write_reserved(header.encode(&[]).words, false, &[]);

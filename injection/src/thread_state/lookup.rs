@@ -15,11 +15,16 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
-const SHORTCUT_BITS: u32 = 8;
+pub const SHORTCUT_BITS: u32 = 8;
+pub const HASH_FACTOR: usize = 0x9e37_79b9_7f4a_7c15;
+/// How many thread-local variables a shortcut has the address of.
+const LOCALS: usize = 2;
 /// A thread of ours has this for a state, and so has one whose state is being made or dropped.
 const EXCLUDED: *mut Guarded = std::ptr::dangling_mut();
 
-/// A thread's state, with the flag that keeps it from being borrowed twice.
+/// A thread's state, with the flag that keeps it from being borrowed twice. A hook then touches
+/// one pair of cache lines.
+#[repr(C, align(128))]
 struct Guarded {
     /// A hook that is reached from a signal handler or an allocator must not enter the state twice.
     is_in_use: Cell<bool>,
@@ -30,13 +35,23 @@ struct Guarded {
 }
 
 /// A way to a state that needs no thread-local storage. Only the thread that has claimed it uses
-/// `state`.
+/// `state` and `locals`.
 #[repr(align(64))]
-struct Shortcut {
+pub struct Shortcut {
     thread: AtomicUsize,
     state: AtomicPtr<Guarded>,
+    locals: [AtomicPtr<()>; LOCALS],
     seat: Seat,
 }
+
+#[cfg(target_arch = "x86_64")]
+impl Shortcut {
+    pub const THREAD_AT: usize = std::mem::offset_of!(Self, thread);
+    pub const OUTER_CALLS_AT: usize = std::mem::offset_of!(Self, seat) + Seat::OUTER_CALLS_AT;
+    pub const SKIPPED_AT: usize = std::mem::offset_of!(Self, seat) + Seat::SKIPPED_AT;
+}
+
+const _: () = assert!(size_of::<Shortcut>() == 64);
 
 /// The calling thread's own. It cannot be sent to another.
 #[derive(Clone, Copy)]
@@ -54,14 +69,20 @@ impl OwnShortcut {
     }
 
     #[inline(always)]
+    pub(super) fn local(self, slot: usize) -> &'static AtomicPtr<()> {
+        &self.0.locals[slot]
+    }
+
+    #[inline(always)]
     pub fn with<R>(self, body: impl FnOnce(&mut ThreadState) -> Option<R>) -> Option<R> {
         self.0.enter(body)
     }
 }
 
 #[unsafe(link_section = ".data.hot")]
-static FIRST: Shortcut = Shortcut::new();
-static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] = [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
+pub static FIRST: Shortcut = Shortcut::new();
+pub static SHORTCUTS: [Shortcut; 1 << SHORTCUT_BITS] =
+    [const { Shortcut::new() }; 1 << SHORTCUT_BITS];
 
 const NO_KEY: u32 = u32::MAX;
 /// Holds each thread's state, to close it when the thread exits.
@@ -76,7 +97,7 @@ thread_local! {
 /// The one shortcut in the table that `thread` may claim.
 #[inline(always)]
 fn hashed(thread: usize) -> &'static Shortcut {
-    &SHORTCUTS[thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SHORTCUT_BITS)]
+    &SHORTCUTS[thread.wrapping_mul(HASH_FACTOR) >> (usize::BITS - SHORTCUT_BITS)]
 }
 
 #[inline(always)]
@@ -181,7 +202,8 @@ fn claim_shortcut(state: *mut Guarded) {
 impl Shortcut {
     const fn new() -> Self {
         let state = AtomicPtr::new(std::ptr::null_mut());
-        Self { thread: AtomicUsize::new(0), state, seat: Seat::new() }
+        let locals = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+        Self { thread: AtomicUsize::new(0), state, locals, seat: Seat::new() }
     }
 
     /// For the thread that has claimed it.
@@ -193,6 +215,7 @@ impl Shortcut {
 
     fn clear(&self) {
         self.seat.vacate();
+        self.locals.iter().for_each(|local| local.store(std::ptr::null_mut(), Relaxed));
         self.state.store(std::ptr::null_mut(), Relaxed);
         self.thread.store(0, Release);
     }

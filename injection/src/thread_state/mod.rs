@@ -1,6 +1,7 @@
 //! What the hooks keep for each of the program's threads.
 
 mod call;
+pub mod local;
 mod lookup;
 mod seat;
 mod sent_names;
@@ -11,6 +12,12 @@ pub use lookup::{
     with_shortcut,
 };
 pub use seat::{GateKind, Seat};
+
+/// What assembly needs to find a seat.
+#[cfg(target_arch = "x86_64")]
+pub mod layout {
+    pub use super::lookup::{FIRST, HASH_FACTOR, SHORTCUT_BITS, SHORTCUTS, Shortcut};
+}
 
 use crate::queue::producer::{EventProducer, IfFull};
 use crate::queue::record::{LastingName, RecordHeader, RecordKind, encode_value};
@@ -60,11 +67,13 @@ impl Depths {
 /// A function that makes a thread's producer, and starts profiling if that is the process's first.
 pub type Connect = fn() -> EventProducer;
 
-/// One thread's range depths, its way to the drain thread, and the CUDA call that it is in.
+/// One thread's range depths, its way to the drain thread, and the CUDA call that it is in. What a
+/// range needs comes first.
+#[repr(C)]
 pub struct ThreadState {
+    depths: Depths,
     /// Made at the first record, and again after a fork.
     producer: Option<EventProducer>,
-    depths: Depths,
     /// The launch call that the thread is in.
     launch: Option<Launch>,
     pub call: CallState,
@@ -119,31 +128,37 @@ impl ThreadState {
 
     /// [`Self::push`] for the commonest case, a short name in the default domain. It calls nothing
     /// and cannot panic; whatever would need either, it declines. So it does at the level `except`.
+    /// `is_first` says whether this thread has the first shortcut.
     ///
     /// # Safety
     ///
     /// `name` must be null or a C string.
     #[inline(always)]
-    pub unsafe fn try_push_fast(&mut self, name: *const c_char, except: u32) -> Option<u32> {
+    pub unsafe fn try_push_fast(
+        &mut self,
+        name: *const c_char,
+        except: u32,
+        is_first: bool,
+    ) -> Option<u32> {
         let level = self.depths.default.now;
         if level >= i32::MAX as u32 || level == except || name.is_null() {
             return None;
         }
         // SAFETY: this function's conditions.
-        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Push, Some(name)) }?;
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Push, Some(name), is_first) }?;
         self.depths.default.now = level + 1;
         Some(level)
     }
 
     /// [`Self::pop`] in the same way.
     #[inline(always)]
-    pub fn try_pop_fast(&mut self, except: u32) -> Option<u32> {
+    pub fn try_pop_fast(&mut self, except: u32, is_first: bool) -> Option<u32> {
         let Depth { now, inherited, .. } = self.depths.default;
         if now <= inherited || now - 1 == except {
             return None;
         }
         // SAFETY: there is no name.
-        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Pop, None) }?;
+        unsafe { self.producer.as_mut()?.try_write_fast(RecordKind::Pop, None, is_first) }?;
         self.depths.default.now = now - 1;
         Some(now - 1)
     }
@@ -262,6 +277,12 @@ impl ThreadState {
             (self.producer.as_mut()?, RecordHeader::shaped_launch(launch));
         let (kind, ticks) = (RecordKind::DetachedLaunch, producer.stamp_at(began));
         producer.try_write(RecordHeader { kind, ticks, ..header }.encode(&body)).then_some(())
+    }
+
+    /// The same, for a record that only says something of the thread's next one.
+    #[inline(always)]
+    pub fn try_write_untimed_fast(&mut self, kind: RecordKind, body: &[u8]) -> Option<()> {
+        self.producer.as_mut()?.try_write_untimed(kind, body)
     }
 
     /// [`Self::enter_launch`] as [`Self::try_push_fast`] is.

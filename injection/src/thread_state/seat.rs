@@ -25,6 +25,13 @@ pub struct Seat {
     is_helper: AtomicBool,
 }
 
+#[cfg(target_arch = "x86_64")]
+impl Seat {
+    pub(super) const OUTER_CALLS_AT: usize =
+        std::mem::offset_of!(Self, calls) + GateKind::Outer as usize * size_of::<AtomicU32>();
+    pub(super) const SKIPPED_AT: usize = std::mem::offset_of!(Self, skipped);
+}
+
 impl Seat {
     pub(super) const fn new() -> Self {
         Self {

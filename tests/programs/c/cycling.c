@@ -6,6 +6,15 @@
 #include <stdatomic.h>
 
 static atomic_int is_over, ready;
+// As CUDA's libraries do, it also looks functions up by name, and asks about a kernel before its launch.
+static __typeof__(cuLaunchKernel) *found_launch;
+static __typeof__(cuOccupancyMaxActiveBlocksPerMultiprocessor) *found_query;
+
+static void spin_as_a_library(CUstream stream, uint64_t microseconds) {
+  uint64_t duration = 1000 * microseconds;
+  CU(found_query(&(int){0}, spin_kernel, 32, 0));
+  CU(found_launch(spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&duration}, NULL));
+}
 
 static CUgraphExec capture(CUstream stream, CUdeviceptr sum) {
   begin_capture(stream);
@@ -22,7 +31,7 @@ static void *launch(void *sum) {
   CUgraphExec instance = capture(stream, (CUdeviceptr)sum);
   long rounds = 0;
   for (ready++; !is_over; rounds++) {
-    RANGE("plain") spin_on(stream, 20), increment_on(stream, (CUdeviceptr)sum, 1);
+    RANGE("plain") spin_as_a_library(stream, 20), increment_on(stream, (CUdeviceptr)sum, 1);
     RANGE("replay") CU(cuGraphLaunch(instance, stream));
     if (rounds % 2) CU(cuStreamSynchronize(stream));
     if (rand() % 200 == 0) {
@@ -38,6 +47,8 @@ static void *launch(void *sum) {
 int main(int count, char **arguments) {
   REQUIRE(count == 3);
   start_gpu();
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  found_launch = dlsym(driver, "cuLaunchKernel"), found_query = dlsym(driver, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
   pthread_t threads[64];
   CUdeviceptr sums[64];
   int launchers = atoi(arguments[1]);

@@ -126,8 +126,9 @@ static CUresult with_config(CUfunction kernel, unsigned gx, unsigned gy, unsigne
   return launch_extended(&config, kernel, arguments, extra);
 }
 
-// Each way also makes a launch that fails, and the query that a library makes before a launch.
-static void ways_to_find_a_function(void) {
+// It launches before and after `change`. Each way also makes a launch that fails, and the query that a
+// library makes before a launch.
+static void launch_in_each_way(void (*change)(void)) {
   void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
   __typeof__(cuGetProcAddress) *get = dlsym(driver, "cuGetProcAddress_v2");
   __typeof__(cuOccupancyMaxActiveBlocksPerMultiprocessor) *ask = dlsym(driver, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
@@ -147,7 +148,29 @@ static void ways_to_find_a_function(void) {
       REPEAT(10) CU(launchers[way](spin_kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
       if (round == 1) REQUIRE(launchers[way](spin_kernel, 1, 1, 1, 2048, 1, 1, 0, stream, arguments, NULL) == CUDA_ERROR_INVALID_VALUE);
     }
-    if (round == 0) launch_until_a_gap();
+    if (round == 0) change();
+  }
+}
+
+static void each_way_in_a_gap(void) { launch_in_each_way(launch_until_a_gap); }
+static void each_way_in_a_pause(void) { launch_in_each_way(detach); }
+
+static void *end_range(void *id) { return nvtxRangeEnd((nvtxRangeId_t)id), NULL; }
+
+// Each sleep is long enough for the pause to stop reading the clock.
+static void ranges_in_a_pause(void) {
+  RANGE("across") detach(), usleep(200000);
+  nvtxRangeId_t request = nvtxRangeStartA("request");
+  usleep(200000);
+  RANGE("closed") spin_on(stream, 100);
+  run_thread(end_range, (void *)request);
+  RANGE("outer") {
+    usleep(200000);
+    RANGE("inner") {
+      set_paused(0);
+      RANGE("sleep") usleep(20000);
+      spin_on(stream, 100);
+    }
   }
 }
 
@@ -220,7 +243,9 @@ int main(int count, char **arguments) {
   CASE(capture_in_a_pause);
   CASE(copies_in_a_graph);
   CASE(capture_beside_a_long_kernel);
-  CASE(ways_to_find_a_function);
+  CASE(each_way_in_a_gap);
+  CASE(each_way_in_a_pause);
+  CASE(ranges_in_a_pause);
   CASE(sizes_behind_a_memset);
   CASE(launch_round_the_wrappers);
   CASE(timing_turned_off_by_another);

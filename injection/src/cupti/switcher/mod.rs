@@ -15,6 +15,7 @@ use super::guest::Need;
 use super::obstacle::Obstacle;
 use super::subscribe::Callbacks;
 use crate::os::requests::Ticket;
+use crate::queue::freeze;
 use kerntally_collector::budget::{Plan, Planner, Wanted};
 use kerntally_collector::event::Timing;
 use quiet::SetupWatch;
@@ -150,6 +151,9 @@ impl TimingSwitcher {
             queues.grant_pause(&context.pause, pause);
             context.pause.confirm(pause);
             context.suspension.confirm(suspension);
+        }
+        if pause.is_on() && DRIVER_CALLS.is_detached.load(SeqCst) {
+            freeze::freeze(&queues.clock);
         }
         if is_halfway || (!is_done && matches!(urgency, Urgency::Awaited | Urgency::ForGuest)) {
             return Some(AWAITED_POLL);

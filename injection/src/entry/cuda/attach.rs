@@ -3,6 +3,7 @@
 use super::buffers;
 use super::callbacks::{self, CallbackData};
 use crate::cupti::client::Refusal;
+use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::cupti::subscribe::{Callbacks, enable_first_records, subscribe};
 use crate::cupti::{CuptiParts, flush_thread, graphs, search};
 use crate::os::{leak, thread};
@@ -13,6 +14,7 @@ use cupti_sys::cupti::Cupti;
 use nix::time::ClockId;
 use std::cell::Cell;
 use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// CUPTI's own clocks are within this of the system's.
@@ -75,5 +77,6 @@ fn attach_to(
     unsafe { subscribe(&data.cupti, &callbacks, || enable_first_records(&data.cupti)) }?;
     profiler.counters.follow_settings(&data.cupti);
     flush_thread::start(&data.cupti, callbacks);
+    DRIVER_CALLS.has_cupti.store(true, SeqCst);
     Ok(&data.cupti)
 }

@@ -9,12 +9,15 @@ use super::wrapper::Target;
 use crate::os::hints::unlikely;
 use cupti_sys::driver::CUresult;
 use std::ffi::CStr;
+use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Release;
 
 /// Those of `cuLaunchKernel` and then `cuLaunchKernelEx`, each for the default stream and then for
 /// a thread's own.
 static LAUNCH_WRAPPERS: [Function; 4] =
-    [launch_wrapper::<0>, launch_wrapper::<1>, launch_wrapper::<2>, launch_wrapper::<3>];
+    [launch_wrapper::<0>, launch_wrapper::<1>, configured_wrapper::<2>, configured_wrapper::<3>];
 
 macro_rules! query_wrappers {
     ($($index:literal)*) => { [$(query_wrapper::<$index>),*] };
@@ -27,6 +30,12 @@ static QUERY_WRAPPERS: [Function; 12] = query_wrappers!(0 1 2 3 4 5 6 7 8 9 10 1
 static LAUNCHES: [OnceLock<Target>; 4] = [const { OnceLock::new() }; _];
 #[unsafe(link_section = ".data.hot")]
 static QUERIES: [OnceLock<Target>; 12] = [const { OnceLock::new() }; _];
+
+/// Their functions again, side by side for the first stage.
+#[unsafe(link_section = ".data.hot")]
+static LAUNCH_FUNCTIONS: [AtomicPtr<()>; 4] = [const { AtomicPtr::new(null_mut()) }; _];
+#[unsafe(link_section = ".data.hot")]
+static QUERY_FUNCTIONS: [AtomicPtr<()>; 12] = [const { AtomicPtr::new(null_mut()) }; _];
 
 /// # Safety
 ///
@@ -78,8 +87,8 @@ macro_rules! wrapper {
 }
 
 wrapper!(
-    launch_wrapper[LAUNCHES] =
-        |it: &Target, words| launch::try_pass(&it.function, launch_of(INDEX, words)),
+    repeated_launch[LAUNCHES] =
+        |it: &Target, words| launch::try_repeat(&it.function, launch_of(INDEX, words)),
     else followed_launch
 );
 wrapper!(
@@ -90,16 +99,40 @@ wrapper!(
 wrapper!(
     any_launch[LAUNCHES] = |it: &Target, words| launch::call(it.function, &launch_of(INDEX, words))
 );
-wrapper!(query_wrapper[QUERIES] = Target::try_query, else any_query);
+wrapper!(gated_query[QUERIES] = Target::try_query, else any_query);
 wrapper!(any_query[QUERIES] = Target::other);
+
+#[cfg(target_arch = "x86_64")]
+super::express::express_launch!(
+    launch_wrapper[LAUNCH_FUNCTIONS], 6, in_repeat repeated_launch, else followed_launch
+);
+#[cfg(target_arch = "x86_64")]
+super::express::express_launch!(
+    configured_wrapper[LAUNCH_FUNCTIONS], 0, in_repeat repeated_launch, else followed_launch
+);
+#[cfg(target_arch = "x86_64")]
+super::express::express_query!(query_wrapper[QUERY_FUNCTIONS], else gated_query);
+#[cfg(not(target_arch = "x86_64"))]
+use self::{
+    gated_query as query_wrapper, repeated_launch as configured_wrapper,
+    repeated_launch as launch_wrapper,
+};
 
 /// `None` if the function is not one of these, or another has its wrapper.
 pub fn wrapper_for(name: &CStr, target: Target) -> Option<Function> {
-    if target.role == Role::KernelQuery {
-        return Some(QUERY_WRAPPERS[target.claim(&QUERIES)?]);
-    }
     let base = name.to_str().ok()?.split('_').next()?;
+    let hand_out = |index: usize, functions: &[AtomicPtr<()>], wrappers: &[Function]| {
+        functions[index].store(target.function as *mut (), Release);
+        wrappers[index]
+    };
+    if target.role == Role::KernelQuery {
+        // One of the others has seven arguments.
+        let is_short = !base.starts_with("cuOccupancy") || base.starts_with("cuOccupancyMaxActive");
+        let index = is_short.then(|| target.claim(&QUERIES))??;
+        return Some(hand_out(index, &QUERY_FUNCTIONS, &QUERY_WRAPPERS));
+    }
     let row = ["cuLaunchKernel", "cuLaunchKernelEx"].iter().position(|&it| it == base)?;
     let index = 2 * row + usize::from(target.is_per_thread);
-    target.claim(&LAUNCHES[index..=index]).map(|_| LAUNCH_WRAPPERS[index])
+    target.claim(&LAUNCHES[index..=index])?;
+    Some(hand_out(index, &LAUNCH_FUNCTIONS, &LAUNCH_WRAPPERS))
 }

@@ -1,7 +1,7 @@
 //! Takes a launch through the gate, and counts or skips it while CUPTI is detached.
 
 use super::detached::LaunchArguments;
-use super::shared::{Function, cupti, leave, own_seat, with_cupti};
+use super::shared::{Function, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::hints::{as_one, rarely};
 use crate::os::{clock, panics};
@@ -11,43 +11,35 @@ use cupti_sys::driver::{CUDA_SUCCESS, CUresult};
 use kerntally_collector::event::LaunchKind;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A launch of one kernel that needs no record: in exact mode, a pause or a repeat. It runs
-/// straight through, with its arguments in registers. If it declines, it has done nothing.
+/// A launch of one kernel in a repeat. It runs straight through, with its arguments in registers.
+/// If it declines, it has done nothing.
 ///
 /// # Safety
 ///
 /// `launch` must suit `function`.
 #[inline(always)]
-pub unsafe fn try_pass(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
+pub unsafe fn try_repeat(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
     let seat = thread_state::own_seat()?;
-    let is_repeat = repeats::is_in_repeat(seat);
-    let needs_more = DRIVER_CALLS.is_counting.load(Relaxed) | python::is_on();
-    if rarely(as_one(needs_more & !is_repeat)) || rarely(!DRIVER_CALLS.try_enter(seat)) {
+    if rarely(!as_one(repeats::is_in_repeat(seat))) || rarely(!DRIVER_CALLS.try_enter(seat)) {
         return None;
     }
     // SAFETY: this function's conditions.
     let status = unsafe {
-        if is_repeat {
-            launch.parse().add_to_unit();
-        }
-        let is_repeat = as_one(is_repeat);
-        let status = launch.forward(*function);
-        let has_failed = status != CUDA_SUCCESS;
-        seat.skip(u64::from(!has_failed & !is_repeat & DRIVER_CALLS.is_detached.load(Relaxed)));
-        if rarely(as_one(has_failed & is_repeat)) {
-            repeats::take_back_launch();
-        }
-        status
+        launch.parse().add_to_unit();
+        launch.forward(*function)
     };
+    if rarely(status != CUDA_SUCCESS) {
+        repeats::take_back_launch();
+    }
     leave(Some(seat));
     Some(status)
 }
 
-/// The same under a budget or with Python's ranges.
+/// The same outside a repeat.
 ///
 /// # Safety
 ///
-/// As for [`try_pass`].
+/// As for [`try_repeat`].
 #[inline(always)]
 pub unsafe fn try_follow(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
     let own = OwnShortcut::get()?;
@@ -123,9 +115,10 @@ pub unsafe fn call(function: Function, launch: &LaunchArguments) -> CUresult {
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 fn before_python_launch(is_detached: bool) {
+    let has_cupti = DRIVER_CALLS.has_cupti.load(Relaxed);
     panics::catch_panic(
         (),
         #[inline(always)]
-        || python::before_launch(start::connect_thread, !is_detached && cupti().is_some()),
+        || python::before_launch(start::connect_thread, !is_detached && has_cupti),
     );
 }

@@ -6,6 +6,8 @@
 
 mod detached;
 mod exports;
+#[cfg(target_arch = "x86_64")]
+mod express;
 mod frequent;
 mod launch;
 mod lookup;

@@ -46,7 +46,7 @@ pub fn leave(seat: Option<&Seat>) {
 }
 
 #[cold]
-fn wake_switcher() {
+pub fn wake_switcher() {
     with_cupti(|cupti| cupti.flushes.wake());
 }
 

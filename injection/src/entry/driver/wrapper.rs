@@ -63,7 +63,7 @@ impl Target {
                     let launch = LaunchArguments { form, arguments: *arguments, is_per_thread };
                     let is_usual = matches!(form, LaunchForm::Kernel | LaunchForm::Configured);
                     let attempt = || {
-                        launch::try_pass(&function, launch)
+                        launch::try_repeat(&function, launch)
                             .or_else(|| launch::try_follow(&function, launch))
                     };
                     is_usual

@@ -150,7 +150,11 @@ pub unsafe extern "C" fn push_narrow<const IS_FIRST: bool>(name: Narrow) -> c_in
             IS_FIRST,
             #[inline(always)]
             |state| {
-                if tasks::has_any() { None } else { state.try_push_fast(name, repeats::level()) }
+                if tasks::has_any() {
+                    None
+                } else {
+                    state.try_push_fast(name, repeats::level(), IS_FIRST)
+                }
             },
         );
         let Some(level) = level else {
@@ -167,7 +171,7 @@ pub extern "C" fn pop<const IS_FIRST: bool>() -> c_int {
     let Some(level) = thread_state::with_shortcut(
         IS_FIRST,
         #[inline(always)]
-        |state| state.try_pop_fast(repeats::level()),
+        |state| state.try_pop_fast(repeats::level(), IS_FIRST),
     ) else {
         unlikely();
         return if IS_FIRST { pop::<false>() } else { domain_pop(0) };

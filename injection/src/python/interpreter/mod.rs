@@ -20,8 +20,11 @@ use std::time::Duration;
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// It is set once it has passed its check.
+#[unsafe(link_section = ".data.hot")]
 static LAYOUT: OnceLock<Layout> = OnceLock::new();
+#[unsafe(link_section = ".data.hot")]
 static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
+#[unsafe(link_section = ".data.hot")]
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The file, line and function of each frame as `layout` gives them, innermost first. A wrong

@@ -4,6 +4,7 @@ use super::line_table;
 use super::memory::{Checked, Memory};
 use foldhash::quality::FixedState;
 use serde::Deserialize;
+use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -26,7 +27,7 @@ pub struct Layout {
     /// The size of any object's header. Its type is the last word of that, and a length follows it.
     pub(super) header: usize,
     /// The pointers that lead from a thread's state to its innermost frame.
-    to_frame: Vec<usize>,
+    to_frame: SmallVec<[usize; 2]>,
     /// In a frame.
     previous: usize,
     code: usize,

@@ -70,6 +70,7 @@ impl Ledger {
         Some(ledger)
     }
 
+    #[inline(always)]
     fn of(thread: u64) -> Option<&'static Self> {
         LEDGERS.iter().find(|ledger| thread != 0 && ledger.thread.load(Acquire) == thread)
     }

@@ -12,8 +12,8 @@ use super::ranges::{self, Ranges};
 use crate::python::lines::{self, OuterLine, Search};
 use crate::repeats;
 use crate::thread_state::Connect;
+use crate::thread_state::local::{Local, TORCH_SCOPES};
 use kerntally_collector::event::source::Source;
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -83,10 +83,9 @@ struct Thread {
 
 #[inline(always)]
 fn with_thread<R>(body: impl FnOnce(&mut Thread) -> R) -> Option<R> {
-    thread_local!(static THREAD: RefCell<Thread> = RefCell::default());
-    // SAFETY: this thread's storage outlasts the call. A closure here would not be inlined.
-    let thread = unsafe { &*THREAD.try_with(std::ptr::from_ref).ok()? };
-    Some(body(&mut *thread.try_borrow_mut().ok()?))
+    thread_local!(static THREAD: Local<Thread, TORCH_SCOPES> = Local::default());
+    // SAFETY: the slot is named after it.
+    unsafe { Local::with(&THREAD, body) }
 }
 
 impl Default for Thread {
@@ -322,6 +321,7 @@ impl Thread {
     }
 
     #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     fn place_launch(&mut self, connect: Connect, wants_lines: bool) -> Source {
         if std::mem::take(&mut self.has_unnoted_nodes) {
             self.ledger.note(self.innermost().place, Source::default());
