@@ -10,9 +10,10 @@ use std::thread::LocalKey;
 pub const TORCH_SCOPES: usize = 0;
 pub const KNOWN_LINES: usize = 1;
 
-/// Put it in `thread_local!`.
+/// Put it in `thread_local!`. The value is on the heap, because a thread that ends without its
+/// destructors leaves its shortcut to the next one.
 #[derive(Default)]
-pub struct Local<T, const SLOT: usize>(RefCell<T>);
+pub struct Local<T, const SLOT: usize>(Box<RefCell<T>>);
 
 impl<T, const SLOT: usize> Local<T, SLOT> {
     /// It declines if the value is in use, or has been dropped.
@@ -27,15 +28,16 @@ impl<T, const SLOT: usize> Local<T, SLOT> {
     ) -> Option<R> {
         let kept = OwnShortcut::get().map(|own| own.local(SLOT).load(Relaxed));
         let address = kept.filter(|it| !it.is_null()).or_else(|| Self::look_up(key))?;
-        // SAFETY: it is this thread's value of `key`, which empties the slot when it is dropped.
-        let local = unsafe { &*address.cast::<Self>() };
-        Some(body(&mut *local.0.try_borrow_mut().ok()?))
+        // SAFETY: it is a value of `key` that no other living thread has, and which empties the slot
+        // when it is dropped.
+        let local = unsafe { &*address.cast::<RefCell<T>>() };
+        Some(body(&mut *local.try_borrow_mut().ok()?))
     }
 
     #[cold]
     #[inline(never)]
     fn look_up(key: &'static LocalKey<Self>) -> Option<*mut ()> {
-        let address = key.try_with(std::ptr::from_ref).ok()?.cast_mut().cast();
+        let address = key.try_with(|it| &raw const *it.0).ok()?.cast_mut().cast();
         OwnShortcut::get().inspect(|own| own.local(SLOT).store(address, Relaxed));
         Some(address)
     }

@@ -75,7 +75,8 @@ macro_rules! express_wrapper {
                 "pop rcx",
                 ".cfi_adjust_cfa_offset -8",
                 $($after,)*
-                "dec dword ptr [rcx + {calls}]",
+                // A fork inside the call has emptied the seat already.
+                "mov dword ptr [rcx + {calls}], 0",
                 "test byte ptr [rip + {driver_calls} + {gate_flags}], {closing}",
                 "jnz 5f",
                 "ret",
