@@ -30,6 +30,9 @@ const MAX_KNOWN: usize = 4096;
 /// How long a request from outside lets a unit go on.
 const PATIENCE: Duration = Duration::from_millis(200);
 const NO_LEVEL: u32 = u32::MAX;
+/// The factor fits in an instruction, which keeps the assembly short.
+pub const CHECKSUM_FACTOR: u32 = 0x61c8_8647;
+pub const CHECKSUM_ROTATION: u32 = 26;
 
 /// All that a launch or a range reads.
 #[repr(align(64))]
@@ -52,6 +55,10 @@ pub struct Shared {
 #[cfg(target_arch = "x86_64")]
 impl Shared {
     pub const IS_REPEAT_AT: usize = std::mem::offset_of!(Self, is_repeat);
+    pub const OWNER_AT: usize = std::mem::offset_of!(Self, owner);
+    pub const LAUNCHES_AT: usize = std::mem::offset_of!(Self, launches);
+    pub const CHECKSUM_AT: usize = std::mem::offset_of!(Self, checksum);
+    pub const CHECKSUM_BEFORE_AT: usize = std::mem::offset_of!(Self, checksum_before);
 }
 
 #[unsafe(link_section = ".data.hot")]
@@ -130,13 +137,17 @@ pub fn is_repeating() -> bool {
     SHARED.is_repeat.load(Relaxed)
 }
 
-/// `fold` makes the new checksum of the old.
+/// After one of the `unloads`, a handle may be another kernel's.
 #[inline(always)]
-pub fn add_launch(fold: impl FnOnce(u64) -> u64) {
-    SHARED.launches.store(SHARED.launches.load(Relaxed).wrapping_add(1), Relaxed);
+pub fn add_launch(kernel: usize, dimensions: [u32; 7], unloads: u32) {
+    let add = |sum: u32, dimension| sum.wrapping_add(dimension).wrapping_mul(CHECKSUM_FACTOR);
+    let rest = dimensions.into_iter().fold(0, add).wrapping_add(unloads);
     let before = SHARED.checksum.load(Relaxed);
+    let mixed =
+        (before ^ kernel as u64 ^ u64::from(rest) << 32).wrapping_mul(CHECKSUM_FACTOR.into());
+    SHARED.launches.store(SHARED.launches.load(Relaxed).wrapping_add(1), Relaxed);
     SHARED.checksum_before.store(before, Relaxed);
-    SHARED.checksum.store(fold(before), Relaxed);
+    SHARED.checksum.store(mixed.rotate_left(CHECKSUM_ROTATION), Relaxed);
 }
 
 /// For one that was added and has then failed.

@@ -99,6 +99,8 @@ pub struct DriverCalls {
 impl DriverCalls {
     #[cfg(target_arch = "x86_64")]
     pub const GATE_FLAGS_AT: usize = std::mem::offset_of!(Self, gate) + LaunchGate::FLAGS_AT;
+    #[cfg(target_arch = "x86_64")]
+    pub const UNLOADS_AT: usize = std::mem::offset_of!(Self, unloads);
 
     /// Goes through the gate, or returns false if this thread is inside already. Otherwise
     /// [`Self::leave`] must follow. `seat` must be the caller's.

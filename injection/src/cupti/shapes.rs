@@ -11,7 +11,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 }
 
 #[inline(always)]
-pub fn hash_kernel(kernel: u64, dimensions: Dimensions) -> u64 {
+fn hash_kernel(kernel: u64, dimensions: Dimensions) -> u64 {
     let [a, b, c, d, e, f, g] = dimensions.map(u64::from);
     [a | b << 32, c | d << 32, e | f << 16 | g << 32].into_iter().fold(kernel, mix)
 }

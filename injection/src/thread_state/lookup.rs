@@ -47,8 +47,10 @@ pub struct Shortcut {
 #[cfg(target_arch = "x86_64")]
 impl Shortcut {
     pub const THREAD_AT: usize = std::mem::offset_of!(Self, thread);
-    pub const OUTER_CALLS_AT: usize = std::mem::offset_of!(Self, seat) + Seat::OUTER_CALLS_AT;
-    pub const SKIPPED_AT: usize = std::mem::offset_of!(Self, seat) + Seat::SKIPPED_AT;
+    pub const SEAT_AT: usize = std::mem::offset_of!(Self, seat);
+    pub const OUTER_CALLS_AT: usize = Self::SEAT_AT + Seat::OUTER_CALLS_AT;
+    pub const SKIPPED_AT: usize = Self::SEAT_AT + Seat::SKIPPED_AT;
+    pub const IS_HELPER_AT: usize = Self::SEAT_AT + Seat::IS_HELPER_AT;
 }
 
 const _: () = assert!(size_of::<Shortcut>() == 64);

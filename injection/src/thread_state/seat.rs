@@ -30,6 +30,7 @@ impl Seat {
     pub(super) const OUTER_CALLS_AT: usize =
         std::mem::offset_of!(Self, calls) + GateKind::Outer as usize * size_of::<AtomicU32>();
     pub(super) const SKIPPED_AT: usize = std::mem::offset_of!(Self, skipped);
+    pub(super) const IS_HELPER_AT: usize = std::mem::offset_of!(Self, is_helper);
 }
 
 impl Seat {

@@ -8,16 +8,26 @@ static sem_t asked, done;
 static const char *what;
 static long steps, odd_steps;
 
+// The ways to launch have wrappers of their own, which must make the same checksum.
+static __typeof__(cuLaunchKernel) *found_launch;
+static __typeof__(cuLaunchKernelEx) *found_extended;
+
+static CUresult launch(long way, unsigned threads, uint64_t microseconds) {
+  void *arguments[] = {&(uint64_t){1000 * microseconds}};
+  if (way % 3 == 2) return found_extended(&(CUlaunchConfig){2, 3, 4, threads, 6, 7, 8, NULL, NULL, 0}, spin_kernel, arguments, NULL);
+  return (way % 3 ? found_launch : cuLaunchKernel)(spin_kernel, 2, 3, 4, threads, 6, 7, 8, NULL, arguments, NULL);
+}
+
 static void *autograd(void *unused) {
   pthread_setname_np(pthread_self(), "pt_autograd_0");
   CU(cuCtxSetCurrent(context));
-  for (; !sem_wait(&asked); sem_post(&done)) REPEAT(16) spin(2);
+  for (; !sem_wait(&asked); sem_post(&done)) REPEAT(16) CU(launch(i, 1, 2));
   return unused;
 }
 
 static void *stand_by(void *unused) {
   CU(cuCtxSetCurrent(context));
-  RANGE("bystander") spin(1);
+  RANGE("bystander") CU(launch(1, 1, 1));
   return unused;
 }
 
@@ -25,7 +35,7 @@ static void do_odd_thing(void) {
   struct kerntally profiler = kerntally_load(NULL);
   odd_steps++;
   if (IS(what, "more") || IS(what, "more-again")) RANGE("log") REPEAT(5) spin(1);
-  if (IS(what, "fail")) REQUIRE(cuLaunchKernel(spin_kernel, 1, 1, 1, 9999, 1, 1, 0, NULL, (void *[]){&steps}, NULL));
+  if (IS(what, "fail")) REPEAT(3) REQUIRE(launch(i, 9999, 1));
   if (IS(what, "sleep")) usleep(1500000);
   if (IS(what, "pause")) set_paused(1), spin(1), set_paused(0);
   if (IS(what, "stop")) {
@@ -51,7 +61,7 @@ static int step(int is_odd) {
   RANGE("step") {
     steps++, is_repeat = is_in_repeat();
     is_odd = is_odd && (is_repeat || odd_steps);
-    RANGE("forward") REPEAT(3) RANGE("layer") REPEAT(8) spin(1);
+    RANGE("forward") REPEAT(3) RANGE("layer") REPEAT(8) CU(launch(i, 1, 1));
     if (is_odd) do_odd_thing();
     RANGE(is_odd && IS(what, "rename") ? "other" : "backward") sem_post(&asked), sem_wait(&done);
     RANGE("host") wait_for_gpu();
@@ -62,6 +72,8 @@ static int step(int is_odd) {
 int main(int count, char **arguments) {
   what = arguments[count - 1];
   start_gpu();
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  found_launch = dlsym(driver, "cuLaunchKernel"), found_extended = dlsym(driver, "cuLaunchKernelEx");
   CU(cuProfilerStart());
   start_thread(autograd, NULL);
   alarm(60);

@@ -5,7 +5,7 @@ use super::shared::{Arguments, Function, forward, with_cupti};
 use crate::cupti::api_calls::shared_stream;
 use crate::cupti::captures::PER_THREAD_STREAM;
 use crate::cupti::driver_calls::{DRIVER_CALLS, context_number};
-use crate::cupti::shapes::{Dimensions, Form, hash_kernel};
+use crate::cupti::shapes::{Dimensions, Form};
 use crate::cupti::{CuptiParts, kernel_names};
 use crate::os::hints::rarely;
 use crate::os::panics;
@@ -95,9 +95,7 @@ impl Parsed {
 
     #[inline(always)]
     pub fn add_to_unit(&self) {
-        // After an unload, a handle may be another kernel's.
-        let kernel = self.kernel as u64 ^ u64::from(DRIVER_CALLS.unloads()) << 48;
-        repeats::add_launch(|checksum| hash_kernel(checksum ^ kernel, self.dimensions));
+        repeats::add_launch(self.kernel, self.dimensions, DRIVER_CALLS.unloads());
     }
 
     /// [`Self::record`] for one kernel on a stream. It calls nothing and cannot panic; whatever

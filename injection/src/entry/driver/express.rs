@@ -1,5 +1,5 @@
-//! The first stage of the frequent wrappers on x86-64, for calls that need nothing but the gate:
-//! all of a pause, a gap's queries, and exact mode's launches.
+//! The first stage of the frequent wrappers on x86-64, for the calls that need no record: those of
+//! a pause, a repeat and exact mode.
 //!
 //! It does what [`DriverCalls::try_enter`] and [`DriverCalls::leave`] do, and hands every other
 //! call on untouched. It is assembly because the compiler moves twelve arguments through saved
@@ -8,7 +8,8 @@
 //! [`DriverCalls::try_enter`]: crate::cupti::driver_calls::DriverCalls::try_enter
 //! [`DriverCalls::leave`]: crate::cupti::driver_calls::DriverCalls::leave
 
-use super::shared::wake_switcher;
+use super::shared::{leave, own_seat, wake_switcher};
+use crate::repeats;
 use cupti_sys::driver::CUresult;
 
 #[cold]
@@ -17,15 +18,24 @@ pub extern "C" fn wake_and_return(status: CUresult) -> CUresult {
     status
 }
 
+#[cold]
+pub extern "C" fn take_back_and_return(status: CUresult) -> CUresult {
+    repeats::take_back_launch();
+    leave(own_seat());
+    status
+}
+
 /// Defines a wrapper of the function at `$functions[INDEX]`, which has so many words of arguments
 /// on the stack. Their number must be even, to keep the stack aligned.
 ///
-/// `$choose` may jump to `{other}` or an operand of its own, and `$after` has the seat's shortcut
-/// in `rcx` and the status in `eax`. Before the call, only `rax`, `r10` and `r11` hold no argument.
+/// `$choose` runs first, and may jump to another wrapper. `$before` runs inside the gate, with the
+/// thread's shortcut in `r11`, and declines by a jump to `3f`. Both may use only `rax` and `r10`.
+/// `$after` has the shortcut in `rcx` and the status in `eax`.
 macro_rules! express_wrapper {
     (
         $name:ident[$functions:ident], $words:expr, else $other:ident,
-        choose: [$($choose:literal),*], after: [$($after:literal),*], $($operands:tt)*
+        choose: [$($choose:literal),*], before: [$($before:expr),*], after: [$($after:literal),*],
+        $($operands:tt)*
     ) => {
         /// # Safety
         ///
@@ -35,7 +45,7 @@ macro_rules! express_wrapper {
         #[unsafe(naked)]
         #[unsafe(link_section = ".text.hot")]
         #[rustfmt::skip]
-        unsafe extern "C-unwind" fn $name<const INDEX: usize>(
+        pub unsafe extern "C-unwind" fn $name<const INDEX: usize>(
             _: usize, _: usize, _: usize, _: usize, _: usize, _: usize,
             _: usize, _: usize, _: usize, _: usize, _: usize, _: usize,
         ) -> CUresult {
@@ -61,6 +71,7 @@ macro_rules! express_wrapper {
                 "inc dword ptr [r11 + {calls}]",
                 "cmp byte ptr [rip + {driver_calls} + {gate_flags}], {unfenced}",
                 "jne 3f",
+                $($before,)*
                 "push r11",
                 ".cfi_adjust_cfa_offset 8",
                 ".rept {words}",
@@ -91,7 +102,7 @@ macro_rules! express_wrapper {
                 words = const $words,
                 functions = sym $functions,
                 other = sym $other::<INDEX>,
-                wake = sym super::express::wake_and_return,
+                wake = sym crate::entry::driver::express::wake_and_return,
                 first = sym crate::thread_state::layout::FIRST,
                 shortcuts = sym crate::thread_state::layout::SHORTCUTS,
                 hash_factor = const crate::thread_state::layout::HASH_FACTOR,
@@ -103,25 +114,23 @@ macro_rules! express_wrapper {
                 gate_flags = const crate::cupti::driver_calls::DriverCalls::GATE_FLAGS_AT,
                 unfenced = const crate::cupti::launch_gate::LaunchGate::UNFENCED_FLAG,
                 closing = const crate::cupti::launch_gate::LaunchGate::CLOSING_FLAG,
-                is_detached = const std::mem::offset_of!(crate::cupti::driver_calls::DriverCalls, is_detached),
                 $($operands)*
             )
         }
     };
 }
 
-/// For a launch, which it counts as skipped if CUPTI is detached.
+/// For a launch outside a repeat. It counts that as skipped if CUPTI is detached.
 macro_rules! express_launch {
-    ($name:ident[$functions:ident], $words:expr, in_repeat $repeated:ident, else $other:ident) => {
-        super::express::express_wrapper! {
+    ($name:ident[$functions:ident], $words:expr, else $other:ident) => {
+        crate::entry::driver::express::express_wrapper! {
             $name[$functions], $words, else $other,
             choose: [
-                "cmp byte ptr [rip + {units} + {is_repeat}], 0",
-                "jne {repeated}",
                 "movzx eax, byte ptr [rip + {driver_calls} + {is_counting}]",
                 "or al, [rip + {python_features}]",
                 "jnz {other}"
             ],
+            before: [],
             after: [
                 "test eax, eax",
                 "jnz 2f",
@@ -129,12 +138,62 @@ macro_rules! express_launch {
                 "add [rcx + {skipped}], rdx",
                 "2:"
             ],
-            repeated = sym $repeated::<INDEX>,
-            units = sym crate::repeats::SHARED,
-            is_repeat = const crate::repeats::Shared::IS_REPEAT_AT,
             is_counting = const std::mem::offset_of!(crate::cupti::driver_calls::DriverCalls, is_counting),
+            is_detached = const std::mem::offset_of!(crate::cupti::driver_calls::DriverCalls, is_detached),
             python_features = sym crate::python::FEATURES,
             skipped = const crate::thread_state::layout::Shortcut::SKIPPED_AT,
+        }
+    };
+}
+
+/// For a launch in a repeat, which it adds as `repeats::add_launch` does. `$check` declines if the
+/// kernel and the dimensions cannot be read.
+macro_rules! express_repeat {
+    (
+        $name:ident[$functions:ident], $words:expr, outside $outside:ident, else $other:ident,
+        check: [$($check:literal),*], kernel: $kernel:literal,
+        dimensions: [$first:literal $(, $dimension:literal)*]
+    ) => {
+        crate::entry::driver::express::express_wrapper! {
+            $name[$functions], $words, else $other,
+            choose: ["cmp byte ptr [rip + {unit} + {is_repeat}], 0", "je {outside}"],
+            before: [
+                "lea rax, [r11 + {seat}]",
+                "cmp rax, [rip + {unit} + {owner}]",
+                "sete al",
+                "or al, [r11 + {is_helper}]",
+                "jz 3f",
+                $($check,)*
+                concat!("imul eax, ", $first, ", {factor}"),
+                $(concat!("add eax, ", $dimension, "; imul eax, eax, {factor}"),)*
+                "add eax, [rip + {driver_calls} + {unloads}]",
+                "shl rax, 32",
+                concat!("xor rax, ", $kernel),
+                "lea r10, [rip + {unit}]",
+                "inc qword ptr [r10 + {launches}]",
+                "xor rax, [r10 + {checksum}]",
+                "push qword ptr [r10 + {checksum}]",
+                ".cfi_adjust_cfa_offset 8",
+                "pop qword ptr [r10 + {checksum_before}]",
+                ".cfi_adjust_cfa_offset -8",
+                "imul rax, rax, {factor}",
+                "rol rax, {rotation}",
+                "mov [r10 + {checksum}], rax"
+            ],
+            after: ["test eax, eax", "jnz {take_back}"],
+            outside = sym $outside::<INDEX>,
+            take_back = sym crate::entry::driver::express::take_back_and_return,
+            unit = sym crate::repeats::SHARED,
+            is_repeat = const crate::repeats::Shared::IS_REPEAT_AT,
+            owner = const crate::repeats::Shared::OWNER_AT,
+            launches = const crate::repeats::Shared::LAUNCHES_AT,
+            checksum = const crate::repeats::Shared::CHECKSUM_AT,
+            checksum_before = const crate::repeats::Shared::CHECKSUM_BEFORE_AT,
+            factor = const crate::repeats::CHECKSUM_FACTOR,
+            rotation = const crate::repeats::CHECKSUM_ROTATION,
+            unloads = const crate::cupti::driver_calls::DriverCalls::UNLOADS_AT,
+            seat = const crate::thread_state::layout::Shortcut::SEAT_AT,
+            is_helper = const crate::thread_state::layout::Shortcut::IS_HELPER_AT,
         }
     };
 }
@@ -142,12 +201,14 @@ macro_rules! express_launch {
 /// For a query with at most six arguments. While CUPTI is attached, it may have to be timed.
 macro_rules! express_query {
     ($name:ident[$functions:ident], else $other:ident) => {
-        super::express::express_wrapper! {
+        crate::entry::driver::express::express_wrapper! {
             $name[$functions], 0, else $other,
             choose: ["cmp byte ptr [rip + {driver_calls} + {is_detached}], 0", "je {other}"],
+            before: [],
             after: [],
+            is_detached = const std::mem::offset_of!(crate::cupti::driver_calls::DriverCalls, is_detached),
         }
     };
 }
 
-pub(super) use {express_launch, express_query, express_wrapper};
+pub(super) use {express_launch, express_query, express_repeat, express_wrapper};

@@ -86,6 +86,7 @@ macro_rules! wrapper {
     };
 }
 
+#[cfg(not(target_arch = "x86_64"))]
 wrapper!(
     repeated_launch[LAUNCHES] =
         |it: &Target, words| launch::try_repeat(&it.function, launch_of(INDEX, words)),
@@ -103,20 +104,31 @@ wrapper!(gated_query[QUERIES] = Target::try_query, else any_query);
 wrapper!(any_query[QUERIES] = Target::other);
 
 #[cfg(target_arch = "x86_64")]
-super::express::express_launch!(
-    launch_wrapper[LAUNCH_FUNCTIONS], 6, in_repeat repeated_launch, else followed_launch
-);
-#[cfg(target_arch = "x86_64")]
-super::express::express_launch!(
-    configured_wrapper[LAUNCH_FUNCTIONS], 0, in_repeat repeated_launch, else followed_launch
-);
-#[cfg(target_arch = "x86_64")]
-super::express::express_query!(query_wrapper[QUERY_FUNCTIONS], else gated_query);
+mod first_stage {
+    use super::super::express::{express_launch, express_query, express_repeat};
+    use super::{CUresult, LAUNCH_FUNCTIONS, QUERY_FUNCTIONS, followed_launch, gated_query};
+
+    express_repeat! {
+        launch_wrapper[LAUNCH_FUNCTIONS], 6, outside plain_launch, else followed_launch,
+        check: [], kernel: "rdi",
+        dimensions: ["esi", "edx", "ecx", "r8d", "r9d", "[rsp + 8]", "[rsp + 16]"]
+    }
+    express_repeat! {
+        configured_wrapper[LAUNCH_FUNCTIONS], 0, outside plain_configured, else followed_launch,
+        check: ["test rdi, rdi", "jz 3f"], kernel: "rsi",
+        dimensions: ["[rdi]", "[rdi + 4]", "[rdi + 8]", "[rdi + 12]", "[rdi + 16]", "[rdi + 20]", "[rdi + 24]"]
+    }
+    express_launch!(plain_launch[LAUNCH_FUNCTIONS], 6, else followed_launch);
+    express_launch!(plain_configured[LAUNCH_FUNCTIONS], 0, else followed_launch);
+    express_query!(query_wrapper[QUERY_FUNCTIONS], else gated_query);
+}
 #[cfg(not(target_arch = "x86_64"))]
 use self::{
     gated_query as query_wrapper, repeated_launch as configured_wrapper,
     repeated_launch as launch_wrapper,
 };
+#[cfg(target_arch = "x86_64")]
+use first_stage::{configured_wrapper, launch_wrapper, query_wrapper};
 
 /// `None` if the function is not one of these, or another has its wrapper.
 pub fn wrapper_for(name: &CStr, target: Target) -> Option<Function> {
