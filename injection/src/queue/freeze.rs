@@ -1,8 +1,8 @@
-//! Spares a pause's ranges the clock, which is half of their cost.
+//! Spares a pause's ranges the clock, which is a third of their cost.
 //!
 //! A pause needs only their order, so that the right ones are open at its end. So the first thread
-//! may stamp its pushes and pops with a moment that has been *frozen*. Any record that takes the
-//! real time thaws it. A frozen stamp is therefore later than any record that came before it.
+//! may stamp its pushes and pops with a moment that has been *frozen*. A record of any other thread
+//! thaws it. A frozen stamp is therefore later than any record that came before it.
 
 use crate::os::clock::Clock;
 use crate::os::hints::rarely;

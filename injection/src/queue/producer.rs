@@ -38,6 +38,8 @@ pub struct EventProducer {
     status: Arc<ThreadStatus>,
     queues: &'static HostQueues,
     thread: ThreadId,
+    /// Its records are in order whatever their stamps, so only other threads need to thaw.
+    takes_frozen_ticks: bool,
 }
 
 impl EventProducer {
@@ -48,6 +50,7 @@ impl EventProducer {
             writer: ring::new(0).0,
             status: Arc::default(),
             last_ticks: 0,
+            takes_frozen_ticks: false,
         }
     }
 
@@ -65,16 +68,23 @@ impl EventProducer {
     /// A thread's records are in order, so this may give later ticks.
     #[inline(always)]
     pub fn stamp_at(&mut self, ticks: u64) -> u64 {
-        freeze::thaw();
+        self.thaw();
         self.last_ticks = ticks.max(self.last_ticks + 1);
         self.last_ticks
+    }
+
+    #[inline(always)]
+    fn thaw(&self) {
+        if !self.takes_frozen_ticks {
+            freeze::thaw();
+        }
     }
 
     /// The ticks for a record that may yet be declined, if they can be had without a call.
     #[inline(always)]
     fn next_ticks(&self) -> Option<u64> {
         let ticks = clock::counter()?;
-        freeze::thaw();
+        self.thaw();
         Some(ticks.max(self.last_ticks + 1))
     }
 
@@ -97,7 +107,10 @@ impl EventProducer {
         is_first: bool,
     ) -> Option<()> {
         let ticks = match is_first.then(freeze::frozen_ticks).flatten() {
-            Some(frozen) => frozen.max(self.last_ticks + 1),
+            Some(frozen) => {
+                self.takes_frozen_ticks = true;
+                frozen.max(self.last_ticks + 1)
+            }
             None => self.next_ticks()?,
         };
         let [_, fields, ..] = RecordHeader::new(kind).encode(&[]).words;
