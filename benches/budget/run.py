@@ -23,7 +23,7 @@ from tables import table  # noqa: E402
 
 # Each comparison in turns lasts this share of `--seconds`. Steps that the host limits are far
 # noisier. GPU-bound training has no gaps, so the overhead benchmark measures it.
-KINDS = {"launch-bound": 1.3, "waiting": 0.1, "queued": 0.1, "bert-1": 1.0}
+KINDS = {"launch-bound": 1.3, "waiting": 0.1, "queued": 0.1, "bert-1": 2.0}
 BUDGETS = {"windows": "1%", "turns": "0.01%"}
 # A step is compared with so many steps in gaps on each side of it, since the host's speed drifts.
 NEIGHBOURS = 30
