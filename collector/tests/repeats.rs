@@ -44,7 +44,11 @@ fn run(timeline: &mut Timeline, pass: Pass, checksum: Option<u64>, is_repeat: bo
     }
     timeline.now = began + 1000 * (1 + u64::from(is_repeat)) - 20;
     let launches = pass.iter().map(|module| module.1).sum();
-    timeline.pop_in(TORCH).act(Action::Timing(Timing::Unit(Unit::End { launches, checksum })));
+    timeline.pop_in(TORCH).act(Action::Timing(Timing::Unit(Unit::End {
+        launches,
+        transfers: 0,
+        checksum,
+    })));
 }
 
 proptest! {

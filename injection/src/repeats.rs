@@ -6,6 +6,7 @@
 //! recorded unit with the same checksum.
 
 use crate::os::wait::wait_until;
+use crate::process;
 use crate::queue::host_queues::HostQueues;
 use crate::queue::producer::IfFull;
 use crate::queue::record::RecordKind;
@@ -46,6 +47,11 @@ pub struct Shared {
     launches: AtomicU64,
     checksum: AtomicU64,
     checksum_before: AtomicU64,
+    /// The repeat is a pass, which only counts its transfers.
+    counts_transfers: AtomicBool,
+    /// Of all such repeats, so that one which ends during a transfer leaves that to the next.
+    transfers: AtomicU64,
+    transfers_told: AtomicU64,
     /// The depth of the ranges that are units.
     level: AtomicU32,
     are_passes_units: AtomicBool,
@@ -69,6 +75,9 @@ pub static SHARED: Shared = Shared {
     launches: AtomicU64::new(0),
     checksum: AtomicU64::new(0),
     checksum_before: AtomicU64::new(0),
+    counts_transfers: AtomicBool::new(false),
+    transfers: AtomicU64::new(0),
+    transfers_told: AtomicU64::new(0),
     level: AtomicU32::new(NO_LEVEL),
     are_passes_units: AtomicBool::new(false),
     may_repeat: AtomicBool::new(false),
@@ -150,7 +159,24 @@ pub fn add_launch(kernel: usize, dimensions: [u32; 7], unloads: u32) {
     SHARED.checksum.store(mixed.rotate_left(CHECKSUM_ROTATION), Relaxed);
 }
 
-/// For one that was added and has then failed.
+/// Whether a transfer from that seat needs nothing but [`add_transfer`].
+#[inline(always)]
+pub fn counts_transfers(seat: &Seat) -> bool {
+    is_in_repeat(seat) & SHARED.counts_transfers.load(Relaxed)
+}
+
+#[inline(always)]
+pub fn add_transfer() {
+    SHARED.transfers.store(SHARED.transfers.load(Relaxed).wrapping_add(1), Relaxed);
+}
+
+/// Those that the collector has not been told of.
+fn take_transfers() -> u64 {
+    let total = SHARED.transfers.load(Relaxed);
+    total.saturating_sub(SHARED.transfers_told.fetch_max(total, Relaxed))
+}
+
+/// For a launch that was added and has then failed.
 #[cold]
 #[inline(never)]
 pub fn take_back_launch() {
@@ -186,6 +212,8 @@ fn begin(state: &mut ThreadState, name: u64, wish: Wish, is_pass: bool) -> Optio
         SHARED.owner.store(std::ptr::from_ref(seat).addr(), Relaxed);
         SHARED.launches.store(0, Relaxed);
         SHARED.checksum.store(name, Relaxed);
+        let keeps_transfers = || process::current().is_some_and(|it| !it.settings.no_memory);
+        SHARED.counts_transfers.store(is_repeat && is_pass && keeps_transfers(), Relaxed);
         SHARED.is_open.store(true, Relaxed);
         SHARED.is_repeat.store(is_repeat, Relaxed);
         Some(is_repeat)
@@ -200,7 +228,7 @@ pub fn end(state: &mut ThreadState) -> Option<()> {
     with_history(|history| {
         let open = history.open.take()?;
         history.learn(&open, checksum, launches >= MIN_LAUNCHES_IN_UNIT, state);
-        let end = Timing::Unit(Unit::End { launches, checksum });
+        let end = Timing::Unit(Unit::End { launches, transfers: take_transfers(), checksum });
         state.write_value(RecordKind::Timing, &end, IfFull::Overflow).then_some(())
     })
 }
@@ -217,7 +245,8 @@ pub fn stop() -> (u64, Option<u64>) {
 pub fn cut(queues: &HostQueues, age: Duration) {
     with_history(|history| {
         let open = history.open.take_if(|open| open.began.elapsed() >= age)?;
-        queues.emit_timing_event(Timing::Unit(Unit::End { launches: stop().0, checksum: None }));
+        let end = Unit::End { launches: stop().0, transfers: take_transfers(), checksum: None };
+        queues.emit_timing_event(Timing::Unit(end));
         history.streaks.remove(&open.name)
     });
 }
@@ -257,6 +286,7 @@ pub fn steer(units: Units, may_repeat: bool) {
 
 pub fn after_fork() {
     halt();
+    take_transfers();
     with_history(|history| Some(std::mem::take(history)));
 }
 

@@ -95,6 +95,7 @@ def test_a_models_passes_are_repeats_and_its_modules_keep_their_calls_and_kernel
 
     assert results.counts["repeated_launches"] >= 300 * (32 + 2 * 14)
     assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}
+    assert results.counts["transfers"] + results.counts["unsampled_transfers"] == steps
     for way in ["forward", "backward"]:
         model = results.ranges[f"train > {way} > Model"]
         key = results.ranges[f"train > {way} > Model > encoder > layer.1 > key"]
@@ -108,8 +109,9 @@ def test_a_models_passes_are_repeats_and_its_modules_keep_their_calls_and_kernel
 
 
 def test_recomputation_keeps_its_ranges_in_a_repeat(python):
-    results, steps = train(python, "checkpoint", BUDGET)
+    results, steps = train(python, "checkpoint", [*BUDGET, "--no-memory"])
 
+    assert results.counts["unsampled_transfers"] == 0
     calls = {path: count for path, count in results.column("calls").items() if path != "train"}
     assert any("recompute" in path for path in calls)
     assert {count % steps for count in calls.values()} == {0}

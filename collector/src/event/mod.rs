@@ -202,10 +202,10 @@ pub enum Timing {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Unit {
     /// It is the thread's innermost range. A repeat gives no event for those launches. If it is a
-    /// model's pass, it gives none for the modules inside either.
+    /// model's pass, it gives none for the modules or the transfers inside either.
     Begin { is_repeat: bool, is_pass: bool },
     /// One that was cut short has no checksum.
-    End { launches: u64, checksum: Option<u64> },
+    End { launches: u64, transfers: u64, checksum: Option<u64> },
 }
 
 /// What NVTX was told about a range or a mark.

@@ -32,6 +32,7 @@ def count_step(*_):
         if slowness:
             time.sleep(slowness)
         gpu.spin(1)
+    gpu.library.clear()
 
 
 def loss():

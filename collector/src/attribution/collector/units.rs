@@ -54,9 +54,10 @@ impl Collector {
                     script: Script::default(),
                 });
             }
-            Unit::End { launches, checksum } => {
+            Unit::End { launches, transfers, checksum } => {
                 self.switching.is_in_repeat = false;
                 let Some(unit) = self.unit.take() else { return };
+                self.tally.counts.unsampled_transfers += transfers * u64::from(unit.is_recorded);
                 let (path, checksum) = (&unit.path.clone(), checksum.map(|it| it ^ unit.ranges));
                 let ended = Ended { path, launches, checksum, host_ns: at.since(unit.began) };
                 match unit.is_repeat {

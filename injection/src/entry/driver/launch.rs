@@ -1,7 +1,7 @@
 //! Takes a launch through the gate, and counts or skips it while CUPTI is detached.
 
 use super::detached::LaunchArguments;
-use super::shared::{Function, leave, own_seat, with_cupti};
+use super::shared::{Arguments, Function, forward, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::hints::{as_one, rarely};
 use crate::os::{clock, panics};
@@ -35,7 +35,25 @@ pub unsafe fn try_repeat(function: &Function, launch: LaunchArguments) -> Option
     Some(status)
 }
 
-/// The same outside a repeat.
+/// The same for a transfer in a repeat that only counts those.
+///
+/// # Safety
+///
+/// `arguments` must suit `function`.
+#[inline(always)]
+pub unsafe fn try_count_transfer(function: Function, arguments: &Arguments) -> Option<CUresult> {
+    let seat = thread_state::own_seat()?;
+    (repeats::counts_transfers(seat) && DRIVER_CALLS.try_enter(seat)).then_some(())?;
+    // SAFETY: this function's conditions.
+    let status = unsafe { forward(function, arguments) };
+    if status == CUDA_SUCCESS {
+        repeats::add_transfer();
+    }
+    leave(Some(seat));
+    Some(status)
+}
+
+/// The same for one kernel outside a repeat.
 ///
 /// # Safety
 ///

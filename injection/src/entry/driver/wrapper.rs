@@ -61,15 +61,15 @@ impl Target {
                 Role::Launch(form) => {
                     let Self { function, is_per_thread, .. } = *self;
                     let launch = LaunchArguments { form, arguments: *arguments, is_per_thread };
-                    let is_usual = matches!(form, LaunchForm::Kernel | LaunchForm::Configured);
-                    let attempt = || {
-                        launch::try_repeat(&function, launch)
-                            .or_else(|| launch::try_follow(&function, launch))
+                    let status = match form {
+                        LaunchForm::Kernel | LaunchForm::Configured => {
+                            launch::try_repeat(&function, launch)
+                                .or_else(|| launch::try_follow(&function, launch))
+                        }
+                        LaunchForm::Transfer => launch::try_count_transfer(function, arguments),
+                        _ => None,
                     };
-                    is_usual
-                        .then(attempt)
-                        .flatten()
-                        .unwrap_or_else(|| launch::call(function, &launch))
+                    status.unwrap_or_else(|| launch::call(function, &launch))
                 }
                 Role::Allocation => self.forward_timed(arguments),
                 _ => self.other(arguments),
