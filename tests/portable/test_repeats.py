@@ -95,7 +95,9 @@ def test_a_models_passes_are_repeats_and_its_modules_keep_their_calls_and_kernel
 
     assert results.counts["repeated_launches"] >= 300 * (32 + 2 * 14)
     assert spins(results, "train") == passes(steps, steps) | {"forward > Model": 32 * steps}
-    assert results.counts["transfers"] + results.counts["unsampled_transfers"] == steps
+    transfers = results.counts["transfers"] + results.counts["unsampled_transfers"]
+    # On a real GPU the model has transfers of its own.
+    assert transfers >= steps if python.rig.is_real else transfers == steps
     for way in ["forward", "backward"]:
         model = results.ranges[f"train > {way} > Model"]
         key = results.ranges[f"train > {way} > Model > encoder > layer.1 > key"]
