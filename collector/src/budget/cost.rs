@@ -16,7 +16,7 @@ pub const UNTIMED_NODE_NS: u64 = 250;
 /// For a launch while CUPTI is detached: in a gap, with cold caches, in a repeat and in a pause.
 pub const DETACHED_LAUNCH_NS: u64 = 180;
 pub const REPEATED_LAUNCH_NS: u64 = 70;
-pub const SKIPPED_LAUNCH_NS: u64 = 15;
+pub const SKIPPED_LAUNCH_NS: u64 = 35;
 pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it, and a read of Python's stack.
 pub const ANNOTATION_NS: u64 = 450;
