@@ -40,8 +40,8 @@ macro_rules! express_wrapper {
         /// # Safety
         ///
         /// As for the driver's function that it stands for.
-        // SAFETY: it keeps the C ABI, and touches only its thread's seat. A thread that is cancelled
-        // unwinds through it, by the `.cfi` lines.
+        // SAFETY: it keeps the C ABI, and writes only to atomics: its thread's seat and the open
+        // unit. A thread that is cancelled unwinds through it, by the `.cfi` lines.
         #[unsafe(naked)]
         #[unsafe(link_section = ".text.hot")]
         #[rustfmt::skip]
