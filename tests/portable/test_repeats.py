@@ -73,7 +73,7 @@ def test_such_a_repeat_is_counted_in_full_once_its_like_has_been_recorded(rig):
 def test_another_threads_launch_is_no_part_of_a_repeat(rig):
     results, steps, _ = run(rig, "bystander")
 
-    assert results.kernel_counts() == {FORWARD: 24 * steps, BACKWARD: 16 * steps, "bystander": 1}
+    assert results.kernel_counts() == {FORWARD: 24 * steps, BACKWARD: 16 * steps, "bystander": 3}
 
 
 def test_a_repeat_in_a_new_outer_range_is_counted_there(rig):

@@ -47,8 +47,7 @@ static void *launch(void *sum) {
 int main(int count, char **arguments) {
   REQUIRE(count == 3);
   start_gpu();
-  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  found_launch = dlsym(driver, "cuLaunchKernel"), found_query = dlsym(driver, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  found_launch = LOOK_UP(cuLaunchKernel), found_query = LOOK_UP(cuOccupancyMaxActiveBlocksPerMultiprocessor);
   pthread_t threads[64];
   CUdeviceptr sums[64];
   int launchers = atoi(arguments[1]);

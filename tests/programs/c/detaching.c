@@ -131,10 +131,10 @@ static CUresult with_config(CUfunction kernel, unsigned gx, unsigned gy, unsigne
 static void launch_in_each_way(void (*change)(void)) {
   void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
   __typeof__(cuGetProcAddress) *get = dlsym(driver, "cuGetProcAddress_v2");
-  __typeof__(cuOccupancyMaxActiveBlocksPerMultiprocessor) *ask = dlsym(driver, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
-  __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, dlsym(driver, "cuLaunchKernel"), NULL, dlsym(driver, "cuLaunchKernel_ptsz"), with_config};
+  __typeof__(cuOccupancyMaxActiveBlocksPerMultiprocessor) *ask = LOOK_UP(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  __typeof__(cuLaunchKernel) *launchers[] = {cuLaunchKernel, LOOK_UP(cuLaunchKernel), NULL, dlsym(driver, "cuLaunchKernel_ptsz"), with_config};
   CU(get("cuLaunchKernel", (void **)&launchers[2], 12000, 0, NULL));
-  launch_extended = dlsym(driver, "cuLaunchKernelEx");
+  launch_extended = LOOK_UP(cuLaunchKernelEx);
   REQUIRE(!dlsym(driver, "cuLaunchKernel_v99") && dlerror());
   REQUIRE(!dlsym(RTLD_DEFAULT, "cuStreamBeginRecaptureToGraph") == !dlsym(driver, "cuStreamBeginRecaptureToGraph"));
   const char *names[] = {"linked", "dlsym", "cuGetProcAddress", "per thread", "extended"};

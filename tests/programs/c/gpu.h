@@ -30,6 +30,8 @@ CUresult cuProfilerStart(void), cuProfilerStop(void);
 // Runs the statement after it inside a push/pop range.
 #define RANGE(name) for (int once = (nvtxRangePushA(name), 1); once; once = (nvtxRangePop(), 0))
 #define REPEAT(count) for (long i = 0; i < (count); i++)
+// A function of the driver's, looked up by name as CUDA's libraries do. It has other wrappers than a linked one.
+#define LOOK_UP(function) ((__typeof__(function) *)dlsym(dlopen("libcuda.so.1", RTLD_LAZY), #function))
 #define IS(text, expected) (strcmp(text, expected) == 0)
 
 #define PTX_HEADER ".version 6.0\n.target sm_50\n.address_size 64\n"

@@ -27,7 +27,7 @@ static void *autograd(void *unused) {
 
 static void *stand_by(void *unused) {
   CU(cuCtxSetCurrent(context));
-  RANGE("bystander") CU(launch(1, 1, 1));
+  RANGE("bystander") REPEAT(3) CU(launch(i, 1, 1));
   return unused;
 }
 
@@ -72,8 +72,7 @@ static int step(int is_odd) {
 int main(int count, char **arguments) {
   what = arguments[count - 1];
   start_gpu();
-  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  found_launch = dlsym(driver, "cuLaunchKernel"), found_extended = dlsym(driver, "cuLaunchKernelEx");
+  found_launch = LOOK_UP(cuLaunchKernel), found_extended = LOOK_UP(cuLaunchKernelEx);
   CU(cuProfilerStart());
   start_thread(autograd, NULL);
   alarm(60);

@@ -9,7 +9,7 @@ static atomic_int is_launching, has_left;
 static void leave(int *unused) { has_left = !*unused; }
 
 static void *launch_slowly(void *microseconds) {
-  __typeof__(cuLaunchKernel) *launch = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuLaunchKernel");
+  __typeof__(cuLaunchKernel) *launch = LOOK_UP(cuLaunchKernel);
   CU(cuCtxSetCurrent(context));
   CUfunction slow = kernel("slow_call");
   uint64_t duration = 1000 * (uint64_t)microseconds;
