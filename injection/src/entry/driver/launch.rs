@@ -1,7 +1,7 @@
 //! Takes a launch through the gate, and counts or skips it while CUPTI is detached.
 
 use super::detached::LaunchArguments;
-use super::shared::{Arguments, Function, forward, leave, own_seat, with_cupti};
+use super::shared::{Function, leave, own_seat, with_cupti};
 use crate::cupti::driver_calls::DRIVER_CALLS;
 use crate::os::hints::{as_one, rarely};
 use crate::os::{clock, panics};
@@ -39,13 +39,13 @@ pub unsafe fn try_repeat(function: &Function, launch: LaunchArguments) -> Option
 ///
 /// # Safety
 ///
-/// `arguments` must suit `function`.
+/// As for [`try_repeat`].
 #[inline(always)]
-pub unsafe fn try_count_transfer(function: Function, arguments: &Arguments) -> Option<CUresult> {
+pub unsafe fn try_count_transfer(function: &Function, launch: LaunchArguments) -> Option<CUresult> {
     let seat = thread_state::own_seat()?;
     (repeats::counts_transfers(seat) && DRIVER_CALLS.try_enter(seat)).then_some(())?;
     // SAFETY: this function's conditions.
-    let status = unsafe { forward(function, arguments) };
+    let status = unsafe { launch.forward(*function) };
     if status == CUDA_SUCCESS {
         repeats::add_transfer();
     }

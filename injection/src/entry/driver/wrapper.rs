@@ -66,7 +66,7 @@ impl Target {
                             launch::try_repeat(&function, launch)
                                 .or_else(|| launch::try_follow(&function, launch))
                         }
-                        LaunchForm::Transfer => launch::try_count_transfer(function, arguments),
+                        LaunchForm::Transfer => launch::try_count_transfer(&function, launch),
                         _ => None,
                     };
                     status.unwrap_or_else(|| launch::call(function, &launch))
