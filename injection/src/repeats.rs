@@ -146,7 +146,8 @@ pub fn is_repeating() -> bool {
     SHARED.is_repeat.load(Relaxed)
 }
 
-/// After one of the `unloads`, a handle may be another kernel's.
+/// After one of the `unloads`, a handle may be another kernel's. `entry/driver/express.rs` makes the
+/// same checksum in assembly, so the two must change together.
 #[inline(always)]
 pub fn add_launch(kernel: usize, dimensions: [u32; 7], unloads: u32) {
     let add = |sum: u32, dimension| sum.wrapping_add(dimension).wrapping_mul(CHECKSUM_FACTOR);

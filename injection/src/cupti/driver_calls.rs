@@ -67,7 +67,8 @@ pub static DRIVER_CALLS: DriverCalls = DriverCalls {
 pub struct DriverCalls {
     /// False once any launch has been seen to go round the wrappers.
     pub are_wrapped: AtomicBool,
-    /// CUPTI has been attached at some time in this process.
+    /// CUPTI has been attached at some time in this process. The profiler knows that too, but behind
+    /// pointers that a launch would find cold.
     pub has_cupti: AtomicBool,
     /// It changes only while the gate is shut.
     pub is_detached: AtomicBool,

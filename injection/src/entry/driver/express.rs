@@ -3,7 +3,7 @@
 //!
 //! It does what [`DriverCalls::try_enter`] and [`DriverCalls::leave`] do, and hands every other
 //! call on untouched. It is assembly because the compiler moves twelve arguments through saved
-//! registers. That takes two to three times the cache lines, which are most of the cost.
+//! registers. That takes two to three times the cache lines.
 //!
 //! [`DriverCalls::try_enter`]: crate::cupti::driver_calls::DriverCalls::try_enter
 //! [`DriverCalls::leave`]: crate::cupti::driver_calls::DriverCalls::leave
