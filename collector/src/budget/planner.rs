@@ -20,10 +20,12 @@ const MAX_CREDIT_NS: f64 = 240e6;
 const REVIEW_NS: f64 = 200e6;
 /// The share of the budget that is aimed at, since costs are estimates.
 const AIM: f64 = 0.8;
-/// While start-up is being paid off, windows get this share of what a gap leaves over. Where gaps
-/// alone cost too much, they still get the second share of the aim.
+/// While start-up is being paid off, windows get this share of what a gap leaves over.
 const SHARE_IN_DEBT: f64 = 0.6;
+/// However much gaps cost, windows get this share of the aim, or the second once the estimates have
+/// settled.
 const MIN_SHARE: f64 = 0.25;
+const MIN_SETTLED_SHARE: f64 = 0.1;
 /// What detaching and attaching are taken to cost together, until they have been measured.
 const DETACHED_CYCLE_NS: f64 = 14e6;
 /// A gap is about this many times the run before it, which gives 15 windows in a day.
@@ -243,7 +245,14 @@ impl Planner {
         let earned_ns = AIM * self.budget * (self.seen.active_ns as f64 - began_ns);
         let left_ns =
             earned_ns - self.seen.untimed_ns.saturating_sub(self.untimed_before_gap_ns) as f64;
-        self.credit_ns.max(SHARE_IN_DEBT * left_ns).max(MIN_SHARE * earned_ns).min(MAX_CREDIT_NS)
+        let least_ns = earned_ns * if self.needs_windows() { MIN_SHARE } else { MIN_SETTLED_SHARE };
+        self.credit_ns.max(SHARE_IN_DEBT * left_ns).max(least_ns).min(MAX_CREDIT_NS)
+    }
+
+    /// Whether the estimates lack something, or the user has asked for fresh ones.
+    fn needs_windows(&self) -> bool {
+        let Wanted { was_never_timed, is_unsettled, .. } = self.seen.wanted;
+        self.windows == 0 || was_never_timed || is_unsettled || self.max_gap_ns.is_finite()
     }
 
     /// What the two switches of a window cost.
@@ -279,5 +288,58 @@ impl Planner {
                 .get()
                 .map_or(modelled, |it| it.clamp(modelled * MIN_MEASURED_SHARE, modelled * 8.0)),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When windows open in the first two minutes under a budget of 1%, in seconds. Gaps cost 0.8%,
+    /// a switch 10 ms, and timing a fifth of its time.
+    fn windows_beside_dear_gaps(wanted: Wanted, max_gap_ns: Option<u64>) -> Vec<u64> {
+        const TICK_NS: u64 = 10_000_000;
+        let mut planner = Planner::new(0.01, max_gap_ns, 1);
+        let mut seen = Feedback { wanted, ..Feedback::default() };
+        let (mut window_ns, mut opened) = (Some(0), Vec::new());
+        while seen.active_ns < 120_000_000_000 {
+            seen.active_ns += TICK_NS;
+            if let Some(ns) = &mut window_ns {
+                *ns += TICK_NS;
+                seen.costed_ns += TICK_NS;
+                seen.modelled_ns += TICK_NS / 5;
+            } else {
+                seen.untimed_ns += TICK_NS / 125;
+            }
+            seen.lost_ns = seen.untimed_ns + seen.modelled_ns + seen.switching_ns;
+            let should_time = planner.plan(seen, window_ns.unwrap_or(0)) != Plan::Rest;
+            if should_time != window_ns.is_some() {
+                seen.switches += 1;
+                seen.switching_ns += TICK_NS;
+                window_ns = should_time.then_some(0);
+                if should_time {
+                    planner.begin_window(true);
+                    opened.push(seen.active_ns / 1_000_000_000);
+                } else {
+                    planner.begin_gap(true);
+                }
+            }
+        }
+        opened
+    }
+
+    #[test]
+    fn where_gaps_use_up_the_budget_windows_are_rare_once_no_estimate_needs_them() {
+        let steady = windows_beside_dear_gaps(Wanted::default(), None);
+        assert!(steady[0] < 30 && steady[1] > 55 && steady.len() <= 3, "{steady:?}");
+
+        for (wanted, max_gap_ns) in [
+            (Wanted { is_unsettled: true, ..Wanted::default() }, None),
+            (Wanted { was_never_timed: true, ..Wanted::default() }, None),
+            (Wanted::default(), Some(1_000_000_000)),
+        ] {
+            let needed = windows_beside_dear_gaps(wanted, max_gap_ns);
+            assert!(needed.len() >= 5, "{needed:?}");
+        }
     }
 }
