@@ -88,6 +88,19 @@ fn modules_share_a_repeats_own_time_and_a_file_keeps_what_is_estimated() {
 }
 
 #[test]
+fn a_repeated_pass_is_charged_for_the_python_around_it() {
+    let annotation_ns = |repeats| {
+        let mut timeline = in_gap();
+        for number in 0..=repeats {
+            run(&mut timeline, PASSES[0], Some(1), number > 0);
+        }
+        timeline.finish().processes[0].overhead.as_ref().unwrap().annotation_ns
+    };
+    // That of the pass's own range is under a microsecond.
+    assert_eq!((annotation_ns(10) - annotation_ns(0)) / 10 / 1000, 16);
+}
+
+#[test]
 fn a_repeat_that_is_cut_short_is_unknown_where_units_differ() {
     let cut_after = |kinds: [usize; 4]| {
         let mut timeline = in_gap();

@@ -21,6 +21,8 @@ pub const RANGE_NS: u64 = 60;
 /// A range of `--annotate torch`, with the Python that makes it, and a read of Python's stack.
 pub const ANNOTATION_NS: u64 = 450;
 pub const STACK_NS: u64 = 270;
+/// The Python around a pass that is a repeat, with its half of the optimizer's. It is always cold.
+pub const REPEATED_PASS_NS: u64 = 16_000;
 /// What CUPTI adds to every untimed launch for good, once timing has been turned on while a context
 /// existed.
 pub const RESIDUE_NS: u64 = 600;

@@ -190,12 +190,13 @@ impl Switching {
 
     /// For a repeat that has just ended. `usual_ns` is how long such a call launches, if that is
     /// known.
-    pub fn repeat(&mut self, at: Nanos, launches: u64, usual_ns: Option<u64>) {
+    pub fn repeat(&mut self, at: Nanos, launches: u64, usual_ns: Option<u64>, is_pass: bool) {
         let pause_ns = self.last_launch.replace(at).map_or(0, |last| at.since(last));
         let ns = pause_ns.min(usual_ns.unwrap_or(0) + MAX_PAUSE_NS);
         self.active_ns += ns;
         self.latest.after_ns += ns;
         self.untimed_ns += cost::of_launches(launches, ns, cost::REPEATED_LAUNCH_NS);
+        self.annotation_ns += u64::from(is_pass) * cost::REPEATED_PASS_NS;
         self.census.launches += launches;
         self.is_after_repeat = true;
     }

@@ -89,7 +89,7 @@ impl Collector {
         let is_surprise = unit.is_spoiled && ended.checksum.is_some();
         let script = self.repeats.add_repeat(&mut self.tree, &mut self.tally, ended);
         self.switching.census.module_calls += script.map_or(0, |it| it.calls.len() as u64);
-        self.switching.repeat(at, launches, script.map(|it| it.active_ns));
+        self.switching.repeat(at, launches, script.map(|it| it.active_ns), unit.is_pass);
         self.tally.last_unsampled = self.gpu_time(at);
         if is_surprise {
             self.repeats.surprise();
