@@ -242,7 +242,8 @@ pub fn stop() -> (u64, Option<u64>) {
     (SHARED.launches.load(Relaxed), was_open.then(|| SHARED.checksum.load(Relaxed)))
 }
 
-/// Ends the open unit from any thread, if it is at least that old.
+/// Ends the open unit from any thread, if it is at least that old. A repeat's count can then be off
+/// by the one launch that a thread is just adding, since that takes no locked instruction.
 pub fn cut(queues: &HostQueues, age: Duration) {
     with_history(|history| {
         let open = history.open.take_if(|open| open.began.elapsed() >= age)?;

@@ -18,6 +18,8 @@ static CUresult launch(long way, unsigned threads, uint64_t microseconds) {
   return (way % 3 ? found_launch : cuLaunchKernel)(spin_kernel, 2, 3, 4, threads, 6, 7, 8, NULL, arguments, NULL);
 }
 
+static void launch_badly(void) { REPEAT(3) REQUIRE(launch(i, 9999, 1) == CUDA_ERROR_INVALID_VALUE); }
+
 static void *autograd(void *unused) {
   pthread_setname_np(pthread_self(), "pt_autograd_0");
   CU(cuCtxSetCurrent(context));
@@ -35,9 +37,9 @@ static void do_odd_thing(void) {
   struct kerntally profiler = kerntally_load(NULL);
   odd_steps++;
   if (IS(what, "more") || IS(what, "more-again")) RANGE("log") REPEAT(5) spin(1);
-  if (IS(what, "fail")) REPEAT(3) REQUIRE(launch(i, 9999, 1));
+  if (IS(what, "fail")) launch_badly();
   if (IS(what, "sleep")) usleep(1500000);
-  if (IS(what, "pause")) set_paused(1), spin(1), set_paused(0);
+  if (IS(what, "pause")) set_paused(1), spin(1), launch_badly(), set_paused(0);
   if (IS(what, "stop")) {
     CU(cuProfilerStop());
     REPEAT(5) spin(1);

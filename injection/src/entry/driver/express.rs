@@ -180,7 +180,7 @@ macro_rules! express_repeat {
                 "rol rax, {rotation}",
                 "mov [r10 + {checksum}], rax"
             ],
-            after: ["test eax, eax", "jnz {take_back}"],
+            after: ["mov edi, eax", "test eax, eax", "jnz {take_back}"],
             outside = sym $outside::<INDEX>,
             take_back = sym crate::entry::driver::express::take_back_and_return,
             unit = sym crate::repeats::SHARED,
