@@ -1,5 +1,6 @@
 // Threads launch kernels of 20 µs, and capture, replay and destroy graphs, while another has timing
 // switched off and on, by detaching CUPTI where that is safe. Each thread checks the sum that its kernels have made.
+// With no cycles, the threads run for a while with timing left on.
 // Usage: cycling THREADS CYCLES
 #include "gpu.h"
 
@@ -55,6 +56,7 @@ int main(int count, char **arguments) {
   REPEAT(launchers) threads[i] = start_thread(launch, (void *)sums[i]);
   while (ready < launchers) usleep(1000);
   struct kerntally profiler = kerntally_load(NULL);
+  if (!atol(arguments[2])) usleep(300000);
   for (long cycles = 0; cycles < atol(arguments[2]);) {
     usleep(rand() % 3000);
     set_paused(1);
