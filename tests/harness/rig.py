@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from . import build
 
-TIMEOUT_S = 240
+TIMEOUT_S = int(os.environ.get("TEST_TIMEOUT", 240))
 WAYS_TO_LOAD = ["run", "env", "preload"]
 
 

@@ -48,11 +48,13 @@ def test_known_kernels_get_their_lines_and_functions(each_python):
 
 
 def test_code_that_comes_and_goes_keeps_its_own_lines(each_python):
-    results = each_python.launched("churning.py", 500, flags=FLAGS, complete=None)
+    laps, launches = (int(os.environ.get(it, 1)) for it in ["TEST_LAPS", "TEST_LAUNCHES"])
+    results = each_python.launched("churning.py", 500 * laps, launches, flags=FLAGS, complete=None)
 
     counts = {it: n for it, n in by_line(results).items() if it[0] != "churning.py"}
-    executed = {(f"<line {line}>", line, "work"): 20 for line in range(3, 53)}
-    assert counts == executed | {("reloaded.py", line, "work"): 10 for line in range(3, 8)}
+    each = 10 * laps * launches
+    executed = {(f"<line {line}>", line, "work"): 2 * each for line in range(3, 53)}
+    assert counts == executed | {("reloaded.py", line, "work"): each for line in range(3, 8)}
 
 
 def test_a_range_follows_its_task_or_generator(each_python):
