@@ -135,6 +135,30 @@ fn lines_are_stored_and_merged() {
 }
 
 #[test]
+fn a_dropped_launch_does_not_leave_its_line_to_the_next() {
+    let mut t = timeline();
+    launch_on_line(&mut t, 1, b"a.py");
+    let source = Source { user: LineKey(1), ..Source::default() };
+    t.act(Action::Code(Code::Launching { source, functions: 0 })).act(Action::Gap(&[])).kernel(5);
+    launch_on_line(&mut t, 2, b"a.py");
+    let profile = t.finish();
+    let shown = show(lines::table(&profile), "line gpu_ns");
+    assert_eq!(shown, ["(no range): 1 3", "(no range): 2 3"]);
+    assert_eq!(ranges(&profile, "gpu_ns"), ["(no range): 11"]);
+}
+
+#[test]
+fn a_launch_whose_functions_were_dropped_is_lost() {
+    let in_work = || Action::Code(Code::Launching { source: Source::default(), functions: 1 });
+    let mut t = timeline();
+    t.act(Action::Code(Code::Functions { key: 1, names: b"work" }));
+    t.act(in_work()).kernel(1).act(Action::Gap(&[])).kernel(2).kernel(4);
+    t.act(Action::Gap(&[])).act(in_work()).kernel(8);
+    t.act(in_work()).act(Action::Gap(&[])).kernel(16);
+    assert_eq!(ranges(&t.finish(), "gpu_ns"), ["work: 9", "(lost): 18", "(no range): 4"]);
+}
+
+#[test]
 fn lines_past_the_limit_are_counted_under_other() {
     let (mut t, file) = (timeline(), [b'x'; limits::NAME_BYTES]);
     let count = (limits::CODE_BYTES / limits::NAME_BYTES) as u32;

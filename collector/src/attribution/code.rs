@@ -19,6 +19,8 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const RECENT_FILES: usize = 3;
 /// What an entry of either table costs besides its text.
 const ENTRY_BYTES: usize = 160;
+/// Stands for functions whose record may have been dropped. A program's keys are odd.
+const LOST_FUNCTIONS: u64 = 2;
 
 /// Both tables. A key that is not in its table came after that was full, or its record was lost.
 #[derive(Default)]
@@ -95,8 +97,16 @@ impl CodeTables {
         Lines { user, library }
     }
 
+    /// The key for a launch that follows dropped events and gives none of its own.
+    pub fn functions_after_gap(&self) -> u64 {
+        if self.functions.is_empty() { 0 } else { LOST_FUNCTIONS }
+    }
+
     /// The row of those functions under `path`. They have no calls, since only launches show them.
     pub fn path_of(&mut self, tree: &mut Tree, path: Path, functions: u64) -> Path {
+        if functions == LOST_FUNCTIONS {
+            return tree.child(&path, Step::of_kind(RowKind::Lost));
+        }
         let Some(names) = self.functions.get(&functions) else {
             self.over_limit += 1;
             return tree.child(&path, Step::of_kind(RowKind::Other));

@@ -32,7 +32,8 @@ impl Source {
 pub enum Code<'a> {
     /// What a key stands for, before its first use.
     Line { key: LineKey, file: &'a [u8], number: u32, function: &'a [u8] },
-    /// The same for functions that have called one another. A zero is between two names.
+    /// The same for functions that have called one another, with an odd key. A zero is between two
+    /// names.
     Functions { key: u64, names: &'a [u8] },
     /// Where its next launch comes from. `functions` is 0 if they are not to be its ranges.
     Launching { source: Source, functions: u64 },

@@ -32,7 +32,7 @@ use super::xla::{DOMAIN as XLA_DOMAIN, Xla};
 use crate::base::time::Nanos;
 use crate::budget::{Feedback, Units, Wanted};
 use crate::environment::python::{BENCHMARK_DOMAIN, TORCH_DOMAIN};
-use crate::event::source::Code;
+use crate::event::source::{Code, Source};
 use crate::event::{Action, Annotation, DeviceCall, DomainId, Event, ThreadId, Timing};
 use crate::files::timeline::Chunk;
 use crate::settings::Settings;
@@ -296,6 +296,8 @@ impl Collector {
                 let is_kept = |domain| naming.keeps(domain) && self.xla.domain != Some(domain);
                 let kept: Vec<_> = stacks.iter().filter(|it| is_kept(it.domain)).copied().collect();
                 threads.bridge_gap(tree, thread, at, &kept);
+                // The last lines may be those of a launch that was dropped.
+                threads.set_code(thread, Source::default(), self.tally.code.functions_after_gap());
                 self.note_path(at, thread);
             }
             Action::Began { os_id, name } => threads.begin(thread, os_id, name),

@@ -267,7 +267,8 @@ impl Threads {
     }
 
     pub fn set_code(&mut self, thread: ThreadId, source: Source, functions: u64) {
-        (self.thread(thread).code, self.has_code) = ((source, functions), true);
+        self.thread(thread).code = (source, functions);
+        self.has_code |= (source, functions) != Default::default();
     }
 
     #[inline]
