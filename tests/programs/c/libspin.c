@@ -8,6 +8,12 @@ void launch(long microseconds) {
   spin(microseconds);
 }
 
+// Python's other threads run meanwhile, and no launch waits for the GIL.
+void launch_many(long count) {
+  CU(cuCtxSetCurrent(context));
+  REPEAT(count) spin(0);
+}
+
 void finish(void) { CU(cuCtxSynchronize()); }
 
 void launch_other(long microseconds) { CU(try_launch(kernel("other"), NULL, microseconds)); }

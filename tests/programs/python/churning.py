@@ -20,15 +20,14 @@ start()
 
 
 def source(line):
-    body = "\n" * (line - 3) + "  launch(0)\n"
-    return f"def work(launch, count):\n for _ in range(count):\n{body}"
+    return "def work(launch, count):" + "\n" * (line - 1) + " launch(count)\n"
 
 
 def execute(number):
     line = 3 + number % 50
     names = {}
     exec(compile(source(line), f"<line {line}>", "exec"), names)
-    names["work"](library.launch, launches)
+    names["work"](library.launch_many, launches)
 
 
 def executing():
@@ -57,7 +56,7 @@ Path("reloaded.py").write_text(source(3))
 module = importlib.import_module("reloaded")
 for number in range(rounds // 10):
     Path("reloaded.py").write_text(source(3 + number % 5))
-    importlib.reload(module).work(library.launch, launches)
+    importlib.reload(module).work(library.launch_many, launches)
     gc.collect(number % 2)
 for thread in threads:
     thread.join()
