@@ -39,21 +39,38 @@ fn words(cause: Cause) -> [&'static str; 2] {
     }
 }
 
-/// As in `Data loading in train > next (train.py:12)`.
-pub fn subject(finding: &Finding) -> String {
-    let path =
-        finding.path.as_deref().filter(|path| !path.eq_ignore_ascii_case(words(finding.cause)[0]));
-    let path = path.map(|path| match Vec::from_iter(path.split(SEPARATOR))[..] {
+fn abbreviated(path: &str) -> String {
+    let path = match Vec::from_iter(path.split(SEPARATOR))[..] {
         [first, _, _, .., outer, last] => [first, "…", outer, last].join(SEPARATOR),
         _ => path.into(),
+    };
+    shorten(&path, MAX_NAME_WIDTH)
+}
+
+/// As in `Data loading in train > next at train.py:12`. A path is whole where it would otherwise
+/// look like that of another of `all`.
+pub fn subject(finding: &Finding, all: &[Finding]) -> String {
+    let mut text = String::from(words(finding.cause)[0]);
+    let path = finding.path.as_deref().filter(|path| !path.eq_ignore_ascii_case(&text));
+    let path = path.map(|path| {
+        let short = abbreviated(path);
+        let mut paths = all.iter().filter_map(|it| it.path.as_deref());
+        let is_unclear = paths.any(|other| other != path && abbreviated(other) == short);
+        if is_unclear { path.into() } else { short }
     });
-    let path = path.map(|path| format!(" in {}", shorten(&path, MAX_NAME_WIDTH)));
+    text += &match (path, finding.scattered) {
+        (Some(path), true) => format!(" in several parts of {path}"),
+        (None, true) => " in several ranges".into(),
+        (Some(path), false) => format!(" in {path}"),
+        (None, false) => String::new(),
+    };
     // The line of the host's own work is unknown, and this is that of the launch after it.
     let is_before = matches!(finding.cause, Cause::HostWork | Cause::Allocation);
     let word = if is_before { "before" } else { "at" };
-    let location = finding.location.as_ref().map(|location| format!(" {word} {location}"));
-    [words(finding.cause)[0].into(), path.unwrap_or_default(), location.unwrap_or_default()]
-        .concat()
+    for (word, location) in [(word, &finding.location), (">", &finding.library_location)] {
+        text.extend(location.as_ref().map(|location| format!(" {word} {location}")));
+    }
+    text
 }
 
 pub fn lines(profile: &Profile, diagnosis: &Diagnosis) -> Vec<String> {
@@ -81,7 +98,7 @@ pub fn lines(profile: &Profile, diagnosis: &Diagnosis) -> Vec<String> {
         let (ns, remedy) = (finding.ns_per_step, words(finding.cause)[1]);
         format!(
             "{number}. {}: up to {} a step ({}). {remedy}",
-            subject(finding),
+            subject(finding, findings),
             time(ns),
             share(ns)
         )

@@ -10,8 +10,10 @@ pub fn lines(steps: &StepChange, judgement: &str) -> Vec<String> {
     let time = |ns: f64| units::roughly(units::time(ns.round() as u64), steps.is_estimate);
     let [wall, gpu] = [steps.wall_ns, steps.gpu_ns].map(|both| both.map(time).join(" → "));
     let busy = steps.busy_share.map(|share| format!("{:.1}%", 100.0 * share)).join(" → ");
+    let all = [&steps.came[..], &steps.went].concat();
     let finding = |word: &str, it: &Finding| {
-        format!("{word}: {}, {} a step.", diagnosis::subject(it), time(it.ns_per_step as f64))
+        let subject = diagnosis::subject(it, &all);
+        format!("{word}: {subject}, {} a step.", time(it.ns_per_step as f64))
     };
     let first = [
         format!("Step time ({}): {wall}, {judgement}.", steps.name),

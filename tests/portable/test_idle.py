@@ -1,7 +1,9 @@
 """Idle time, steps and findings, from a program's real calls to the report."""
 
+import re
+
 import pytest
-from harness.python import needs
+from harness.python import SCRIPTS, needs
 from harness.rig import parse_csv
 
 PROGRAM = """
@@ -77,6 +79,72 @@ def test_a_wait_is_blamed_for_the_work_that_it_exposes(python, rig):
     assert (row["path"], row["cause"]) == ("step > log", "host_work")
     frame = "import kerntally; print(kerntally.load('out').idle().idle_ns.sum())"
     assert python.printed(frame) == device["idle_ns"]
+
+
+TRAINER = """import time, gpu
+def train(annotate, names):
+    gpu.start()
+    for _ in range(8):
+        for name in names:
+            with annotate(name):
+                time.sleep(0.001)
+                gpu.library.launch(10)
+        with annotate("optimizer"):
+            gpu.library.launch(10_000)
+        gpu.library.upload(1 << 26, False)
+        time.sleep(0.02)
+        gpu.library.launch(10)
+    gpu.library.finish()
+"""
+
+
+def verdict(rig):
+    """What each finding says before its time."""
+    return re.findall(r"\d\. (.*?): up to", " ".join(rig.report("out").split()))
+
+
+def test_findings_differ_and_name_the_library_when_one_call_runs_the_loop(python, rig):
+    folder = rig.folder / "site-packages"
+    folder.mkdir()
+    (folder / "trainer.py").write_text(TRAINER)
+    program = """import kerntally, string, trainer
+trainer.train(kerntally.annotate, string.ascii_letters)"""
+    env = {"PYTHONPATH": f"{SCRIPTS}:{folder}"}
+    results = python.launched(program, env=env, flags=["--annotate", "python"])
+
+    assert set(verdict(rig)) >= {
+        "Work on the host in several ranges before program.py:2 > trainer.py:8",
+        "Work on the host before program.py:2 > trainer.py:13",
+        "Copying pageable memory at program.py:2 > trainer.py:11",
+    }
+    (scattered,) = [it for it in results.run["findings"] if it["scattered"]]
+    assert (scattered["location"], scattered["library_location"]) == (
+        "program.py:2",
+        "trainer.py:8",
+    )
+
+
+def test_paths_that_differ_only_in_the_middle_are_not_cut(python, rig):
+    program = """
+        import time, gpu
+        from kerntally import annotate
+
+        gpu.start()
+        for _ in range(8):
+            with annotate("step"):
+                for way, last in [("forward", "self"), ("backward", "self"), ("forward", "out")]:
+                    with annotate(way), annotate("model"), annotate("attention"), annotate(last):
+                        time.sleep(0.01)
+                        gpu.spin()
+        gpu.library.finish()
+    """
+    python.launched(program)
+
+    assert set(verdict(rig)) >= {
+        "Work on the host in step > forward > model > attention > self",
+        "Work on the host in step > backward > model > attention > self",
+        "Work on the host in step > … > attention > out",
+    }
 
 
 def test_following_collections_loses_no_interrupt_and_profiles_no_child(python):

@@ -116,7 +116,9 @@ impl Profile {
             (share >= MIN_FINDING_SHARE).then(|| Finding {
                 cause: Cause::SlowLayer,
                 path: Some(paths.of(id)),
+                scattered: false,
                 location: None,
+                library_location: None,
                 ns_per_step: ns_per_step as u64,
                 share,
             })

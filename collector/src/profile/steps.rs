@@ -44,8 +44,13 @@ pub struct Finding {
     pub cause: Cause,
     /// `None` if no one range holds most of it.
     pub path: Option<String>,
+    /// It adds up the host's work in several ranges, none of which has enough to be a finding.
+    #[serde(default)]
+    pub scattered: bool,
     /// As in `train.py:12`.
     pub location: Option<String>,
+    /// The line of the library that `location` called. One such call may run the whole loop.
+    pub library_location: Option<String>,
     pub ns_per_step: u64,
     pub share: f64,
 }

@@ -1,8 +1,9 @@
 //! What each of a device's gaps is charged to.
 
 use crate::program::*;
-use crate::support::{self, seeded};
+use crate::support::{self, seeded, show};
 use kerntally_collector::base::time::{Interval, Nanos};
+use kerntally_collector::event::source::{Code, LineKey, Source};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::idle;
@@ -168,4 +169,26 @@ proptest! {
             prop_assert_eq!(device.totals.idle_ns, Some(span.length() - working_ns));
         }
     }
+}
+
+#[test]
+fn a_gap_counts_once_for_the_users_line_whatever_lines_of_a_library_waited() {
+    let mut program = program(&[]);
+    for (key, file) in [(1, "train.py"), (3, "first.py"), (5, "second.py")] {
+        let (key, file) = (LineKey(key), file.as_bytes());
+        program.timeline.act(Action::Code(Code::Line { key, file, number: 7, function: b"f" }));
+    }
+    program.kernel(10 * MS);
+    // The last gap has the second wait, and launching that is still charged to the first.
+    for (library, wait_ns) in [(3, 10 * MS), (5, 100 * US)] {
+        let source = Source { user: LineKey(1), library: LineKey(library) };
+        program.timeline.act(Action::Code(Code::Launching { source, functions: 0 }));
+        program.copy(Memory::Host, HostMemory::Pinned, 4, US).call(HostCall::Wait, wait_ns);
+        program.work(50 * US);
+    }
+    let profile = program.kernel(US).finish();
+
+    let waits = idle::rows(&profile).filter(|row| row.key.cause == Cause::Synchronization);
+    let shown = show(idle::table(&profile, waits), "location gaps");
+    assert_eq!(shown, ["(no range): train.py:7 2"]);
 }

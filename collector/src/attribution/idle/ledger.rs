@@ -11,21 +11,30 @@ use std::rc::Rc;
 pub struct Account {
     pub path: Path,
     pub cause: Cause,
+    /// The user's, or else the library's.
     pub line: LineKey,
+    /// The library's beside the user's. Only findings tell these apart.
+    pub library_line: LineKey,
 }
 
 impl Account {
     pub fn new(path: &Path, cause: Cause, source: Source) -> Self {
-        Self { path: path.clone(), cause, line: source.user.or(source.library) }
+        let line = source.user.or(source.library);
+        let library_line = if line == source.user { source.library } else { LineKey::default() };
+        Self { path: path.clone(), cause, line, library_line }
+    }
+
+    pub fn lines(&self) -> [LineKey; 2] {
+        [self.line, self.library_line]
     }
 
     pub fn key(&self) -> AccountKey {
-        (Rc::as_ptr(&self.path), self.cause, self.line)
+        (Rc::as_ptr(&self.path), self.cause, self.lines())
     }
 }
 
 /// It is unique for as long as its [`Account`] lives.
-pub type AccountKey = (*const Node, Cause, LineKey);
+pub type AccountKey = (*const Node, Cause, [LineKey; 2]);
 
 /// The two sums overlap, and neither holds the other.
 pub struct Entry {
@@ -58,6 +67,17 @@ impl Ledger {
 
     #[inline]
     pub fn add(&mut self, account: Account, idle_ns: u64, avoidable_ns: u64) {
+        if account.library_line == LineKey::default() {
+            return self.add_to_one(account, idle_ns, avoidable_ns);
+        }
+        // A gap counts once in a row of idle time, however many of the library's lines it has.
+        let row = Account { library_line: LineKey::default(), ..account.clone() };
+        self.add_to_one(row, idle_ns, 0);
+        self.add_to_one(account, 0, avoidable_ns);
+    }
+
+    #[inline]
+    fn add_to_one(&mut self, account: Account, idle_ns: u64, avoidable_ns: u64) {
         if idle_ns == 0 && avoidable_ns == 0 {
             return;
         }

@@ -93,7 +93,7 @@ impl Device {
         for entry in self.walk.ledger.take() {
             if entry.idle_ns > 0 {
                 self.idle_ns += entry.idle_ns;
-                let ledger::Account { path, cause, line } = &entry.account;
+                let ledger::Account { path, cause, line, .. } = &entry.account;
                 tally.idle(path, (id, *cause, *line), entry.idle_ns, entry.gaps);
             }
             if let Some(steps) = &mut steps {

@@ -12,6 +12,7 @@ use crate::profile::{Cause, Finding, MIN_FINDING_SHARE};
 use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::rc::Rc;
 
 /// Avoidable time in one place.
@@ -27,7 +28,7 @@ struct Loss {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum LossKey {
     Path(AccountKey),
-    Lineage(u64, Cause, LineKey),
+    Lineage(u64, Cause, [LineKey; 2]),
     Cause(Cause),
 }
 
@@ -43,7 +44,7 @@ impl Losses {
     fn add_loss(&mut self, account: &Account, ns: u64, is_of_one_path: bool) {
         let has_room = |key: &LossKey, most| self.0.len() < most || self.0.contains_key(key);
         let own = LossKey::Path(account.key());
-        let shared = LossKey::Lineage(account.path.lineage(), account.cause, account.line);
+        let shared = LossKey::Lineage(account.path.lineage(), account.cause, account.lines());
         let key = match () {
             _ if ns == 0 => return,
             _ if is_of_one_path && has_room(&own, limits::STEP_PLACES) => own,
@@ -54,7 +55,7 @@ impl Losses {
             let mut account = account.clone();
             if let LossKey::Cause(_) = key {
                 account.path = account.path.ancestry().last().unwrap_or(&account.path).clone();
-                account.line = LineKey::default();
+                (account.line, account.library_line) = Default::default();
             }
             Loss { account, ns: 0, is_of_one_path: key == own }
         };
@@ -94,17 +95,18 @@ fn place(parts: &[&Loss], ns: u64, tree: &Tree) -> Option<String> {
     Some(String::from_utf8_lossy(cut_at_character(text.as_bytes(), limits::NAME_BYTES)).into())
 }
 
-/// The line that holds over half of `ns`.
-fn line(parts: &[&Loss], ns: u64) -> Option<LineKey> {
+/// The key that holds over half of `ns`.
+fn majority<K: Eq + Hash>(parts: &[&Loss], ns: u64, key: fn(&Account) -> K) -> Option<K> {
     let mut sums = HashMap::<_, u64>::default();
     for loss in parts {
-        sums.entry(loss.account.line).or_default().merge(&loss.ns);
+        sums.entry(key(&loss.account)).or_default().merge(&loss.ns);
     }
-    sums.into_iter().find(|&(_, held)| held > ns / 2).map(|(line, _)| line)
+    sums.into_iter().find(|&(_, held)| held > ns / 2).map(|(key, _)| key)
 }
 
 /// One for each cause, largest first. The host's own work has no one remedy, so each range with
-/// enough of it is a finding of its own. `wall_ns` is that of all the `steps`.
+/// enough of it is a finding of its own, and the rest is one that is scattered. `wall_ns` is that of
+/// all the `steps`.
 pub fn of(
     losses: &Losses,
     steps: u64,
@@ -123,12 +125,15 @@ pub fn of(
         let is_apart = cause == Cause::HostWork && share(host_work[&lineage]) >= MIN_FINDING_SHARE;
         groups.entry((cause, is_apart.then_some(lineage))).or_default().push(loss);
     }
-    let finding = |((cause, _), parts): (_, Vec<&Loss>)| {
+    let location = |key| Some(code.line(key)?.location());
+    let finding = |((cause, lineage), parts): ((_, Option<_>), Vec<&Loss>)| {
         let ns = total(parts.iter().map(|part| part.ns));
         (share(ns) >= MIN_FINDING_SHARE).then(|| Finding {
             cause,
             path: place(&parts, ns, tree),
-            location: line(&parts, ns).and_then(|key| code.line(key)).map(|line| line.location()),
+            scattered: cause == Cause::HostWork && lineage.is_none(),
+            location: majority(&parts, ns, |it| it.line).and_then(location),
+            library_location: majority(&parts, ns, Account::lines).and_then(|it| location(it[1])),
             ns_per_step: ns / steps,
             share: share(ns),
         })
