@@ -73,6 +73,9 @@ def rig(installed, tmp_path, request):
         "HOME": installed.parent,
         "KERNTALLY_CUPTI": stand_in / "cupti" / "libcupti.so.13",
         "LD_LIBRARY_PATH": f"{stand_in}/driver:{stand_in}/nvml",
+        # Or NumPy's and PyTorch's idle threads spin on the cores that other tests need.
+        "OPENBLAS_THREAD_TIMEOUT": 4,
+        "OMP_WAIT_POLICY": "passive",
     }
     driver = stand_in / "driver" / "libcuda.so.1"
     return Rig(installed, tmp_path, env, build.wheel_headers(), driver, env["KERNTALLY_CUPTI"])

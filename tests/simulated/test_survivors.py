@@ -1,5 +1,6 @@
 """Processes that outlive the program, and results that are read while they live or afterwards."""
 
+import ctypes
 import json
 import os
 import re
@@ -8,6 +9,9 @@ import subprocess
 
 import pytest
 from harness.python import needs
+
+# The system call's number. conda-forge's Python has no `os.pidfd_open`.
+PIDFD_OPEN = 434
 
 LOAD = """
     import json, kerntally
@@ -34,7 +38,7 @@ class Worker:
         return int((self.rig.folder / "pid").read_text())
 
     def finish(self):
-        ended = os.pidfd_open(self.pid)
+        ended = ctypes.CDLL(None).syscall(PIDFD_OPEN, self.pid, 0)
         os.write(self.gate, b"\n")
         assert select.select([ended], [], [], 120)[0]
         os.close(ended)
