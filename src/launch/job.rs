@@ -20,6 +20,7 @@ use kerntally_collector::files::replace::is_recognised;
 use kerntally_collector::output::{RUN, remove_if_there};
 use kerntally_collector::settings::Settings;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -216,8 +217,8 @@ pub fn has_running_launcher(folder: &Path) -> bool {
 /// What may still add to the results in `folders`, or to those of one attempt, in words. Ask before
 /// reading the profiles, or a process could save its work and end in between.
 pub fn still_running(folders: &[PathBuf], attempt: Option<u32>) -> Vec<String> {
-    let (mut running, mut left) = (0, Vec::new());
-    for folder in folders {
+    let (mut running, mut left, mut seen) = (0, Vec::new(), HashSet::new());
+    for folder in folders.iter().filter(|it| it.canonicalize().is_ok_and(|it| seen.insert(it))) {
         let mut roster = Roster::read(folder);
         if attempt.is_none_or(|attempt| attempt == roster.attempt) {
             running += roster.launchers.iter().filter(|it| it.is_running(folder)).count() as u64;

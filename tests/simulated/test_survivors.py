@@ -63,6 +63,8 @@ def test_a_daemon_without_a_profile_makes_the_run_incomplete_until_it_ends(rig, 
     assert re.fullmatch(expected, reason)
     assert f"INCOMPLETE: {reason}." in results.process.stderr
     assert f"INCOMPLETE: {reason}." in rig.report("out")
+    (rig.folder / "latest").symlink_to("out")
+    assert rig.report("out", "latest") == rig.report("out")
     assert reason in rig.kerntally("html", "out", "-o", "-").stdout
     rig.run(rig.program("steps"), 1, out="other")
     assert reason in rig.kerntally("diff", "other", "out", status=None).stdout
