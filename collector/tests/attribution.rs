@@ -1,13 +1,11 @@
 //! One example for each rule and each limit.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::base::limits;
 use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::profile::{Process, Profile};
-use support::*;
 
 #[test]
 fn a_late_kernel_belongs_to_the_range_that_launched_it() {

@@ -1,14 +1,10 @@
 //! Seeded programs under a budget, whose true totals are known.
 
-#[path = "support/simulation.rs"]
-mod simulation;
-mod support;
-
+use crate::support::simulation::{Outcome, Step, simulate};
+use crate::support::{self, Timeline, records, timeline_with};
 use fastrand::Rng;
 use kerntally_collector::event::*;
 use kerntally_collector::output::ranges;
-use simulation::{Outcome, Step, simulate};
-use support::{Timeline, records, timeline_with};
 
 const BUDGET: f64 = 0.01;
 const SEEDS: u64 = 20;

@@ -1,14 +1,12 @@
 //! The profile file's framing, and the text of the CSV files.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::base::kernel_names;
 use kerntally_collector::files::profile_file::{self, ReadError};
 use kerntally_collector::files::timeline::TimelineEntry;
 use kerntally_collector::files::timeline_file;
 use kerntally_collector::output::{Run, details, metrics, write_results};
 use kerntally_collector::profile::{Profile, Tracing};
-use support::*;
 
 fn sample() -> Profile {
     timeline().push("a").kernel(1500).push("1:b").kernel(20).finish()

@@ -1,9 +1,6 @@
 //! Hardware readings and the parts of a run, on a clock that the test sets.
 
-#[path = "support/hostile.rs"]
-mod hostile;
-mod support;
-
+use crate::support::*;
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::event::hardware::{HardwareMetric, SamplerEvent, Uuid, WHOLE};
 use kerntally_collector::event::*;
@@ -12,7 +9,6 @@ use kerntally_collector::output::hardware::table;
 use kerntally_collector::output::hardware_lines;
 use kerntally_collector::profile::hardware::{Collection, Gpu};
 use kerntally_collector::profile::{Profile, SnapshotParts};
-use support::*;
 
 const MS: u64 = 1_000_000;
 const UUID: &str = "GPU-00000000-0000-0000-0000-000000000123";

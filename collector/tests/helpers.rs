@@ -1,9 +1,7 @@
 //! Threads that launch on another thread's behalf.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::event::*;
-use support::*;
 
 const COLUMNS: &str = "self_gpu_ns inferred_kernels";
 

@@ -1,9 +1,7 @@
 //! Merges of processes that have too many different names to keep.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::profile::Profile;
-use support::*;
 
 const RANKS: u64 = 3;
 const NAMES: u64 = 50_000;

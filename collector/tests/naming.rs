@@ -1,12 +1,10 @@
 //! Names that carry counters, and what is chosen to be recorded.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::details;
 use kerntally_collector::profile::Profile;
-use support::*;
 
 fn steps(numbers: std::ops::Range<u32>, inner: &[String]) -> Timeline {
     let mut t = timeline();

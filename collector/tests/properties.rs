@@ -1,17 +1,11 @@
 //! Seeded random programs against the reference, the merge and the file.
 
-#[path = "support/hostile.rs"]
-mod hostile;
-#[path = "support/programs.rs"]
-mod programs;
-mod support;
-
+use crate::support::programs::{Reference, program, run};
+use crate::support::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::profile::Profile;
-use programs::{Reference, program, run};
 use proptest::prelude::*;
 use std::collections::BTreeSet;
-use support::*;
 
 fn profiles() -> impl Strategy<Value = Vec<Profile>> {
     prop::collection::vec(program(), 2..5).prop_map(|programs| {

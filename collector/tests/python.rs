@@ -1,14 +1,12 @@
 //! What Python's frameworks and annotations add: XLA's scopes, lines, and followed ranges.
 
-mod support;
-
+use crate::support::*;
 use kerntally_collector::base::limits;
 use kerntally_collector::event::source::{Code, LineKey, Source};
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use kerntally_collector::output::lines;
 use kerntally_collector::profile::Profile;
-use support::*;
 
 fn with_domain(flags: &[(&str, &str)], name: &str) -> Timeline {
     let mut t = timeline_with(flags);

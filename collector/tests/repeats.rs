@@ -1,12 +1,10 @@
 //! A gap's repeats give what recording each of their launches would.
 
-mod support;
-
+use crate::support::{Timeline, ranges, seeded, timeline_with};
 use kerntally_collector::environment::python::TORCH_DOMAIN;
 use kerntally_collector::event::*;
 use kerntally_collector::files::profile_file;
 use proptest::prelude::*;
-use support::{Timeline, ranges, seeded, timeline_with};
 
 const TORCH: u16 = 3;
 

@@ -1,6 +1,6 @@
 //! What each of a device's gaps is charged to.
 
-use crate::program::*;
+use super::program::*;
 use crate::support::{self, seeded, show};
 use kerntally_collector::base::time::{Interval, Nanos};
 use kerntally_collector::event::source::{Code, LineKey, Source};

@@ -1,6 +1,6 @@
 //! Which range is the step, and what its findings are.
 
-use crate::program::*;
+use super::program::*;
 use crate::support;
 use kerntally_collector::base::time::Interval;
 use kerntally_collector::event::*;

@@ -1,6 +1,8 @@
 //! A builder that lets a test read like the timeline that it describes.
 
-#![allow(dead_code, reason = "each test file uses its own part")]
+pub mod hostile;
+pub mod programs;
+pub mod simulation;
 
 use kerntally_collector::Collector;
 use kerntally_collector::base::kernel_names;

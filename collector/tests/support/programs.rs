@@ -1,6 +1,6 @@
 //! Random programs, and a slow, obvious account of what each should give.
 
-use super::support::*;
+use super::*;
 use kerntally_collector::base::time::Nanos;
 use kerntally_collector::event::Event;
 use kerntally_collector::profile::Profile;

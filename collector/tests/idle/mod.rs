@@ -3,5 +3,3 @@
 mod gaps;
 mod program;
 mod steps;
-#[path = "../support/mod.rs"]
-mod support;
