@@ -192,6 +192,49 @@ fn a_step_is_found_in_a_long_cycle_and_after_a_start_up_that_repeats() {
 }
 
 #[test]
+fn steps_that_are_slow_in_every_layer_do_not_make_a_layer_the_step() {
+    fn model(program: &mut Program, wrappers: u32, stall_ns: u64) -> &mut Program {
+        match wrappers {
+            0 => (0..12).fold(program, |it, n| {
+                it.range(&format!("layers.{n}"), |it| it.work(stall_ns).kernel(MS).wait())
+            }),
+            _ => program.range("model", |it| model(it, wrappers - 1, stall_ns)),
+        }
+    }
+    for seed in 0..200 {
+        let (mut program, mut random) = (program(&[]), fastrand::Rng::with_seed(seed));
+        let (count, wrappers) = (random.u64(5..20), random.u32(0..10));
+        // As when each layer loads, tunes or compiles its kernels.
+        let slow = [random.u64(0..3), random.u64(0..2 * count)];
+        for step in 0..count {
+            let stall_ns = if slow.contains(&step) { random.u64(0..300 * MS) } else { 0 };
+            program.range("forward", |it| model(it, wrappers, stall_ns));
+        }
+        let profile = program.finish();
+        let steps = steps(&profile);
+        assert_eq!((&*steps.name, steps.count), ("forward", count), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_range_with_one_call_that_holds_most_steps_is_not_the_step() {
+    fn batches(program: &mut Program, count: u32) -> &mut Program {
+        (0..count).fold(program, |it, _| it.range("batch", |it| it.kernel(MS).wait()))
+    }
+    // Two levels down, a range is followed only while the outermost seems to have stopped.
+    for (long, is_wrapped) in [(0, false), (2, false), (6, false), (6, true)] {
+        let mut program = program(&[]);
+        for count in (0..7).map(|call| if call == long { 200 } else { 2 }) {
+            program.range("run", |it| match is_wrapped {
+                true => it.range("loop", |it| batches(it, count)),
+                false => batches(it, count),
+            });
+        }
+        assert_eq!(steps(&program.finish()).name, "batch", "{long} {is_wrapped}");
+    }
+}
+
+#[test]
 fn every_step_is_counted_when_batches_come_in_bursts() {
     for name in ["optimizer", "step"] {
         let mut program = program(&[]);

@@ -1,13 +1,15 @@
 //! Which few ranges and graphs are followed as ones that may be the step.
 
 use super::series::Series;
+use crate::attribution::tree::Path;
 use crate::base::patterns::without_ids;
 
 const MAX_CANDIDATES: usize = 8;
 /// A range that the user has not named repeats once it has ended this often.
-pub const REPEATS: u64 = 5;
+const REPEATS: u64 = 5;
 /// It has stopped once it has not ended for this many of its usual periods.
 const PERIODS_TO_STOP: u64 = 4;
+const GRAPH_LAUNCH: &str = "(graph launch)";
 
 /// How good a claim to be the step is. The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,11 +21,36 @@ pub enum Claim {
     Graph,
 }
 
+/// How much of the program a candidate spans, counted in the ends of all ranges and graphs. Unlike
+/// its time, that is the same when the host stalls.
+#[derive(Default)]
+struct Span {
+    last: Option<u64>,
+    total: u64,
+    longest_step: u64,
+}
+
+impl Span {
+    fn extend_to(&mut self, ends: u64) {
+        let step = self.last.replace(ends).map_or(0, |last| ends - last);
+        self.total += step;
+        self.longest_step = self.longest_step.max(step);
+    }
+
+    /// Without its longest step, which may hold a whole phase of the run.
+    fn length(&self) -> u64 {
+        self.total - self.longest_step
+    }
+}
+
 /// A range or a graph that may be the step.
 pub struct Candidate {
     pub claim: Claim,
     /// Tells it from the others with that claim.
     key: u64,
+    /// The keys of the ranges around it.
+    outer_keys: Vec<u64>,
+    span: Span,
     pub serial: u64,
     pub name: String,
     /// How often it has ended on the host, and how often since it last seemed to have stopped.
@@ -35,11 +62,20 @@ pub struct Candidate {
     pub series: Series,
 }
 
+impl Candidate {
+    /// A slow first step makes a layer last far longer than the steps after it, but not span more.
+    fn is_part_of(&self, outer: &Self) -> bool {
+        self.outer_keys.contains(&outer.key) && self.span.length() <= 2 * outer.span.length()
+    }
+}
+
 /// Those that are followed, oldest first.
 #[derive(Default)]
 pub struct Candidates {
     pub all: Vec<Candidate>,
     serial: u64,
+    /// Of all ranges and graphs with a claim, followed or not.
+    pub ends: u64,
     /// While a candidate repeats, those with a worse claim than this are not followed.
     bound: Option<(Claim, u64)>,
 }
@@ -50,10 +86,29 @@ impl Candidates {
         self.bound.is_none_or(|(bound, until)| claim <= bound || at > until)
     }
 
-    /// Returns its serial and its count, if it is followed.
-    pub fn count_end(&mut self, at: u64, claim: Claim, key: u64, name: &str) -> Option<(u64, u64)> {
+    /// Those that repeat, and are not just a part of another that does.
+    pub fn eligible(&self) -> impl Iterator<Item = &Candidate> + Clone {
+        let repeating =
+            self.all.iter().filter(|it| it.claim == Claim::Named || it.count >= REPEATS);
+        repeating.clone().filter(move |it| !repeating.clone().any(|outer| it.is_part_of(outer)))
+    }
+
+    /// Returns its serial and its count, if it is followed. A graph has no `path`.
+    pub fn count_end(
+        &mut self,
+        at: u64,
+        claim: Claim,
+        key: u64,
+        path: Option<&Path>,
+    ) -> Option<(u64, u64)> {
+        let name = path.map_or(GRAPH_LAUNCH, |it| it.name());
         let known = self.all.iter().position(|it| (it.claim, it.key) == (claim, key));
-        let index = known.or_else(|| self.admit(at, claim, key, name))?;
+        let index = known.or_else(|| {
+            let outer =
+                path.filter(|_| matches!(claim, Claim::Range(_))).map(|it| it.ancestry().skip(1));
+            let outer_keys = outer.into_iter().flatten().map(|it| it.lineage());
+            self.admit(at, claim, key, name, outer_keys)
+        })?;
         let candidate = &mut self.all[index];
         if candidate.count == 1 && candidate.name != name {
             candidate.name = without_ids(name);
@@ -63,6 +118,7 @@ impl Candidates {
         candidate.stops =
             period.map_or(u64::MAX, |it| at.saturating_add(it.saturating_mul(PERIODS_TO_STOP)));
         candidate.count += 1;
+        candidate.span.extend_to(self.ends);
 
         let Candidate { serial, count, streak, stops, .. } = *candidate;
         // The outermost range may be a phase of the run, so one level more is followed.
@@ -78,7 +134,14 @@ impl Candidates {
     /// With no room, it takes the place of one with a worse claim, or of one that has not repeated.
     /// Of those the newest goes every second time, the next every fourth, and so on, so that in a
     /// long cycle some stay until they come round again.
-    fn admit(&mut self, at: u64, claim: Claim, key: u64, name: &str) -> Option<usize> {
+    fn admit(
+        &mut self,
+        at: u64,
+        claim: Claim,
+        key: u64,
+        name: &str,
+        outer_keys: impl Iterator<Item = u64>,
+    ) -> Option<usize> {
         if self.all.len() == MAX_CANDIDATES {
             let indices = || (0..MAX_CANDIDATES).rev();
             let worse = indices().filter(|&it| self.all[it].claim > claim);
@@ -102,6 +165,8 @@ impl Candidates {
         let new = Candidate {
             claim,
             key,
+            outer_keys: outer_keys.collect(),
+            span: Span::default(),
             serial,
             name,
             count: 0,

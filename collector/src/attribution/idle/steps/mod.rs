@@ -17,12 +17,10 @@ use crate::attribution::tree::{Path, Tree};
 use crate::base::limits;
 use crate::event::InstanceHandle;
 use crate::profile::Steps;
-use candidates::{Candidate, Candidates, Claim, REPEATS};
+use candidates::{Candidate, Candidates, Claim};
 use series::Series;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-
-const GRAPH_LAUNCH: &str = "(graph launch)";
 
 /// What may have ended a step.
 pub enum StepEnd<'a> {
@@ -90,15 +88,17 @@ impl StepFinder {
 
     #[inline]
     pub(super) fn host_end(&mut self, at: u64, end: StepEnd, is_unseen: bool) {
-        let Some(claim) = self.claim(&end).filter(|&it| self.candidates.may_follow(it, at)) else {
+        let Some(claim) = self.claim(&end) else { return };
+        self.candidates.ends += 1;
+        if !self.candidates.may_follow(claim, at) {
             return;
+        }
+        let (key, path) = match (end, claim) {
+            (StepEnd::Graph(handle), _) => (handle.0, None),
+            (StepEnd::Range { path, .. }, Claim::Range(_)) => (path.lineage(), Some(path)),
+            (StepEnd::Range { path, .. }, _) => (0, Some(path)),
         };
-        let (key, name) = match (end, claim) {
-            (StepEnd::Graph(handle), _) => (handle.0, GRAPH_LAUNCH),
-            (StepEnd::Range { path, .. }, Claim::Range(_)) => (path.lineage(), path.name()),
-            (StepEnd::Range { path, .. }, _) => (0, path.name()),
-        };
-        let counted = self.candidates.count_end(at, claim, key, name);
+        let counted = self.candidates.count_end(at, claim, key, path);
         if let Some((serial, number)) = counted.filter(|_| !is_unseen) {
             if self.ends.len() == limits::INTERVALS {
                 self.ends.pop_front();
@@ -146,8 +146,7 @@ impl StepFinder {
 
     /// Of those that last for at least half as long as any, the one with the best claim.
     pub fn describe(&self, tree: &Tree, code: &CodeTables) -> Option<Steps> {
-        let repeats = |it: &&Candidate| it.claim == Claim::Named || it.count >= REPEATS;
-        let candidates = self.candidates.all.iter().filter(repeats);
+        let candidates = self.candidates.eligible();
         let longest_ns = candidates.clone().map(|it| it.series.length_ns()).max()?;
         let is_a_step_by_name =
             |it: &Candidate| ["step", "iter"].iter().any(|word| it.name.contains(word));
