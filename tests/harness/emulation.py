@@ -4,6 +4,7 @@ FOREIGN_PROGRAM = "it needs the library in one of the machine's own programs, su
 
 # By a fixture that the test uses.
 FIXTURES = {
+    "each_python": FOREIGN_PROGRAM,
     "interpreters": FOREIGN_PROGRAM,
     "nsys": "the machine's nsys cannot trace a program for another processor",
 }
