@@ -1,6 +1,7 @@
 //! Which few ranges and graphs are followed as ones that may be the step.
 
 use super::series::Series;
+use super::span::Span;
 use crate::attribution::tree::Path;
 use crate::base::patterns::without_ids;
 
@@ -21,28 +22,6 @@ pub enum Claim {
     Graph,
 }
 
-/// How much of the program a candidate spans, counted in the ends of all ranges and graphs. Unlike
-/// its time, that is the same when the host stalls.
-#[derive(Default)]
-struct Span {
-    last: Option<u64>,
-    total: u64,
-    longest_step: u64,
-}
-
-impl Span {
-    fn extend_to(&mut self, ends: u64) {
-        let step = self.last.replace(ends).map_or(0, |last| ends - last);
-        self.total += step;
-        self.longest_step = self.longest_step.max(step);
-    }
-
-    /// Without its longest step, which may hold a whole phase of the run.
-    fn length(&self) -> u64 {
-        self.total - self.longest_step
-    }
-}
-
 /// A range or a graph that may be the step.
 pub struct Candidate {
     pub claim: Claim,
@@ -50,6 +29,7 @@ pub struct Candidate {
     key: u64,
     /// The keys of the ranges around it.
     outer_keys: Vec<u64>,
+    /// In the ends of all ranges and graphs. Unlike time, those do not pass when the host stalls.
     span: Span,
     pub serial: u64,
     pub name: String,
@@ -103,12 +83,7 @@ impl Candidates {
     ) -> Option<(u64, u64)> {
         let name = path.map_or(GRAPH_LAUNCH, |it| it.name());
         let known = self.all.iter().position(|it| (it.claim, it.key) == (claim, key));
-        let index = known.or_else(|| {
-            let outer =
-                path.filter(|_| matches!(claim, Claim::Range(_))).map(|it| it.ancestry().skip(1));
-            let outer_keys = outer.into_iter().flatten().map(|it| it.lineage());
-            self.admit(at, claim, key, name, outer_keys)
-        })?;
+        let index = known.or_else(|| self.admit(at, claim, key, name, path))?;
         let candidate = &mut self.all[index];
         if candidate.count == 1 && candidate.name != name {
             candidate.name = without_ids(name);
@@ -140,7 +115,7 @@ impl Candidates {
         claim: Claim,
         key: u64,
         name: &str,
-        outer_keys: impl Iterator<Item = u64>,
+        path: Option<&Path>,
     ) -> Option<usize> {
         if self.all.len() == MAX_CANDIDATES {
             let indices = || (0..MAX_CANDIDATES).rev();
@@ -162,10 +137,17 @@ impl Candidates {
         }
         self.serial += 1;
         let (serial, name, series) = (self.serial, name.into(), Series::default());
+        let outer_keys = match (claim, path) {
+            (Claim::Range(_), Some(path)) => {
+                path.ancestry().skip(1).map(|it| it.lineage()).collect()
+            }
+            // An optimizer ends a step whatever range it is in.
+            _ => Vec::new(),
+        };
         let new = Candidate {
             claim,
             key,
-            outer_keys: outer_keys.collect(),
+            outer_keys,
             span: Span::default(),
             serial,
             name,

@@ -7,6 +7,7 @@
 mod candidates;
 mod findings;
 mod series;
+mod span;
 
 use super::device::Waiting;
 use super::ledger::Entry;

@@ -1,6 +1,7 @@
 //! The steps of one candidate, and where its warm-up ends.
 
 use super::findings::{self, Losses};
+use super::span::Span;
 use crate::attribution::code::CodeTables;
 use crate::attribution::idle::ledger::Entry;
 use crate::attribution::tree::Tree;
@@ -47,11 +48,10 @@ struct Steady {
 /// All of one candidate's steps.
 #[derive(Default)]
 pub struct Series {
-    /// When the first step ended on the device. Its start is unknown, so it is always warm-up.
-    first_end: Option<u64>,
+    /// In the device's time. The first step's start is unknown, so it is always warm-up.
+    span: Span,
     /// The number of the last that ended, and when it did.
     last: (u64, u64),
-    longest_ns: u64,
     current: StepTimes,
     has_unseen_work: bool,
     early: Vec<Step>,
@@ -130,11 +130,8 @@ impl Series {
             spent: std::mem::take(&mut self.current),
         };
         let is_whole = !std::mem::take(&mut self.has_unseen_work) && number == last_number + 1;
-        if *self.first_end.get_or_insert(at) == at {
-            return None;
-        }
-        self.longest_ns = self.longest_ns.max(step.wall_ns);
-        if !is_whole {
+        let has_start = self.span.extend_to(at);
+        if !has_start || !is_whole {
             return None;
         }
         match &mut self.steady {
@@ -147,9 +144,8 @@ impl Series {
         Some(Interval { start: last_end, end: at })
     }
 
-    /// Without its longest step, which may hold a whole phase of the run.
     pub fn length_ns(&self) -> u64 {
-        self.first_end.map_or(0, |first| self.last.1 - first - self.longest_ns)
+        self.span.length()
     }
 
     /// `None` until a step after the warm-up has been timed.
