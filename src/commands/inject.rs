@@ -1,7 +1,7 @@
 //! What `run --nsys` has `nsys` start. It sees the variables that `nsys` has set, adds ours, and
 //! becomes the program.
 
-use crate::launch::{StartError, ignore_sigpipe_in, inject};
+use crate::launch::{StartError, ignore_sigpipe_in, inject, nsys_helpers};
 use anyhow::Result;
 use kerntally_collector::settings::Settings;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -34,7 +34,7 @@ fn inherited(number: RawFd) -> Option<OwnedFd> {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]);
+    command.args(&arguments.command[1..]).env_remove(nsys_helpers::MARK);
     inherited(arguments.stdin).map(|stream| command.stdin(stream));
     inherited(arguments.stdout).map(|stream| command.stdout(stream));
     inherited(arguments.stderr).map(|stream| command.stderr(stream));

@@ -6,6 +6,7 @@ pub mod inject;
 mod job;
 mod live;
 mod lock;
+pub mod nsys_helpers;
 mod processes;
 mod replaced;
 pub mod status;
@@ -84,18 +85,15 @@ pub fn profile(command: Command, flags: &Flags, mut settings: Settings) -> Resul
                 return Err(error);
             }
         };
-    let relay =
-        under_nsys.as_ref().map(|nsys| |signal, is_for_group| nsys.relay(signal, is_for_group));
-    let status = supervisor.wait_for_program(relay.as_ref().map(|relay| relay as _));
+    let status = match &under_nsys {
+        Some(nsys) => nsys.wait(&mut supervisor),
+        None => supervisor.wait_for_program(None),
+    };
     let status = status.context("lost track of the program")?;
-    let status = under_nsys.as_ref().map_or(status, |nsys| nsys.programs_status(status));
     if let Some(nsys) = under_nsys.take_if(|nsys| !nsys.has_started()) {
-        nsys.discard();
-        let path = folder.path.clone();
+        let (status, path) = (nsys.abandon(status), folder.path.clone());
         folder.abandon();
-        // With those two, `kerntally inject` has said why.
-        ensure!(matches!(status.code, Some(126 | 127)), "nsys did not start the program");
-        return Ok(Ended { status, folder: path, unmerged: None });
+        return Ok(Ended { status: status?, folder: path, unmerged: None });
     }
     let Folder { path: folder, member, .. } = folder;
     let (ended, duration) = (Instant::now(), began.elapsed());
@@ -105,9 +103,8 @@ pub fn profile(command: Command, flags: &Flags, mut settings: Settings) -> Resul
             || (waited < settings.exit_timeout + DESCENDANTS_GRACE
                 && live::has_unfinished_profile(&folder))
     });
-    if under_nsys.is_some() {
-        // Its agent stays until the program's last descendant has ended.
-        left.retain(|process| !process.name.starts_with("nsys"));
+    if let Some(nsys) = &under_nsys {
+        nsys.dismiss_helpers(&mut left);
     }
     let run = Run {
         command: Masker::default().command(&words),

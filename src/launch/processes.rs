@@ -1,9 +1,13 @@
 //! The processes of this host, as `/proc` shows them.
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 
 /// A process that had not ended when it was read.
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,6 +48,20 @@ impl HostProcess {
         String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
     }
 
+    /// Whether it was started with that in its environment.
+    pub fn has_variable(&self, name: &str, value: &OsStr) -> bool {
+        let wanted = [name.as_bytes(), b"=", value.as_bytes()].concat();
+        let entries = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+        entries.split(|&byte| byte == 0).any(|entry| entry == wanted)
+    }
+
+    /// Returns false if it has ended, or if its pid may mean another process to us.
+    pub fn kill(&self) -> bool {
+        this_process().is_some_and(|it| it.pid == std::process::id())
+            && self.is_alive()
+            && kill(Pid::from_raw(self.pid.cast_signed()), Signal::SIGKILL).is_ok()
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         (self.pid, self.started) == (other.pid, other.started)
     }
@@ -58,6 +76,12 @@ fn this_process() -> Option<HostProcess> {
     HostProcess::read(fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?)
 }
 
+pub fn all() -> Vec<HostProcess> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(HostProcess::read).collect()
+}
+
 /// Those of this process, from its parent upward.
 pub fn ancestors() -> impl Iterator<Item = HostProcess> {
     std::iter::successors(this_process(), |process| HostProcess::read(process.parent)).skip(1)
@@ -70,9 +94,7 @@ pub fn descendants(strangers: &[HostProcess]) -> Vec<HostProcess> {
     if waitid(Id::All, only_look) == Err(Errno::ECHILD) {
         return Vec::new();
     }
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut others: Vec<_> = pids.filter_map(HostProcess::read).collect();
+    let mut others = all();
     others.retain(|process| !strangers.iter().any(|stranger| stranger.is_same(process)));
 
     let (mut found, mut parents) = (Vec::new(), Vec::from_iter(this_process().map(|it| it.pid)));

@@ -110,12 +110,19 @@ pub fn with_signals_blocked<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
+fn spawn(command: &mut Command, pid_file: Option<&Path>) -> Result<(Pid, Option<Witness>)> {
+    let child = command.spawn().map_err(|cause| StartError::new(command, cause))?;
+    // After the program, so that it has no signal that the program has not.
+    Ok((Pid::from_raw(child.id().cast_signed()), Witness::start(pid_file).ok()))
+}
+
 /// Gets a signal, and whether it went to the whole process group. Returns false to leave it to what
 /// was started.
 pub type Relay<'a> = dyn Fn(c_int, bool) -> bool + 'a;
 
 /// Waits for the program, and passes signals on to it.
 pub struct Supervisor {
+    command: Command,
     program: Pid,
     signals: SignalFd,
     status: Option<ExitStatus>,
@@ -124,6 +131,7 @@ pub struct Supervisor {
     witness: Option<Witness>,
     /// Descendants that are not the program's, such as the `tee` of `kerntally run … > >(tee log)`.
     strangers: Vec<HostProcess>,
+    has_reaped_orphan: bool,
 }
 
 impl Supervisor {
@@ -154,16 +162,29 @@ impl Supervisor {
             });
         }
         let strangers = processes::descendants(&[]);
-        let child = command.spawn().map_err(|cause| StartError::new(&command, cause))?;
+        let (program, witness) = spawn(&mut command, pid_file)?;
         Ok(Self {
-            program: Pid::from_raw(child.id().cast_signed()),
+            command,
+            program,
             signals,
             status: None,
             mask_before,
-            // After the program, so that it has no signal that the program has not.
-            witness: Witness::start(pid_file).ok(),
+            witness,
             strangers,
+            has_reaped_orphan: false,
         })
+    }
+
+    /// Runs the command again once it has ended. It gets the signals that came in between.
+    pub fn start_again(&mut self, pid_file: Option<&Path>) -> Result<()> {
+        (self.program, self.witness) = spawn(&mut self.command, pid_file)?;
+        self.status = None;
+        Ok(())
+    }
+
+    /// Whether the command, which has ended, started a process that it did not wait for.
+    pub fn has_had_orphans(&mut self) -> bool {
+        !self.descendants().is_empty() || self.has_reaped_orphan
     }
 
     /// `relay` is for a program that what was started only runs, in a session of its own.
@@ -236,7 +257,7 @@ impl Supervisor {
                     let status = std::process::ExitStatus::from_raw(raw);
                     self.status = Some(ExitStatus { code: status.code(), signal: status.signal() });
                 }
-                _ => {}
+                _ => self.has_reaped_orphan = true,
             }
         }
     }

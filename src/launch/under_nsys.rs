@@ -8,16 +8,18 @@
 //! at the first Ctrl-C. So the program gets our three streams and our signals directly.
 
 use super::folder::Folder;
-use super::supervise::{send, was_sigpipe_ignored};
+use super::nsys_helpers;
+use super::processes::{self, HostProcess};
+use super::supervise::{Supervisor, send, was_sigpipe_ignored};
 use crate::errors::say;
 use crate::import::OpenReport;
 use crate::nsys;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kerntally_collector::base::unique::unique_suffix;
 use kerntally_collector::environment::ranks;
 use kerntally_collector::output::ExitStatus;
 use kerntally_collector::settings::Settings;
-use nix::libc::{SIGINT, SIGTERM, c_int};
+use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, c_int};
 use nix::unistd::{Pid, dup, getsid};
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -37,6 +39,8 @@ pub struct UnderNsys {
     /// By the clock of the folder's file system.
     began: Option<SystemTime>,
     was_asked_to_stop: Cell<bool>,
+    /// A request to stop that came before the program had started.
+    early_signal: Cell<Option<c_int>>,
     /// The signals that were sent on to the program.
     relayed: RefCell<HashSet<c_int>>,
     _streams: [OwnedFd; 3],
@@ -115,6 +119,7 @@ impl UnderNsys {
                 None => command.env_remove(name),
             };
         }
+        command.env(nsys_helpers::MARK, pid_file.path());
         command.stdin(Stdio::null()).stdout(stderr()).process_group(0);
         let (began, was_asked_to_stop) = (modified(pid_file.path()), Cell::new(false));
         Ok((
@@ -124,6 +129,7 @@ impl UnderNsys {
                 pid_file,
                 began,
                 was_asked_to_stop,
+                early_signal: Cell::default(),
                 relayed: RefCell::default(),
                 _streams: streams,
             },
@@ -142,10 +148,54 @@ impl UnderNsys {
         self.started_as().is_some()
     }
 
+    /// Returns the program's status, or that of `nsys` if the program never started.
+    ///
+    /// Now and then `nsys` fails to reach the agent that it has just started, which in a job of many
+    /// ranks would be a common end. A bad option is refused before there is an agent.
+    pub fn wait(&self, supervisor: &mut Supervisor) -> Result<ExitStatus> {
+        let status = self.wait_once(supervisor)?;
+        let has_failed = !self.has_started() && self.explained(status).is_none();
+        if has_failed && supervisor.has_had_orphans() {
+            say("nsys failed before it started the program; trying once more");
+            self.discard_reports();
+            if supervisor.start_again(Some(self.pid_file())).is_ok() {
+                return self.wait_once(supervisor);
+            }
+        }
+        Ok(status)
+    }
+
+    fn wait_once(&self, supervisor: &mut Supervisor) -> Result<ExitStatus> {
+        let relay = |signal, is_for_group| self.relay(signal, is_for_group);
+        let status = supervisor.wait_for_program(Some(&relay))?;
+        if !self.has_started() {
+            self.end_helpers();
+        }
+        Ok(self.programs_status(status))
+    }
+
+    fn end_helpers(&self) {
+        nsys_helpers::end(self.pid_file(), || processes::descendants(&[]));
+    }
+
+    /// Takes the helpers out of the processes that are `left` at the end. The agent stays until the
+    /// program's last descendant has ended, and has no reason to stay longer.
+    pub fn dismiss_helpers(&self, left: &mut Vec<HostProcess>) {
+        left.retain(|process| !process.name.starts_with("nsys"));
+        if left.is_empty() {
+            self.end_helpers();
+        }
+    }
+
     /// Sends `signal` to the program. After its end `nsys` gets only a second request to stop,
     /// since any signal would destroy the report that it is writing.
-    pub fn relay(&self, signal: c_int, is_for_group: bool) -> bool {
-        let Some(program) = self.started_as() else { return false };
+    fn relay(&self, signal: c_int, is_for_group: bool) -> bool {
+        let Some(program) = self.started_as() else {
+            if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
+                self.early_signal.set(Some(signal));
+            }
+            return false;
+        };
         // It leads a session, which tells it from a later user of its pid.
         if getsid(Some(program)) == Ok(program) {
             self.relayed.borrow_mut().insert(signal);
@@ -161,7 +211,7 @@ impl UnderNsys {
 
     /// `nsys` exits with 128 plus the signal that ended the program. Where we sent that signal, the
     /// code is taken to mean it.
-    pub fn programs_status(&self, status: ExitStatus) -> ExitStatus {
+    fn programs_status(&self, status: ExitStatus) -> ExitStatus {
         let signal =
             status.code.map(|code| code - 128).filter(|it| self.relayed.borrow().contains(it));
         if signal.is_some() { ExitStatus { code: None, signal } } else { status }
@@ -175,8 +225,22 @@ impl UnderNsys {
         whole.into_iter().chain(numbered.take_while(is_new)).collect()
     }
 
-    /// For a program that never started.
-    pub fn discard(self) {
+    /// How to end if the program never started, unless that was the fault of `nsys`. With those two
+    /// codes, `kerntally inject` has said why.
+    fn explained(&self, status: ExitStatus) -> Option<ExitStatus> {
+        match self.early_signal.get() {
+            Some(signal) => Some(ExitStatus { code: None, signal: Some(signal) }),
+            None => matches!(status.code, Some(126 | 127)).then_some(status),
+        }
+    }
+
+    /// For a program that never started. Returns how to end.
+    pub fn abandon(self, status: ExitStatus) -> Result<ExitStatus> {
+        self.discard_reports();
+        self.explained(status).context("nsys did not start the program")
+    }
+
+    fn discard_reports(&self) {
         for report in &self.reports() {
             drop(std::fs::remove_file(report));
         }

@@ -5,6 +5,7 @@
 //! else a signal went, but the witness is in that group and job too, so it has got the signal as
 //! well.
 
+use super::{nsys_helpers, processes};
 use nix::libc::{self, c_int};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -32,7 +33,8 @@ fn bit(signal: c_int) -> u64 {
 }
 
 impl Witness {
-    /// If the launcher is killed, the witness kills the process whose pid is in `pid_file`.
+    /// If the launcher is killed, the witness kills the process whose pid is in `pid_file`, or those
+    /// that were to start it.
     pub fn start(pid_file: Option<&Path>) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
@@ -78,9 +80,13 @@ pub fn serve() -> io::Result<()> {
         }
         let _ = launcher.write_all(&got.to_ne_bytes());
     }
-    let pid = std::env::var_os("PID_FILE").and_then(|file| std::fs::read_to_string(file).ok());
+    let Some(pid_file) = std::env::var_os("PID_FILE") else { return Ok(()) };
+    let program = || std::fs::read_to_string(&pid_file).ok()?.parse().ok().map(Pid::from_raw);
+    if program().is_none() {
+        nsys_helpers::end(pid_file.as_ref(), processes::all);
+    }
     // Under `nsys` the program leads a session, which tells it from a later user of its pid.
-    if let Some(program) = pid.and_then(|pid| pid.parse().ok()).map(Pid::from_raw)
+    if let Some(program) = program()
         && getsid(Some(program)) == Ok(program)
     {
         kill(program, Signal::SIGKILL)?;
