@@ -7,6 +7,7 @@
 //
 //   SIM_NVML_LACKS  words from: init uuid memory utilization power history energy clocks gpm margin permission
 //   SIM_NVML_COPIES if set, kernels keep the memory busy and not the tensor cores
+//   SIM_NVML_START_MS  how long it takes to start
 //   SIM_NVML_HANGS  if set, reading the energy never returns
 //   SIM_NVML_MARGINS  the thermal margins that it gives in turn, with spaces between; the last one stays
 //   SIM_NVML_LOG    a file that gets a line for each margin that is read, and each change of the clocks
@@ -77,6 +78,7 @@ void log_line(const char *what, nvmlDevice_t device, long value) {
 }  // namespace
 
 nvmlReturn_t nvmlInit_v2() {
+  if (const char *ms = getenv("SIM_NVML_START_MS")) usleep(1000 * atoi(ms));
   std::lock_guard guard(lock);
   for (int i = 0; i < 2 * SIM_MOST_GPUS; i++) devices[i % 2][i / 2] = {i / 2, i % 2 == 1};
   return lacks("init") ? NVML_ERROR_DRIVER_NOT_LOADED : NVML_SUCCESS;

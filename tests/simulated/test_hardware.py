@@ -133,6 +133,23 @@ def test_energy_at_other_intervals_and_without_the_drivers_history(rig, interval
     assert hardware(results)["a"]["energy_j"] == pytest.approx(2400, rel=0.2)
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "push:a spin:400 pop wait push:idle sleep:1000 pop",
+        "push:idle sleep:600 pop push:a spin:1000 pop wait",
+    ],
+)
+def test_what_ran_while_nvml_was_starting_gets_the_power_of_its_own_time(rig, script):
+    rows = hardware(sampled(rig, f"cuda {script}", env={"SIM_NVML_START_MS": 900}))
+
+    assert rows["a"]["power_mean_w"] == pytest.approx(600, rel=0.05)
+    assert rows["idle"]["power_mean_w"] == pytest.approx(100, rel=0.25)
+    idle_ns = rows[WHOLE_RUN]["sampled_ns"] - rows["a"]["sampled_ns"]
+    drawn_j = (100 * idle_ns + 600 * rows["a"]["sampled_ns"]) / 1e9
+    assert rows[WHOLE_RUN]["energy_j"] == pytest.approx(drawn_j, rel=0.03)
+
+
 def test_at_a_long_interval_a_gpu_is_first_read_when_it_is_first_used(rig):
     script = "flush sleep:100 cuda sleep:2000 push:a spin:1000 pop wait"
     rows = hardware(sampled(rig, script, "--hardware-interval", "5s"))

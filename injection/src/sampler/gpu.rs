@@ -33,6 +33,8 @@ const ACTIVITIES: [(HardwareMetric, GpmMetricId); 7] = [
 ];
 /// The driver keeps some two seconds of power readings.
 const MAX_FOR_HISTORY: Duration = Duration::from_secs(1);
+/// The first reading also stands for a little time before it, so it must be of no kernel of ours.
+const BEFORE_USE_NS: u64 = 100_000_000;
 /// A history with nothing new for so long is not being kept.
 const STALE_NS: u64 = 500_000_000;
 
@@ -96,11 +98,13 @@ pub fn reason(error: &NvmlError) -> String {
 }
 
 impl GpuReader {
-    /// CUDA and NVML number their devices differently, so only the UUID is trusted.
+    /// CUDA and NVML number their devices differently, so only the UUID is trusted. The process
+    /// began to use the GPU at most `used_ns` ago, and its histories are read from before that.
     pub fn find(
         nvml: &'static Nvml,
         cuda: &DeviceInfo,
         interval: Duration,
+        used_ns: u64,
     ) -> Result<Self, NvmlError> {
         let instance = cuda.uuid.replacen("GPU", "MIG", 1);
         let (uuid, device, board) = match nvml.device_by_uuid(cuda.uuid.as_str()) {
@@ -111,7 +115,7 @@ impl GpuReader {
                 (instance, device, board)
             }
         };
-        let seen_us = wall_ns() / 1000 - interval.as_micros() as u64;
+        let seen_us = wall_ns().saturating_sub(used_ns + BEFORE_USE_NS) / 1000;
         let history =
             |(metric, kind, scale)| History { metric, kind, scale, seen_us, newest: None };
         let kinds = [(Power, Sampling::Power, 1), (Utilization, Sampling::GpuUtilization, PERCENT)];

@@ -71,6 +71,8 @@ pub struct SamplingSession {
     context: &'static Context,
     output: &'static SamplerOutput,
     host: Host,
+    /// When the GPUs in use were last listed. Starting NVML for a new one can take long.
+    listed: Nanos,
     /// By ordinal, or under which key and why it cannot be read.
     readers: BTreeMap<u32, Result<GpuReader, (String, String)>>,
 }
@@ -82,7 +84,7 @@ impl SamplingSession {
         let reading = context.clock.read();
         let signals = vec![SamplerEvent::Started { at, interval_ns }];
         output.messages.push(SamplerMessage { reading, signals, sample: None });
-        Self { context, output, host: Host::default(), readers: BTreeMap::new() }
+        Self { context, output, host: Host::default(), listed: at, readers: BTreeMap::new() }
     }
 
     pub fn stop(self) {
@@ -98,11 +100,12 @@ impl SamplingSession {
 
     fn add_gpus(&mut self, gpus: &mut GpuLibraries) -> Vec<SamplerEvent> {
         let (context, mut signals) = (self.context, Vec::new());
+        let unused_at = std::mem::replace(&mut self.listed, context.clock.now());
         for cuda in gpus.newly_used(|id| self.readers.contains_key(&id)) {
             let interval = context.settings.hardware_interval;
             let reader = gpus.nvml().map_err(|reason| ("nvml".into(), reason)).and_then(|nvml| {
                 let lost = |error| format!("NVML does not find it: {}", gpu::reason(&error));
-                GpuReader::find(nvml, &cuda, interval)
+                GpuReader::find(nvml, &cuda, interval, context.clock.now().since(unused_at))
                     .map_err(|error| (cuda.uuid.clone(), lost(error)))
             });
             match &reader {
