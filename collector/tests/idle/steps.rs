@@ -191,16 +191,17 @@ fn a_step_is_found_in_a_long_cycle_and_after_a_start_up_that_repeats() {
     assert_eq!(wall_ms(graphed.range("optimizer", |it| it.kernel(MS))), (true, 3));
 }
 
+fn model(program: &mut Program, wrappers: u32, stall_ns: u64) -> &mut Program {
+    match wrappers {
+        0 => (0..12).fold(program, |it, n| {
+            it.range(&format!("layers.{n}"), |it| it.work(stall_ns).kernel(MS).wait())
+        }),
+        _ => program.range("model", |it| model(it, wrappers - 1, stall_ns)),
+    }
+}
+
 #[test]
 fn steps_that_are_slow_in_every_layer_do_not_make_a_layer_the_step() {
-    fn model(program: &mut Program, wrappers: u32, stall_ns: u64) -> &mut Program {
-        match wrappers {
-            0 => (0..12).fold(program, |it, n| {
-                it.range(&format!("layers.{n}"), |it| it.work(stall_ns).kernel(MS).wait())
-            }),
-            _ => program.range("model", |it| model(it, wrappers - 1, stall_ns)),
-        }
-    }
     for seed in 0..200 {
         let (mut program, mut random) = (program(&[]), fastrand::Rng::with_seed(seed));
         let (count, wrappers) = (random.u64(5..20), random.u32(0..10));
@@ -213,6 +214,71 @@ fn steps_that_are_slow_in_every_layer_do_not_make_a_layer_the_step() {
         let profile = program.finish();
         let steps = steps(&profile);
         assert_eq!((&*steps.name, steps.count), ("forward", count), "seed {seed}");
+    }
+}
+
+#[test]
+fn nor_does_that_in_a_run_with_an_optimizer() {
+    for seed in 0..200 {
+        let (mut program, mut random) = (program(&[]), fastrand::Rng::with_seed(seed));
+        let (count, wrappers) = (random.u64(5..20), random.u32(0..10));
+        let slow = random.u64(0..count);
+        for step in 0..count {
+            let stall_ns = if step == slow { random.u64(0..300 * MS) } else { 0 };
+            program.range("forward", |it| model(it, wrappers, stall_ns));
+            program.range("optimizer", |it| it.kernel(MS).wait());
+        }
+        let profile = program.finish();
+        let steps = steps(&profile);
+        assert_eq!((&*steps.name, steps.count), ("optimizer", count), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_long_start_up_with_little_gpu_work_is_not_the_step() {
+    for seed in 0..200 {
+        let (mut program, mut random) = (program(&[]), fastrand::Rng::with_seed(seed));
+        let (count, wrappers) = (random.u64(10..30), random.u32(0..10));
+        let stall_ns = random.u64(0..3000 * MS);
+        for shard in 0..random.u32(0..12) {
+            program.range(&format!("load {shard}"), |it| it.work(stall_ns).kernel(MS).wait());
+        }
+        for _ in 0..random.u32(0..4) {
+            program.range("warm up", |it| model(it, wrappers, stall_ns));
+        }
+        if random.bool() {
+            program.timeline.push("main");
+        }
+        for _ in 0..count {
+            program.range("decode", |it| model(it, wrappers, 0));
+        }
+        assert_eq!(steps(&program.finish()).name, "decode", "seed {seed}");
+    }
+}
+
+#[test]
+fn a_start_up_with_most_of_the_gpu_work_is_not_the_step_of_a_quiet_server() {
+    let mut program = program(&[]);
+    for _ in 0..20 {
+        program.range("warm up", |it| it.kernel(100 * MS).wait());
+    }
+    for _ in 0..20 {
+        program.work(1000 * MS).range("request", |it| it.kernel(MS).wait());
+    }
+    assert_eq!(steps(&program.finish()).name, "request");
+}
+
+#[test]
+fn steps_that_say_so_are_not_start_up_to_an_evaluation_with_more_gpu_work() {
+    for name in ["optimizer", "train step"] {
+        let mut program = program(&[]);
+        for _ in 0..20 {
+            program.work(100 * MS).range(name, |it| it.kernel(MS).wait());
+        }
+        for _ in 0..50 {
+            program.range("evaluate", |it| it.kernel(10 * MS).wait());
+        }
+        assert_eq!(steps(&program.finish()).name, name);
     }
 }
 

@@ -67,7 +67,7 @@ impl Candidates {
     }
 
     /// Those that repeat, and are not just a part of another that does.
-    pub fn eligible(&self) -> impl Iterator<Item = &Candidate> + Clone {
+    pub fn eligible(&self) -> impl Iterator<Item = &Candidate> {
         let repeating =
             self.all.iter().filter(|it| it.claim == Claim::Named || it.count >= REPEATS);
         repeating.clone().filter(move |it| !repeating.clone().any(|outer| it.is_part_of(outer)))

@@ -18,7 +18,7 @@ use crate::attribution::tree::{Path, Tree};
 use crate::base::limits;
 use crate::event::InstanceHandle;
 use crate::profile::Steps;
-use candidates::{Candidate, Candidates, Claim};
+use candidates::{Candidates, Claim};
 use series::Series;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -145,15 +145,19 @@ impl StepFinder {
         }
     }
 
-    /// Of those that last for at least half as long as any, the one with the best claim.
+    /// Of those that no other outweighs, the one with the best claim that is not just start-up.
     pub fn describe(&self, tree: &Tree, code: &CodeTables) -> Option<Steps> {
-        let candidates = self.candidates.eligible();
-        let longest_ns = candidates.clone().map(|it| it.series.length_ns()).max()?;
-        let is_a_step_by_name =
-            |it: &Candidate| ["step", "iter"].iter().any(|word| it.name.contains(word));
-        let chosen = candidates
-            .filter(|it| it.series.length_ns() >= longest_ns / 2)
-            .min_by_key(|it| (it.claim, !is_a_step_by_name(it), Reverse(it.count), it.serial))?;
+        let candidates =
+            Vec::from_iter(self.candidates.eligible().map(|it| (it, it.series.extent(it.count))));
+        let extents = || candidates.iter().map(|it| &it.1);
+        let contenders =
+            candidates.iter().filter(|(_, extent)| !extents().any(|it| it.outweighs(extent)));
+        let (chosen, _) = contenders.min_by_key(|(it, extent)| {
+            let says_so = it.claim <= Claim::Optimizer
+                || ["step", "iter"].iter().any(|word| it.name.contains(word));
+            let is_start_up = !says_so && extents().any(|later| extent.is_start_up_to(later));
+            (is_start_up, it.claim, !says_so, Reverse(it.count), it.serial)
+        })?;
         let (name, count, device) = (chosen.name.clone(), chosen.count, self.device);
         Some(Steps {
             name,

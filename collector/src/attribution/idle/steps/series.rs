@@ -1,7 +1,7 @@
 //! The steps of one candidate, and where its warm-up ends.
 
 use super::findings::{self, Losses};
-use super::span::Span;
+use super::span::{Extent, Span};
 use crate::attribution::code::CodeTables;
 use crate::attribution::idle::ledger::Entry;
 use crate::attribution::tree::Tree;
@@ -144,14 +144,26 @@ impl Series {
         Some(Interval { start: last_end, end: at })
     }
 
-    pub fn length_ns(&self) -> u64 {
-        self.span.length()
+    /// `count` includes the steps that were not timed.
+    pub fn extent(&self, count: u64) -> Extent {
+        let Steady { wall, spent, slowest, .. } = self.steady();
+        // The slowest may hold a whole phase of the run.
+        let busy_ns = spent.busy_ns - slowest.first().map_or(0, |it| it.spent.busy_ns);
+        let usual_ns = busy_ns.checked_div(wall.count().saturating_sub(1)).unwrap_or(0);
+        Extent {
+            length_ns: self.span.length(),
+            end: self.last.1,
+            busy_ns: usual_ns.saturating_mul(count),
+        }
+    }
+
+    fn steady(&self) -> Steady {
+        self.steady.clone().unwrap_or_else(|| Steady::of(&self.early))
     }
 
     /// `None` until a step after the warm-up has been timed.
     pub fn describe(&self, tree: &Tree, code: &CodeTables) -> Option<Steps> {
-        let Steady { warmup, wall, spent, slowest } =
-            self.steady.clone().unwrap_or_else(|| Steady::of(&self.early));
+        let Steady { warmup, wall, spent, slowest } = self.steady();
         let (timed, wall_p50_ns) = (wall.count(), wall.percentile(50)?);
         let slow_step = |step: Step| SlowStep {
             number: step.number,

@@ -1,5 +1,6 @@
-//! How far a candidate's steps reach, on any clock that only goes forward.
+//! How far a candidate's steps reach.
 
+/// On any clock that only goes forward.
 #[derive(Default)]
 pub struct Span {
     last: Option<u64>,
@@ -19,5 +20,24 @@ impl Span {
     /// Without its longest step, which may hold a whole phase of the run.
     pub fn length(&self) -> u64 {
         self.total - self.longest_step
+    }
+}
+
+/// How much of the run a candidate's steps take, in the device's time.
+pub struct Extent {
+    pub length_ns: u64,
+    pub end: u64,
+    /// The time in which kernels ran.
+    pub busy_ns: u64,
+}
+
+impl Extent {
+    /// Loading and compiling can take far longer than the steps after them, but run few kernels.
+    pub fn is_start_up_to(&self, other: &Self) -> bool {
+        self.end <= other.end && self.busy_ns < other.busy_ns / 2
+    }
+
+    pub fn outweighs(&self, other: &Self) -> bool {
+        other.length_ns < self.length_ns / 2 && !self.is_start_up_to(other)
     }
 }
