@@ -1,8 +1,8 @@
 //! What `run --nsys` has `nsys` start. It sees the variables that `nsys` has set, adds ours, and
 //! becomes the program.
 
-use crate::launch::{StartError, ignore_sigpipe_in, inject, nsys_helpers};
-use anyhow::Result;
+use crate::launch::{StartError, ignore_sigpipe_in, inject, nsys_helpers, pid_file};
+use anyhow::{Context, Result};
 use kerntally_collector::settings::Settings;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use std::ffi::OsString;
@@ -43,8 +43,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if arguments.ignore_sigpipe {
         ignore_sigpipe_in(&mut command);
     }
-    std::fs::write(&arguments.pid_file, std::process::id().to_string())?;
+    let pid_file = pid_file::write(&arguments.pid_file)
+        .with_context(|| format!("cannot write {}", arguments.pid_file.display()))?;
     let cause = command.exec();
-    let _ = std::fs::write(&arguments.pid_file, "");
+    let _ = pid_file.set_len(0);
     Err(StartError::new(&command, cause).into())
 }

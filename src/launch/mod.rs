@@ -7,6 +7,7 @@ mod job;
 mod live;
 mod lock;
 pub mod nsys_helpers;
+pub mod pid_file;
 mod processes;
 mod replaced;
 pub mod status;

@@ -14,6 +14,12 @@ pub const MARK: &str = "STARTED_FOR_KERNTALLY";
 const MAX_ROUNDS: usize = 100;
 const TIME_TO_DIE: Duration = Duration::from_millis(10);
 
+/// Unlike a command that `nsys` runs for the user, which has the mark too.
+pub fn is_part_of_nsys(process: &HostProcess) -> bool {
+    matches!(&*process.name, "nsys-launcher" | "nsys-tee")
+        || process.arguments().iter().any(|word| word == "--start-agent")
+}
+
 /// Kills those in `list` that were started for `pid_file`.
 pub fn end(pid_file: &Path, list: impl Fn() -> Vec<HostProcess>) {
     for _ in 0..MAX_ROUNDS {

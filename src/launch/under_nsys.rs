@@ -8,9 +8,9 @@
 //! at the first Ctrl-C. So the program gets our three streams and our signals directly.
 
 use super::folder::Folder;
-use super::nsys_helpers;
 use super::processes::{self, HostProcess};
 use super::supervise::{Supervisor, send, was_sigpipe_ignored};
+use super::{nsys_helpers, pid_file};
 use crate::errors::say;
 use crate::import::OpenReport;
 use crate::nsys;
@@ -22,7 +22,7 @@ use kerntally_collector::settings::Settings;
 use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, c_int};
 use nix::unistd::{Pid, dup, getsid};
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::io::{stderr, stdin, stdout};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -39,10 +39,8 @@ pub struct UnderNsys {
     /// By the clock of the folder's file system.
     began: Option<SystemTime>,
     was_asked_to_stop: Cell<bool>,
-    /// A request to stop that came before the program had started.
-    early_signal: Cell<Option<c_int>>,
-    /// The signals that were sent on to the program.
-    relayed: RefCell<HashSet<c_int>>,
+    /// The signals that were sent on to the program, or to `nsys` before that had started.
+    relayed: RefCell<BTreeSet<c_int>>,
     _streams: [OwnedFd; 3],
 }
 
@@ -129,7 +127,6 @@ impl UnderNsys {
                 pid_file,
                 began,
                 was_asked_to_stop,
-                early_signal: Cell::default(),
                 relayed: RefCell::default(),
                 _streams: streams,
             },
@@ -137,7 +134,7 @@ impl UnderNsys {
     }
 
     fn started_as(&self) -> Option<Pid> {
-        std::fs::read_to_string(self.pid_file.path()).ok()?.parse().ok().map(Pid::from_raw)
+        pid_file::read(self.pid_file.as_file())
     }
 
     pub fn pid_file(&self) -> &Path {
@@ -169,13 +166,9 @@ impl UnderNsys {
         let relay = |signal, is_for_group| self.relay(signal, is_for_group);
         let status = supervisor.wait_for_program(Some(&relay))?;
         if !self.has_started() {
-            self.end_helpers();
+            nsys_helpers::end(self.pid_file(), || processes::descendants(&[]));
         }
         Ok(self.programs_status(status))
-    }
-
-    fn end_helpers(&self) {
-        nsys_helpers::end(self.pid_file(), || processes::descendants(&[]));
     }
 
     /// Takes the helpers out of the processes that are `left` at the end. The agent stays until the
@@ -183,7 +176,9 @@ impl UnderNsys {
     pub fn dismiss_helpers(&self, left: &mut Vec<HostProcess>) {
         left.retain(|process| !process.name.starts_with("nsys"));
         if left.is_empty() {
-            self.end_helpers();
+            let parts =
+                || processes::descendants(&[]).into_iter().filter(nsys_helpers::is_part_of_nsys);
+            nsys_helpers::end(self.pid_file(), || parts().collect());
         }
     }
 
@@ -191,9 +186,7 @@ impl UnderNsys {
     /// since any signal would destroy the report that it is writing.
     fn relay(&self, signal: c_int, is_for_group: bool) -> bool {
         let Some(program) = self.started_as() else {
-            if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
-                self.early_signal.set(Some(signal));
-            }
+            self.relayed.borrow_mut().insert(signal);
             return false;
         };
         // It leads a session, which tells it from a later user of its pid.
@@ -225,10 +218,14 @@ impl UnderNsys {
         whole.into_iter().chain(numbered.take_while(is_new)).collect()
     }
 
-    /// How to end if the program never started, unless that was the fault of `nsys`. With those two
-    /// codes, `kerntally inject` has said why.
+    /// How to end if the program never started, unless that was the fault of `nsys`. With 126 and
+    /// 127, `kerntally inject` has said why.
     fn explained(&self, status: ExitStatus) -> Option<ExitStatus> {
-        match self.early_signal.get() {
+        // `nsys` handles these four, and then exits as after a failure.
+        let has_stopped_it = |signal: &c_int| {
+            matches!(*signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) || status.signal == Some(*signal)
+        };
+        match self.relayed.borrow().iter().copied().find(has_stopped_it) {
             Some(signal) => Some(ExitStatus { code: None, signal: Some(signal) }),
             None => matches!(status.code, Some(126 | 127)).then_some(status),
         }

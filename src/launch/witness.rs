@@ -5,11 +5,12 @@
 //! else a signal went, but the witness is in that group and job too, so it has got the signal as
 //! well.
 
-use super::{nsys_helpers, processes};
+use super::{nsys_helpers, pid_file, processes};
 use nix::libc::{self, c_int};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getsid};
+use nix::unistd::getsid;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -73,6 +74,8 @@ pub fn serve() -> io::Result<()> {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK)?;
     let mut launcher = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let watched =
+        std::env::var_os("PID_FILE").and_then(|path| Some((File::open(&path).ok()?, path)));
     while launcher.read_exact(&mut [0]).is_ok() {
         let mut got = 0;
         while let Some(info) = signals.read_signal()? {
@@ -80,13 +83,12 @@ pub fn serve() -> io::Result<()> {
         }
         let _ = launcher.write_all(&got.to_ne_bytes());
     }
-    let Some(pid_file) = std::env::var_os("PID_FILE") else { return Ok(()) };
-    let program = || std::fs::read_to_string(&pid_file).ok()?.parse().ok().map(Pid::from_raw);
-    if program().is_none() {
-        nsys_helpers::end(pid_file.as_ref(), processes::all);
+    let Some((file, path)) = watched else { return Ok(()) };
+    if pid_file::read(&file).is_none() {
+        nsys_helpers::end(path.as_ref(), processes::all);
     }
     // Under `nsys` the program leads a session, which tells it from a later user of its pid.
-    if let Some(program) = program()
+    if let Some(program) = pid_file::read(&file)
         && getsid(Some(program)) == Ok(program)
     {
         kill(program, Signal::SIGKILL)?;

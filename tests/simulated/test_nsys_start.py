@@ -1,8 +1,10 @@
-"""The real Nsight Systems goes wrong, or is stopped, before it has started the program.
+"""The real Nsight Systems goes wrong, or is stopped, before it has started the program, or leaves
+processes behind.
 
 Its helpers inherit the launcher's streams, so `communicate` returns only once they have ended.
 """
 
+import os
 import signal
 import subprocess
 
@@ -25,12 +27,12 @@ def launch(rig, nsys):
     # It would misread the stand-in.
     del rig.env["LD_LIBRARY_PATH"]
 
-    def launch(script, options=""):
+    def launch(script, options="", program="cat; exit 3"):
         wrapper = rig.folder / "wrapper"
         wrapper.write_text(f'#!/bin/bash\n[ $1 = profile ] && {{ {script}\n}}\nexec "$NSYS" "$@"')
         wrapper.chmod(0o755)
         flags = ["--nsys", "--nsys-path", wrapper, f"--nsys-args={OPTIONS} {options}"]
-        words = [rig.command, "run", "-o", "out", *flags, "sh", "-c", "cat; exit 3"]
+        words = [rig.command, "run", "-o", "out", *flags, "sh", "-c", program]
         return rig.start(*words, stdin=subprocess.PIPE)
 
     return launch
@@ -66,7 +68,41 @@ def test_an_agent_that_stays_after_a_good_run_is_ended(launch):
     assert (launcher.communicate("input\n", timeout=60)[0], launcher.returncode) == ("input\n", 3)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_callback_that_goes_on_in_the_background_is_not_ended(rig, launch):
+    callback = rig.folder / "nsys-upload"
+    # It starts no process with another name.
+    callback.write_text(f"#!/bin/sh\ncd {rig.folder}; {{ read line <go; : >uploaded; }} &")
+    os.mkfifo(rig.folder / "go")
+    callback.chmod(0o755)
+    assert launch("true", f"--after-report-ready={callback}", "true").wait(60) == 0
+
+    with open(rig.folder / "go", "r+b", buffering=0) as go:
+        go.write(b"\n")
+        eventually((rig.folder / "uploaded").exists)
+
+
+def test_a_program_that_clears_the_folder_has_still_started(rig, launch):
+    launcher = launch("true", program="rm -r out; mkdir out; echo ran; exit 3")
+
+    assert (launcher.communicate(timeout=60)[0], launcher.returncode) == ("ran\n", 3)
+    assert (rig.folder / "out" / "report.nsys-rep").exists()
+
+
+def test_and_is_still_killed_with_its_launcher(launch):
+    launcher = launch("true", program="rm -r out; echo ran; exec sleep 100")
+    assert launcher.stdout.readline() == "ran\n"
+    launcher.kill()
+
+    assert launcher.communicate(timeout=60)[0] == ""
+
+
+def test_a_program_whose_start_could_not_be_seen_is_not_started(launch):
+    launcher = launch("rm -f out/.pid-*")
+
+    assert (launcher.communicate("input\n", timeout=60)[0], launcher.returncode) == ("", 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL])
 def test_a_signal_ends_the_launcher_and_the_program_never_starts(rig, launch, number):
     launcher = launch(f"{LEAVE_AN_AGENT}; {START_LATE}")
     eventually((rig.folder / "waiting").exists)
