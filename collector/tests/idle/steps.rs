@@ -269,16 +269,21 @@ fn a_start_up_with_most_of_the_gpu_work_is_not_the_step_of_a_quiet_server() {
 }
 
 #[test]
-fn steps_that_say_so_are_not_start_up_to_an_evaluation_with_more_gpu_work() {
-    for name in ["optimizer", "train step"] {
+fn steps_that_say_so_or_are_many_are_not_start_up_to_an_evaluation_with_more_gpu_work() {
+    for (name, count, evaluation) in [
+        ("optimizer", 20, "evaluate"),
+        ("train step", 20, "evaluate"),
+        ("train step", 20, "eval step"),
+        ("batch", 600, "evaluate"),
+    ] {
         let mut program = program(&[]);
-        for _ in 0..20 {
-            program.work(100 * MS).range(name, |it| it.kernel(MS).wait());
-        }
+        program.range("train", |it| {
+            (0..count).fold(it, |it, _| it.work(100 * MS).range(name, |it| it.kernel(US).wait()))
+        });
         for _ in 0..50 {
-            program.range("evaluate", |it| it.kernel(10 * MS).wait());
+            program.range(evaluation, |it| it.kernel(10 * MS).wait());
         }
-        assert_eq!(steps(&program.finish()).name, name);
+        assert_eq!(steps(&program.finish()).name, name, "before {evaluation}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which few ranges and graphs are followed as ones that may be the step.
 
 use super::series::Series;
-use super::span::Span;
+use super::span::{Extent, Span};
 use crate::attribution::tree::Path;
 use crate::base::patterns::without_ids;
 
@@ -43,6 +43,12 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    pub fn extent(&self) -> Extent {
+        let is_called_a_step = self.claim <= Claim::Optimizer
+            || ["step", "iter"].iter().any(|word| self.name.contains(word));
+        self.series.extent(self.count, is_called_a_step)
+    }
+
     /// A slow first step makes a layer last far longer than the steps after it, but not span more.
     fn is_part_of(&self, outer: &Self) -> bool {
         self.outer_keys.contains(&outer.key) && self.span.length() <= 2 * outer.span.length()

@@ -147,16 +147,13 @@ impl StepFinder {
 
     /// Of those that no other outweighs, the one with the best claim that is not just start-up.
     pub fn describe(&self, tree: &Tree, code: &CodeTables) -> Option<Steps> {
-        let candidates =
-            Vec::from_iter(self.candidates.eligible().map(|it| (it, it.series.extent(it.count))));
+        let candidates = Vec::from_iter(self.candidates.eligible().map(|it| (it, it.extent())));
         let extents = || candidates.iter().map(|it| &it.1);
         let contenders =
             candidates.iter().filter(|(_, extent)| !extents().any(|it| it.outweighs(extent)));
         let (chosen, _) = contenders.min_by_key(|(it, extent)| {
-            let says_so = it.claim <= Claim::Optimizer
-                || ["step", "iter"].iter().any(|word| it.name.contains(word));
-            let is_start_up = !says_so && extents().any(|later| extent.is_start_up_to(later));
-            (is_start_up, it.claim, !says_so, Reverse(it.count), it.serial)
+            let is_start_up = extents().any(|later| extent.is_start_up_to(later));
+            (is_start_up, it.claim, !extent.is_called_a_step, Reverse(it.count), it.serial)
         })?;
         let (name, count, device) = (chosen.name.clone(), chosen.count, self.device);
         Some(Steps {

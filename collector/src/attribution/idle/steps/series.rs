@@ -145,12 +145,14 @@ impl Series {
     }
 
     /// `count` includes the steps that were not timed.
-    pub fn extent(&self, count: u64) -> Extent {
+    pub fn extent(&self, count: u64, is_called_a_step: bool) -> Extent {
         let Steady { wall, spent, slowest, .. } = self.steady();
         // The slowest may hold a whole phase of the run.
         let busy_ns = spent.busy_ns - slowest.first().map_or(0, |it| it.spent.busy_ns);
         let usual_ns = busy_ns.checked_div(wall.count().saturating_sub(1)).unwrap_or(0);
         Extent {
+            count,
+            is_called_a_step,
             length_ns: self.span.length(),
             end: self.last.1,
             busy_ns: usual_ns.saturating_mul(count),

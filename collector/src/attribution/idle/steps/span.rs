@@ -25,6 +25,9 @@ impl Span {
 
 /// How much of the run a candidate's steps take, in the device's time.
 pub struct Extent {
+    pub count: u64,
+    /// It is an optimizer, or its name says that it is a step.
+    pub is_called_a_step: bool,
     pub length_ns: u64,
     pub end: u64,
     /// The time in which kernels ran.
@@ -33,8 +36,12 @@ pub struct Extent {
 
 impl Extent {
     /// Loading and compiling can take far longer than the steps after them, but run few kernels.
+    /// So can a main loop that waits for its input, which comes round far more often.
     pub fn is_start_up_to(&self, other: &Self) -> bool {
-        self.end <= other.end && self.busy_ns < other.busy_ns / 2
+        !self.is_called_a_step
+            && self.end <= other.end
+            && self.busy_ns < other.busy_ns / 2
+            && self.count <= 10 * other.count
     }
 
     pub fn outweighs(&self, other: &Self) -> bool {
