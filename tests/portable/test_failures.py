@@ -46,6 +46,13 @@ def test_a_disk_that_stays_full_is_named_as_the_cause(rig, program):
     assert not results.run["complete"]
 
 
+def test_being_suspended_during_a_save_does_not_put_off_the_next(rig, program):
+    (rig.folder / "suspended").touch()
+    for steps in [2, 3]:
+        program.step()
+        eventually(lambda steps=steps: program.saved_steps() == steps)
+
+
 def test_a_deleted_folder_is_made_again(rig, program):
     shutil.rmtree(rig.folder / "out", ignore_errors=True)
     program.step()

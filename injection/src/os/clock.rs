@@ -4,9 +4,10 @@
 //! calibration to wait for at start, and none to drift.
 
 use kerntally_collector::base::time::Nanos;
+use nix::time::ClockId;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 #[unsafe(link_section = ".data.hot")]
 static HAS_COUNTER: AtomicBool = AtomicBool::new(false);
@@ -80,6 +81,13 @@ pub fn counter() -> Option<u64> {
 
 pub fn wall_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
+/// Also returns the CPU time that `work` took on this thread.
+pub fn with_cpu_time<R>(work: impl FnOnce() -> R) -> (R, Duration) {
+    let now = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
+    let (before, result) = (now(), work());
+    (result, now().saturating_sub(before))
 }
 
 /// Converts ticks that fall between two readings.

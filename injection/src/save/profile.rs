@@ -1,6 +1,7 @@
 //! Saves the profile: now and then on a thread of its own, so that a slow disk costs no event, and
 //! a last time with the CSV files.
 
+use crate::os::clock::with_cpu_time;
 use crate::os::requests::Ticket;
 use crate::os::thread;
 use crate::os::wait::wait_until;
@@ -17,7 +18,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// Saving may take one part in this many of a core.
+/// Saving may take one part in this many of a core. Its cost is CPU time, or a process that was
+/// suspended during a save would then go unsaved for this many times as long.
 const COST_SHARE: u32 = 50;
 /// A profile is saved this often even if nothing happened, so that its end time stays near.
 const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -109,11 +111,11 @@ impl ProfileWriter {
 
     pub fn save(&mut self, take_snapshot: impl FnOnce() -> Profile) {
         let began = Instant::now();
-        let profile = take_snapshot();
+        let (profile, cost) = with_cpu_time(take_snapshot);
         // A little early at random, so that a job's ranks do not all write at once.
         let jitter = std::hash::RandomState::new().hash_one((&self.folder.path, began)) % 200;
         let interval = self.folder.context.settings.flush_interval * (1000 - jitter as u32) / 1000;
-        self.pause = interval.max(began.elapsed() * COST_SHARE);
+        self.pause = interval.max(cost * COST_SHARE);
         (self.last_save, self.checkpoint) = (Some(began), None);
         self.folder.is_saving.store(true, SeqCst);
         // If the thread is gone, `is_saving` stays set and no more snapshots are taken.
@@ -173,9 +175,9 @@ impl ProfileWriter {
 
 impl ProcessFolder {
     fn stage(&self, profile: &Profile) -> io::Result<Staged> {
-        let began = Instant::now();
-        let bytes = profile_file::encode(profile)?;
-        self.encode_ns.store(began.elapsed().as_nanos() as u64, SeqCst);
+        let (bytes, cost) = with_cpu_time(|| profile_file::encode(profile));
+        let bytes = bytes?;
+        self.encode_ns.store(cost.as_nanos() as u64, SeqCst);
         // Each time, in case it was deleted.
         std::fs::create_dir_all(&self.path)?;
         Staged::write(self.path.join(profile_file::FILE_NAME), |file| file.write_all(&bytes))

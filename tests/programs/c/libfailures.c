@@ -2,6 +2,7 @@
 // fails or never returns. With `no clock` the drain thread cannot read the time, and panics, as a
 // thread of that name always does. With `slow drain` the drain thread is held up. With `hung`, minutes
 // pass in moments for a thread called `fast clock`. `no readv` and `no pipes` refuse those calls.
+// With `suspended`, a minute passes between any two moments of the thread that saves.
 #include "gpu.h"
 
 #include <errno.h>
@@ -30,6 +31,7 @@ int clock_gettime(clockid_t clock, struct timespec *now) {
   if (IS(thread, "sets errno")) errno = EINTR;
   static time_t ahead;
   if (IS(thread, "fast clock") && clock == CLOCK_MONOTONIC && access("hung", F_OK) == 0) now->tv_sec += ahead += 60;
+  if (IS(thread, "kerntally-write") && clock == CLOCK_MONOTONIC && access("suspended", F_OK) == 0) now->tv_sec += ahead += 60;
   return status;
 }
 
