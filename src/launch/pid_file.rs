@@ -3,7 +3,7 @@
 //! The file is in the output folder, which the program may clear. So readers keep it open, and the
 //! writer never creates it.
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -20,4 +20,9 @@ pub fn read(file: &File) -> Option<Pid> {
     let mut digits = [0; 16];
     let length = file.read_at(&mut digits, 0).ok()?;
     str::from_utf8(&digits[..length]).ok()?.parse().ok().map(Pid::from_raw)
+}
+
+/// Under `nsys` the program leads a session, which tells it from a later user of its pid.
+pub fn is_running(program: Pid) -> bool {
+    getsid(Some(program)) == Ok(program)
 }

@@ -20,7 +20,7 @@ use kerntally_collector::environment::ranks;
 use kerntally_collector::output::ExitStatus;
 use kerntally_collector::settings::Settings;
 use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, c_int};
-use nix::unistd::{Pid, dup, getsid};
+use nix::unistd::{Pid, dup};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::{stderr, stdin, stdout};
@@ -189,8 +189,7 @@ impl UnderNsys {
             self.relayed.borrow_mut().insert(signal);
             return false;
         };
-        // It leads a session, which tells it from a later user of its pid.
-        if getsid(Some(program)) == Ok(program) {
+        if pid_file::is_running(program) {
             self.relayed.borrow_mut().insert(signal);
             send(if is_for_group { Pid::from_raw(-program.as_raw()) } else { program }, signal);
         } else if matches!(signal, SIGINT | SIGTERM) {

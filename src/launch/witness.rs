@@ -9,7 +9,6 @@ use super::{nsys_helpers, pid_file, processes};
 use nix::libc::{self, c_int};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::getsid;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -87,9 +86,8 @@ pub fn serve() -> io::Result<()> {
     if pid_file::read(&file).is_none() {
         nsys_helpers::end(path.as_ref(), processes::all);
     }
-    // Under `nsys` the program leads a session, which tells it from a later user of its pid.
     if let Some(program) = pid_file::read(&file)
-        && getsid(Some(program)) == Ok(program)
+        && pid_file::is_running(program)
     {
         kill(program, Signal::SIGKILL)?;
     }
