@@ -137,6 +137,16 @@ def test_its_forced_flush_takes_no_time_from_another_threads_kernels(rig, profil
     assert results.ranges["beside"]["kernels"] > 3 and results.counts["untimed"] == 0
 
 
+@pytest.mark.parametrize("profiler", ["old_kineto", "new_kineto", "teardown"])
+@pytest.mark.timed
+def test_a_launch_that_outlasts_its_period_takes_no_kernel_from_it(rig, profiler):
+    results = rig.run(program(rig), profiler, "late", env=env(rig))
+
+    assert [period["spins"] for period in periods(results.process)] == [100] * 3
+    check_totals(results, graphs=False)
+    assert results.ranges["late"]["kernels"] == 3
+
+
 @pytest.mark.parametrize("how", ["linked", "loaded"])
 @pytest.mark.timed
 def test_it_works_with_kerntally_turned_off(rig, how):

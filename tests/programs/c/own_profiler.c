@@ -1,9 +1,10 @@
 // Starts a profiler of its own three times, and prints what that got each time, as JSON.
-// Usage: own_profiler PROFILER [graphs] [gaps] [early] [beside] [fork]
+// Usage: own_profiler PROFILER [graphs] [gaps] [early] [beside] [late] [fork]
 //
 //   gaps    goes on launching after each period, until CUPTI is detached
 //   early   begins the first period before CUDA has started, with no work in it
 //   beside  has another thread launch all the time
+//   late    has another thread's launch begin before each period's work, and end after the period
 //   fork    has a child call CUPTI in each period, as a data loader's worker does
 #include "own_profiler.h"
 
@@ -34,6 +35,36 @@ static void *launch_beside(void *unused) {
   CUstream own = new_stream();
   RANGE("beside") while (!is_over) CU(try_launch(kernel("other"), own, 200) || cuStreamSynchronize(own));
   return unused;
+}
+
+static pthread_t late_thread;
+static _Thread_local int is_late;
+static atomic_int is_held, may_go_on;
+
+static void hold_if_late(void) {
+  if (!is_late) return;
+  for (is_held = 1; !may_go_on;) usleep(100);
+}
+
+static void *launch_late(void *unused) {
+  CU(cuCtxSetCurrent(context));
+  is_late = 1;
+  RANGE("late") CU(try_launch(kernel("other"), stream, 20) || cuStreamSynchronize(stream));
+  return unused;
+}
+
+static void end_late_launch(void) {
+  may_go_on = 1;
+  pthread_join(late_thread, NULL);
+}
+
+// A period's first launch asks for a buffer, which is where it is held.
+static void begin_late_launch(void) {
+  is_held = 0;
+  may_go_on = 0;
+  before_lending = hold_if_late, before_flushing = end_late_launch;
+  late_thread = start_thread(launch_late, NULL);
+  while (!is_held) usleep(100);
 }
 
 static void begin_period(const struct profiler *profiler) {
@@ -77,6 +108,7 @@ int main(int count, char **arguments) {
   work("before");
   REPEAT(3) {
     begin_period(profiler);
+    if (has("late")) begin_late_launch();
     work("during");
     if (has("fork")) call_from_a_child();
     profiler->stop();

@@ -29,6 +29,8 @@ static CUpti_SubscriberHandle subscriber;
 static CUpti_ActivityKind kernel_kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
 static uint64_t (*read_clock)(void);
 static atomic_int loans, is_tearing_down, contexts;
+// If set, they are called before a buffer is lent, and between turning records off and flushing.
+static void (*before_lending)(void), (*before_flushing)(void);
 
 // Like a processor's counter, it neither begins in 1970 nor counts nanoseconds.
 static uint64_t ticks(void) {
@@ -44,7 +46,10 @@ static uint64_t cuptis_time(void) {
 }
 
 // Small, so that a period needs several.
-static void lend(uint8_t **buffer, size_t *size, size_t *most) { *buffer = malloc(*size = 16 << 10), *most = 0, loans++; }
+static void lend(uint8_t **buffer, size_t *size, size_t *most) {
+  if (before_lending) before_lending();
+  *buffer = malloc(*size = 16 << 10), *most = 0, loans++;
+}
 
 static void take(CUcontext unused, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
   CUpti_Activity *record = NULL;
@@ -105,6 +110,7 @@ static void stop_kineto(void) {
   CUPTI(cuptiActivityPopExternalCorrelationId, CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM0, NULL);
   wait_for_gpu();
   REPEAT(4) CUPTI(cuptiActivityDisable, KINETOS_KINDS[i]);
+  if (before_flushing) before_flushing();
   if (loans) CUPTI(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
