@@ -153,10 +153,51 @@ impl Outbox {
             let Some(loan) = contents.loan.take_if(is_due) else { return };
             let (valid, is_last) = (contents.fill(&loan), contents.records.is_empty());
             drop(contents);
+            // A guest that stops just now must find that it has lent one, or it would not flush.
+            if !is_flush {
+                self.borrow();
+            }
             loan.give_back(valid);
             if is_last {
                 return;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::{Cell, RefCell};
+
+    const BYTES: usize = 64;
+
+    thread_local! {
+        static LOANS: Cell<u32> = const { Cell::new(0) };
+        /// For each buffer that came back, its valid bytes and how many others were out.
+        static RETURNED: RefCell<Vec<(usize, u32)>> = const { RefCell::new(Vec::new()) };
+    }
+
+    extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, _: *mut usize) {
+        // SAFETY: the outbox passes places for both.
+        unsafe { (*buffer, *bytes) = (vec![0; BYTES].leak().as_mut_ptr(), BYTES) };
+        LOANS.set(LOANS.get() + 1);
+    }
+
+    extern "C" fn take(_: CUcontext, _: u32, _: *mut u8, _: usize, valid: usize) {
+        LOANS.set(LOANS.get() - 1);
+        RETURNED.with_borrow_mut(|it| it.push((valid, LOANS.get())));
+    }
+
+    #[test]
+    fn a_guest_has_a_buffer_out_at_every_moment_until_it_flushes() {
+        let outbox = Outbox::default();
+        // SAFETY: they lend buffers that are never freed.
+        unsafe { outbox.register(lend, take) };
+        outbox.add(vec![[0; BYTES / 2].into(); 5]);
+        outbox.deliver(false);
+        outbox.deliver(true);
+
+        assert_eq!(RETURNED.take(), [(BYTES, 1), (BYTES, 1), (BYTES / 2, 0)]);
     }
 }
