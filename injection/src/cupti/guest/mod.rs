@@ -24,6 +24,7 @@ use super::client::{ClientSlot, Party};
 use super::flush_requests::FlushRequests;
 use super::library::Library;
 use super::timing::TimingState;
+use crate::os::thread;
 use crate::process::Context;
 use clock::GuestClock;
 use cupti_sys::cupti::*;
@@ -159,11 +160,11 @@ impl Guest {
         let mut state = self.state();
         let guests_kinds = state.wishes.kinds;
         let is_guests_alone = !guests_kinds.is_empty() && !self.timing.is_timing.load(SeqCst);
-        state
-            .spans
-            .note(self.calls.correlations.of(id), Audience { guests_kinds, is_guests_alone });
+        let audience = Audience { guests_kinds, is_guests_alone };
+        state.spans.note(thread::pointer(), self.calls.correlations.of(id), audience);
         state.wishes.is_unflushed |= state.wishes.wants_records();
         if !state.wishes.wants_records() && !self.subscriber.is_listening() {
+            state.spans.stop_noting();
             self.set_watching(&state, false);
         }
     }
