@@ -1,11 +1,12 @@
 """The default report, which fits one screen, and the flags that rearrange a report."""
 
 import re
+from string import ascii_lowercase
 
 import pytest
 from harness.pages import BERT
 from harness.rig import parse_csv
-from harness.scripted import kernel, ranged, record
+from harness.scripted import kernel, pause, ranged, record
 
 GEMM = (
     "sm80_xmma_gemm_{0}{0}_{0}{0}_{0}_tn_n_tilesize128x128x8_stage{1}_warpsize2x2x1_execute_kernel"
@@ -37,6 +38,14 @@ def test_chains_and_like_siblings_are_one_row_and_an_outlier_has_its_own(rig):
     assert len(results.ranges) == 38
     everything = first_column(rig.report("out", "--top", 0, "--kernels", 0))
     assert sorted(everything) == sorted(it["name"] for it in results.ranges.values())
+
+
+def test_a_long_start_up_hides_no_slow_layer(rig):
+    waits = (ranged(name * 3, kernel("tune", 1), pause(20_000)) for name in ascii_lowercase)
+    start_up = "".join(waits)
+    record(rig, "out", ranged("load", start_up) + ranged("compile", start_up) + model(slow=7))
+
+    assert {"layers.7", "layers.* ×31"} <= set(first_column(rig.report("out")))
 
 
 @pytest.mark.parametrize("width", [80, 120, 200])

@@ -12,7 +12,7 @@ const WRAPPED_SHARE: f64 = 0.99;
 
 /// Among kernels, idle time is mostly that of a warm-up or a passing stall, and the findings have the
 /// rest.
-const IDLE_DISCOUNT: u64 = 4;
+const IDLE_DISCOUNT: f64 = 4.0;
 
 /// Ranges that are shown as one row.
 #[derive(Clone, Default)]
@@ -39,9 +39,8 @@ pub struct Groups<'a> {
     children: BTreeMap<Option<RangeId>, Vec<RangeId>>,
     inclusive: Vec<KernelSum>,
     idle_ns: Vec<u64>,
-    /// Of all the GPUs, busy or idle, and of the ranges that are open for the longest.
-    span_ns: u64,
-    longest_ns: u64,
+    /// All the top-level ranges together.
+    whole: Group,
 }
 
 impl<'a> Groups<'a> {
@@ -51,11 +50,9 @@ impl<'a> Groups<'a> {
             children.entry(profile.row(id).parent).or_default().push(id);
         }
         let (inclusive, idle_ns) = (profile.inclusive(), profile.inclusive_idle_ns());
-        let mut groups = Self { profile, children, inclusive, idle_ns, span_ns: 0, longest_ns: 0 };
-        let all = groups.of(String::new(), groups.children.get(&None).cloned().unwrap_or_default());
-        (groups.span_ns, groups.longest_ns) =
-            (all.sum.gpu_ns.saturating_add(all.idle_ns), all.host_ns);
-        groups
+        let groups = Self { profile, children, inclusive, idle_ns, whole: Group::default() };
+        let top = groups.children.get(&None).cloned().unwrap_or_default();
+        Self { whole: groups.of(String::new(), top), ..groups }
     }
 
     fn of(&self, name: String, members: Vec<RangeId>) -> Group {
@@ -71,13 +68,16 @@ impl<'a> Groups<'a> {
         Group { members, ..group }
     }
 
-    /// The share of the run that it explains: of the GPUs' time, or of the host's if it has no kernel.
+    /// The share of the run that it explains: of the kernels' time, and of the GPUs' for its idle
+    /// time. With no kernel it may be of the host's. A long start-up thus hides no slow layer.
     pub fn weight(&self, group: &Group) -> f64 {
-        let idle_ns =
-            if group.sum.gpu_ns == 0 { group.idle_ns } else { group.idle_ns / IDLE_DISCOUNT };
-        let on_gpu = group.sum.gpu_ns.saturating_add(idle_ns) as f64 / self.span_ns.max(1) as f64;
-        let on_host = group.host_ns as f64 / self.longest_ns.max(1) as f64;
-        group.least_weight.max(if group.sum.gpu_ns == 0 { on_gpu.max(on_host) } else { on_gpu })
+        let whole = &self.whole;
+        let share = |ns: u64, all_ns: u64| ns as f64 / all_ns.max(1) as f64;
+        let idle = share(group.idle_ns, whole.sum.gpu_ns.saturating_add(whole.idle_ns));
+        group.least_weight.max(match group.sum.gpu_ns {
+            0 => idle.max(share(group.host_ns, whole.host_ns)),
+            ns => share(ns, whole.sum.gpu_ns) + idle / IDLE_DISCOUNT,
+        })
     }
 
     /// Those inside `parent`, or at the top. Chains are not joined yet.
