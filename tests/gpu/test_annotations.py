@@ -27,6 +27,22 @@ def test_a_public_model_is_broken_down_by_layer(python_rig, script, model, mode)
     assert results.process.stdout == python_rig.execute(*words, env=env).stdout
 
 
+@pytest.mark.parametrize(
+    ("mode", "cut"), [("default", "break"), ("reduce-overhead", "break"), ("default", "ddp")]
+)
+def test_layers_stay_apart_when_a_model_is_compiled_in_pieces(python_rig, script, mode, cut):
+    words = [*script("public_model", "transformers"), "llama", mode, cut]
+    env = {"TORCHINDUCTOR_CACHE_DIR": python_rig.folder / "cache"}
+    results = python_rig.run(*words, flags=["--annotate", "torch"], env=env)
+
+    model = "DistributedDataParallel > module" if cut == "ddp" else "LlamaForCausalLM"
+    for way, products in [("forward", 1), ("backward", 2)]:
+        for layer in range(3):
+            for part in ["self_attn > q_proj", "mlp > up_proj", "mlp > down_proj"]:
+                row = results.ranges[f"step > {way} > {model} > model > layers.{layer} > {part}"]
+                assert row["kernels"] == 4 * products
+
+
 def test_functions_are_the_ranges_of_other_frameworks(python_rig, script):
     words = script("functions", "cupy", "numba", "triton", "torch")
     results = python_rig.run(*words, flags=["--annotate", "python"])

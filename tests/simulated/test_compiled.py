@@ -33,3 +33,25 @@ def test_compiled_kernels_get_their_modules_and_lines_from_anothers_cache(bare_p
     assert all(source[row["line"] - 1].endswith("# the products") for row in rows)
     host_ns = results.column("host_ns")
     assert host_ns["forward > Model > compile"] > host_ns["forward > Model"] / 2
+
+
+def test_a_model_that_is_compiled_in_pieces_has_the_paths_of_one_that_is_not(bare_python, rig):
+    needs("torch")
+    layers = [f"layers.{index}" for index in range(3)]
+    models = dict.fromkeys(["own call", "plain call", "helper", "resumed"], ("Model", layers))
+    models["sequential"] = "Sequential", ["0 (Layer)", "1 (Layer)"]
+    models["buckets"] = "DistributedDataParallel > module", layers
+    wanted = {
+        f"{name} > {way} > {model} > {layer} > up": kernels
+        for name, (model, layers) in models.items()
+        for way, kernels in [("forward", 2), ("backward", 4)]
+        for layer in layers
+    }
+    # Nothing says which layer has a weight that all of them share.
+    wanted |= {"tied > forward > Model > Layer > up": 6, "tied > backward > Model > Layer > up": 12}
+
+    env = {"TORCHINDUCTOR_CACHE_DIR": rig.folder / "cache"}
+    for out in ["cold", "warm"]:
+        results = bare_python.launched("pieces.py", env=env, flags=["--annotate", "torch"], out=out)
+        assert results.kernel_counts() == wanted
+        assert "not broken down" not in results.process.stderr

@@ -91,7 +91,7 @@ def stand_in(module: Module, caller: int) -> Module | type[Module]:
 
 def introduce(module: Module, entered: Module | type[Module], caller: int) -> None:
     try:
-        name = _known.get(caller, CHOICE).name_of(module)
+        name = None if names.is_compilers(module) else _known.get(caller, CHOICE).name_of(module)
     except Exception:
         name = type(module).__name__
     if id(entered) not in _known:

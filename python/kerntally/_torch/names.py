@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable, Iterator
 
 from torch.nn import Module
 
@@ -21,6 +22,13 @@ def _children(module: Module) -> dict[str, Module]:
 def _unwrapped(module: Module) -> Module:
     children = _children(module)
     return next((_unwrapped(children[name]) for name in WRAPPED if name in children), module)
+
+
+def is_compilers(module: Module) -> bool:
+    """Whether `torch.compile` has made it, to hold the graphs of DDP's buckets."""
+    inner = _unwrapped(module)
+    kinds = map(type, [inner, *_children(inner).values()])
+    return any(kind.__module__ == "torch._dynamo.backends.distributed" for kind in kinds)
 
 
 def of_class(module: Module) -> str:
@@ -57,15 +65,30 @@ class Names:
         return found[1] if found and found[0]() is module else None
 
 
-def inside(parent: Module) -> Names:
-    """For all its descendants, by the shortest way there. A container that is never called is part
-    of the name, as in `layer.3`."""
-    names, waiting = Names(), [(parent, "")]
-    names.add(parent, "")
+def descendants(parent: Module) -> Iterator[tuple[Module, str]]:
+    """It and each of those, with the attributes of the shortest way there, as in `layer.3`."""
+    waiting, seen = [(parent, "")], {id(parent)}
     for module, prefix in waiting:
+        yield module, prefix
         for own, child in _children(module).items():
-            if names.get(child) is None:
-                name = prefix if own in WRAPPED else f"{prefix}.{own}".lstrip(".")
-                names.add(child, f"{name} ({of_class(child)})" if name.isdigit() else name)
-                waiting.append((child, name))
+            if id(child) not in seen:
+                seen.add(id(child))
+                waiting.append((child, prefix if own in WRAPPED else f"{prefix}.{own}".lstrip(".")))
+
+
+def follow(module: Module, attributes: Iterable[str]) -> Module | None:
+    """Where those lead, through any wrappers."""
+    for name in attributes:
+        child = vars(_unwrapped(module)).get("_modules", {}).get(name)
+        if not isinstance(child, Module):
+            return None
+        module = child
+    return _unwrapped(module)
+
+
+def inside(parent: Module) -> Names:
+    """For all its descendants. A container that is never called is part of the name."""
+    names = Names()
+    for module, name in descendants(parent):
+        names.add(module, f"{name} ({of_class(module)})" if name.isdigit() else name)
     return names

@@ -1,13 +1,15 @@
 """Trains a model that others wrote, and prints its losses.
-Usage: public_model.py llama|timm eager|default|reduce-overhead
+Usage: public_model.py llama|timm eager|default|reduce-overhead [break|ddp]
 """
 
+import atexit
 import sys
 
 import torch
+import torch.distributed as dist
 from turn import share_gpu, wait_for_turn
 
-name, mode = sys.argv[1:]
+name, mode, *cut = sys.argv[1:]
 torch.manual_seed(0)
 share_gpu()
 with torch.device("cuda"):
@@ -22,7 +24,16 @@ with torch.device("cuda"):
 
         model = timm.create_model("vit_base_patch16_224", depth=3).bfloat16()
         batch = torch.randn(64, 3, 224, 224).bfloat16()
-run = model if mode == "eager" else torch.compile(model, mode=mode)
+run = model
+if cut == ["break"]:
+    # The loop over the layers is then left to Python, and they share their graphs.
+    model.model.layers[1].mlp.register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
+elif cut == ["ddp"]:
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    atexit.register(dist.destroy_process_group)
+    run = torch.nn.parallel.DistributedDataParallel(model)
+if mode != "eager":
+    run = torch.compile(run, mode=mode)
 
 for step in range(8):
     if step == 4:

@@ -14,29 +14,16 @@ from typing import Any
 
 import torch
 
-from ... import _library
-from .. import dynamo, modules
+from .. import dynamo
 from ..replacing import Function, replace, undoing
-from ..scopes import Scope, Watch, enter, in_scope, leave
-from . import launches, operations
-from .operations import Operation
+from ..scopes import Scope, enter, in_scope, leave
+from . import graphs, launches, operations, variables
+from .operations import Trace
 
-# A backward graph is compiled when it first runs, which may be so many compilations later.
-_MAX_TRACED = 256
 _COMPILING = Scope({"opaque": "compile"})
 
-# By Dynamo's id of the compilation.
-_traced: dict[str, list[Operation]] = {}
-
-
-class Graph(Watch):
-    """One of Inductor's. It has its operations until it first runs."""
-
-    __slots__ = ("operations",)
-    operations: list[Operation]
-
-
-_graphs: dict[int, Graph] = {}
+# What Inductor is working on, by Dynamo's id of the compilation.
+_traces: dict[str, Trace] = {}
 
 
 @functools.cache
@@ -52,14 +39,15 @@ def _compilation() -> str:
 def _for_backend(original: Function) -> Function:
     @functools.wraps(original)
     def annotated(self: object, traced: Any, *args: Any, **kwargs: Any) -> Any:
+        compilation = _compilation()
         try:
-            _traced.pop(_compilation(), None)
-            if len(_traced) >= _MAX_TRACED:
-                del _traced[next(iter(_traced))]
-            _traced[_compilation()] = operations.of_graph(traced)
+            _traces[compilation] = operations.of_graph(traced)
         except Exception:
             _warn()
-        return original(self, traced, *args, **kwargs)
+        try:
+            return original(self, traced, *args, **kwargs)
+        finally:
+            _traces.pop(compilation, None)
 
     return annotated
 
@@ -68,32 +56,33 @@ def _for_loading(original: Function) -> Function:
     """It is called for a graph that has been compiled, and for one that comes from a cache."""
 
     def annotated(self: object, *args: Any, **kwargs: Any) -> Any:
-        Graph(self, _graphs).operations = _traced.get(_compilation(), [])
+        graphs.Graph(self, _compilation(), _traces.get(_compilation()))
         return original(self, *args, **kwargs)
 
     return annotated
 
 
-def _introduce(graph: Any, caller: int) -> None:
-    known = _graphs.get(id(graph)) or Graph(graph, _graphs)
-    traced, known.operations = getattr(known, "operations", []), []
+def _variant(graph: object, caller: int, inputs: Any = (), *_: object) -> object:
+    known = graphs.known(graph)
     try:
-        description = launches.describe(graph, traced, modules.with_id(caller))
+        return known.variant(graph, inputs, caller)
     except Exception:
         _warn()
-        description = {"lines": [], "launches": []}
-    _library.annotate(add=[id(graph), {"graph": description}])
+        # The library then asks no more.
+        graphs.describe(graph, launches.describe([], None, {}))
+        return graph
 
 
 def _for_running(original: Function) -> Function:
     def annotated(self: object, *args: Any, **kwargs: Any) -> Any:
+        entered = self
         try:
             if caller := enter(self):
-                _introduce(self, caller - 1)
-                enter(self)
+                entered = _variant(self, caller - 1, *args)
+                enter(entered)
             return original(self, *args, **kwargs)
         finally:
-            leave(self)
+            leave(entered)
 
     return annotated
 
@@ -119,7 +108,7 @@ def _for_compiling(original: Function) -> Function:
 def _apply_to_compiler() -> None:
     """A PyTorch that lacks one of these does without that part."""
     undoing.callback(_apply_to_compiler.cache_clear)
-    dynamo.leave_alone(launches, operations)
+    dynamo.leave_alone(graphs, launches, operations, variables)
     with contextlib.suppress(AttributeError):
         replace(type(torch._dynamo.callback_handler), "install_callbacks", _for_compiling)
     with contextlib.suppress(AttributeError, ImportError):

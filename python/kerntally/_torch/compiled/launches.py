@@ -10,15 +10,12 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from torch.nn import Module
-
-from .. import names
 from . import gradients
 from .gradients import Gradient
-from .operations import Line, Operation, path_of
+from .operations import Held, Line, Operation, path_of
 
 _COMMENT = re.compile(r" +# .*Source Nodes: \[(.*?)\]")
 _LAUNCH = re.compile(r" +(?:\w+ = )?(?:(\w+\.run\()|extern_kernels\.|torch\.ops\.|aten\.)")
@@ -95,17 +92,17 @@ class Resolver:
         return found
 
 
-def describe(graph: Any, operations: list[Operation], caller: Module | None) -> dict[str, object]:
-    """For `injection/src/python/torch/compiled.rs`. `caller` is the module that is running."""
+# A line's number, and the operations that it launches a kernel for.
+Resolved = tuple[int, list[Operation]]
+
+
+def resolve(graph: Any, operations: list[Operation]) -> list[Resolved]:
     is_backward = graph.fx_kwargs.get("is_backward") and operations
     backward = (
         gradients.of_graph(graph.inductor_post_grad_graph_str, operations) if is_backward else {}
     )
     resolver = Resolver(operations, backward)
-    running = None if caller is None else names.of_class(caller)
-    path = functools.cache(functools.partial(path_of, running=running))
-    indices: dict[Line, int] = {}
-    described: list[object] = []
+    resolved: list[Resolved] = []
     found, numbers = list[Operation](), []
     for launch in _launches(graph.source_code or ""):
         if launch.names:
@@ -113,8 +110,20 @@ def describe(graph: Any, operations: list[Operation], caller: Module | None) -> 
         # One for no operation changes the layout of a tensor for the next.
         numbers.append(launch.number)
         if found:
-            parent = os.path.commonprefix([path(it.modules) for it in found])
-            lines = [indices.setdefault(line, len(indices)) for line in found[-1].lines]
-            described += ([number, list(parent), lines] for number in numbers)
+            resolved += ((number, found) for number in numbers)
             numbers.clear()
+    return resolved
+
+
+def describe(
+    resolved: list[Resolved], running: str | None, held: Mapping[str, Held]
+) -> dict[str, object]:
+    """For `injection/src/python/torch/compiled.rs`."""
+    path = functools.cache(functools.partial(path_of, running=running, held=held))
+    indices: dict[Line, int] = {}
+    described = []
+    for number, found in resolved:
+        parent = os.path.commonprefix([path(it.modules) for it in found])
+        lines = [indices.setdefault(line, len(indices)) for line in found[-1].lines]
+        described.append([number, list(parent), lines])
     return {"lines": list(indices), "launches": described}
