@@ -79,8 +79,8 @@ def descendants(parent: Module) -> Iterator[tuple[Module, str]]:
 def follow(module: Module, attributes: Iterable[str]) -> Module | None:
     """Where those lead, through any wrappers."""
     for name in attributes:
-        child = vars(_unwrapped(module)).get("_modules", {}).get(name)
-        if not isinstance(child, Module):
+        child = _children(_unwrapped(module)).get(name)
+        if child is None:
             return None
         module = child
     return _unwrapped(module)

@@ -9,6 +9,7 @@ import inductor  # noqa: F401
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 
 class Layer(nn.Module):
@@ -42,6 +43,7 @@ class Model(nn.Module):
     def __init__(self, kind=Layer):
         super().__init__()
         self.layers, self.breaking = nn.ModuleList(kind() for _ in range(3)), Breaking()
+        self.unused = torch.jit.script(nn.ReLU())
 
     def loop(self, x):
         for layer in self.layers:
@@ -57,6 +59,26 @@ class Model(nn.Module):
         for layer in self.layers:
             x = call(layer, x)
         return x
+
+    def checkpointed(self, x):
+        for layer in self.layers:
+            x = checkpoint(call, layer, x, use_reentrant=True)
+        return x
+
+    def named(self, x):
+        with torch.autocast("cpu"):
+            a = self.layers[0](x)
+            b = self.layers[1](a)
+            c = b.sin()
+            return self.layers[2](c)
+
+    def renamed(self, x):
+        """Inductor's cache takes this for `named`."""
+        with torch.autocast("cpu"):
+            b = self.layers[0](x)
+            a = self.layers[1](b)
+            d = a.sin()
+            return self.layers[2](d)
 
     def resumed(self, x):
         return self.layers[2](self.layers[1](self.layers[0](self.breaking(x))))
@@ -79,6 +101,9 @@ gpu.start()
 train("own call", torch.compile(Model(OwnCall)), "broken_loop")
 train("plain call", torch.compile(Model()), "broken_loop")
 train("helper", Model(), "helper")
+train("checkpointed", Model(), "checkpointed")
+train("named", torch.compile(Model()), "named")
+train("renamed", torch.compile(Model()), "renamed")
 train("resumed", torch.compile(Model()), "resumed")
 train("sequential", torch.compile(nn.Sequential(Layer(), Layer())))
 

@@ -56,7 +56,8 @@ def _for_loading(original: Function) -> Function:
     """It is called for a graph that has been compiled, and for one that comes from a cache."""
 
     def annotated(self: object, *args: Any, **kwargs: Any) -> Any:
-        graphs.Graph(self, _compilation(), _traces.get(_compilation()))
+        is_forward = not getattr(self, "fx_kwargs", {}).get("is_backward")
+        graphs.Graph(self, _compilation(), _traces.get(_compilation()) if is_forward else None)
         return original(self, *args, **kwargs)
 
     return annotated

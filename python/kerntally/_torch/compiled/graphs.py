@@ -51,7 +51,7 @@ class Graph(Watch):
 
     def __init__(self, graph: object, compilation: str = "", trace: Trace | None = None) -> None:
         self._compilation, self._trace = compilation, trace or _NO_CALL.trace
-        self._variables: list[Variable] = []
+        self._variables = [Variable(*it) for it in self._trace.weights.items()]
         # What all of its calls share, once one has been made.
         self._fixed: Call | None = None
         self._launches: dict[Trace, list[launches.Resolved]] = {}
@@ -60,15 +60,10 @@ class Graph(Watch):
 
     def _forward_call(self, inputs: Sequence[object], caller: int) -> Call:
         if self._fixed is None:
-            every = (Variable(*it) for it in self._trace.weights.items())
-            # Mostly the only variable is the running module, and later calls need no look at it.
-            self._variables = [it for it in every if it.held(inputs, caller) != Held("", "")]
             running = modules.with_id(caller)
             self._fixed = Call(self._trace, None if running is None else names.of_class(running))
-        if not self._variables:
-            return self._fixed
         found = ((it.name, it.held(inputs, caller)) for it in self._variables)
-        return self._fixed._replace(held=tuple((name, it) for name, it in found if it))
+        return Call(self._trace, self._fixed.running, tuple((name, it) for name, it in found if it))
 
     def _note(self, call: Call) -> None:
         """The node is made just before the graph runs. Another thread's can have its number."""
@@ -77,14 +72,17 @@ class Graph(Watch):
         if len(_calls) > _MAX_CALLS:
             _calls.popitem(last=False)
 
+    def _only_forward_call(self) -> Call | None:
+        siblings = (it for it in list(_graphs.values()) if it._compilation == self._compilation)
+        calls = [it._fixed for it in siblings if it._trace is not _NO_CALL.trace]
+        return calls[0] if len(calls) == 1 else None
+
     def _backward_call(self) -> Call:
         node = torch._C._current_autograd_node()
         call = _calls.get((self._compilation, node._sequence_nr() if node else -1), _NO_CALL)
-        if call is _NO_CALL:
-            return self._fixed or call
         if self._fixed is None:
-            self._fixed = call._replace(held=())
-        return call
+            self._fixed = self._only_forward_call() if call is _NO_CALL else call._replace(held=())
+        return (self._fixed or call) if call is _NO_CALL else call
 
     def variant(self, graph: Any, inputs: Sequence[object], caller: int) -> Variant:
         """For the call that is beginning. `caller` is the id of the running module, or 0."""

@@ -2,6 +2,9 @@
 
 A comment above the line names them, and also many that only lead up to them. So a call of a
 library is for the last of those alone, and a fused kernel for those that no kernel before it has.
+
+The names follow the program's variables, which Inductor's cache ignores, so they are wrong in code
+that was made before one was renamed. A weight overrules them, in a call of a library and in a cast.
 """
 
 from __future__ import annotations
@@ -9,7 +12,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -45,14 +48,22 @@ def _launches(code: str) -> Iterator[Launch]:
             yield Launch(number, text, [], is_fused=False)
 
 
+def _inputs(launch: Launch) -> set[int]:
+    return {int(arg or int(primal) - 1) for primal, arg in _INPUT.findall(launch.text)}
+
+
 class Resolver:
     """Takes a graph's launches in their order."""
 
     def __init__(self, operations: list[Operation], backward: dict[str, Gradient]) -> None:
         self._operations, self._backward = operations, backward
-        self._by_name = defaultdict(list)
+        self._by_name, self._users = defaultdict(list), defaultdict(list)
         for index, operation in enumerate(operations):
             self._by_name[operation.name].append(index)
+            for used in operation.inputs:
+                self._users[used].append(index)
+        # The buffers that are only a cast of an input, with its index.
+        self._casts: dict[str, int] = {}
         self._seen: set[object] = set()
         # The last launch's operation, and for each buffer that of the line that first named it.
         self._position = len(operations) if backward else 0
@@ -61,7 +72,7 @@ class Resolver:
     def _forward(self, launch: Launch) -> list[int]:
         """Each checkpoint names its operations anew. Of namesakes it takes the one whose weights
         the launch reads, or else the nearest."""
-        inputs = {int(arg or int(primal) - 1) for primal, arg in _INPUT.findall(launch.text)}
+        inputs = _inputs(launch)
         choices = [
             self._by_name[it]
             for it in launch.names
@@ -71,6 +82,20 @@ class Resolver:
         written = [self._writers[it] for it in _BUFFER.findall(launch.text) if it in self._writers]
         near = max(anchored) if anchored else max(written)[1] if written else self._position
         return [min(each, key=lambda it: abs(it - near)) for each in choices]
+
+    def _by_weights(self, launch: Launch, named: list[int]) -> list[int]:
+        """For a forward graph. It keeps `named` unless one module's operations fit better."""
+        inputs, buffers = _inputs(launch), set(_BUFFER.findall(launch.text))
+        if launch.is_fused:
+            if not len(inputs) == len(buffers) == 1 or buffers & self._writers.keys():
+                return named
+            self._casts[min(buffers)] = min(inputs)
+        inputs.update(self._casts[it] for it in buffers if it in self._casts)
+        counts = Counter(it for used in inputs for it in self._users[used])
+        most = max(counts.values(), default=0)
+        best = [it for it, count in counts.items() if count == most]
+        is_clear = len({self._operations[it].modules for it in best}) == 1
+        return [max(best)] if is_clear and not any(it in best for it in named) else named
 
     def _own(self, listed: list[Any], launch: Launch) -> list[Any]:
         new = [it for it in listed if it not in self._seen] if launch.is_fused else []
@@ -85,6 +110,7 @@ class Resolver:
             found = [it for name in self._own(computed, launch) for it in backward[name].operations]
         else:
             found = self._own(self._forward(launch), launch)
+            found = found if backward else self._by_weights(launch, found)
         if found:
             self._position = found[-1]
             for buffer in _BUFFER.findall(launch.text):
@@ -103,15 +129,19 @@ def resolve(graph: Any, operations: list[Operation]) -> list[Resolved]:
     )
     resolver = Resolver(operations, backward)
     resolved: list[Resolved] = []
-    found, numbers = list[Operation](), []
+    found, last = list[Operation](), list[Operation]()
+    # Those that have no operation yet, each with what it gets besides the next launch's.
+    waiting: list[Resolved] = []
     for launch in _launches(graph.source_code or ""):
         if launch.names:
             found = [operations[it] for it in resolver.resolve(launch)]
-        # One for no operation changes the layout of a tensor for the next.
-        numbers.append(launch.number)
+        # One that names nothing changes the layout of a tensor for the next. One with unknown names
+        # lies between its neighbours.
+        is_unknown = not found and not backward and any(launch.names)
+        waiting.append((launch.number, last if is_unknown else []))
         if found:
-            resolved += ((number, found) for number in numbers)
-            numbers.clear()
+            resolved += ((number, [*before, *found]) for number, before in waiting)
+            last, waiting = found, []
     return resolved
 
 

@@ -41,7 +41,7 @@ class Weight(NamedTuple):
 
     position: int
     # The way from that to the module which has it.
-    attributes: list[str]
+    attributes: tuple[str, ...]
     table: str
     name: str
 
@@ -116,7 +116,7 @@ def _weights(traced: Any) -> dict[str, Weight]:
         way = way() if callable(way) else way
         variable, attributes = _variable(way), _attributes(way)
         if variable and len(attributes) >= 2 and attributes[-2] in _TABLES:
-            weight = Weight(position, attributes[:-2], *attributes[-2:])
+            weight = Weight(position, tuple(attributes[:-2]), *attributes[-2:])
             both = found.get(variable, weight), weight
             found[variable] = min(both, key=lambda it: _TABLES.index(it.table))
     return found

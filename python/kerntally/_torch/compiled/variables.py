@@ -6,16 +6,18 @@ graph then runs for every layer. A graph is given only tensors, so a weight tell
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch.nn import Module
 
 from .. import modules, names
 from .operations import Held, Weight
 
-_MAX_OWNERS = 16 << 10
+_MAX_CALLERS = 1024
 # Some weights are made anew for each call, as FSDP's are, and a search for each would be slow.
 _MAX_FAILED_SEARCHES = 8
 
@@ -27,44 +29,67 @@ class Owner(NamedTuple):
     held: Held | None
 
 
-class Variable:
-    def __init__(self, name: str, weight: Weight) -> None:
-        self.name, self._weight = name, weight
-        # By the ids of the running module and of the weight.
-        self._owners: dict[tuple[int, int], Owner] = {}
+class Candidates:
+    """All that a variable could hold while one module is running: it, and those inside it."""
+
+    def __init__(self, running: Module, weight: Weight) -> None:
+        self.running, self._weight = weakref.ref(running), weight
+        # By the weight's id.
+        self._owners: dict[int, Owner] = {}
         self._searches_left = _MAX_FAILED_SEARCHES
 
     def _weight_of(self, owner: Module | None) -> object:
-        return owner is not None and vars(owner)[self._weight.table].get(self._weight.name)
+        table = {} if owner is None else vars(owner)[self._weight.table]
+        # TorchScript's tables have no `get`.
+        return table[self._weight.name] if self._weight.name in table else None  # noqa: SIM401
 
-    def _search(self, running: Module) -> None:
-        """Notes every module that it could hold, so that all the layers take one search."""
-        found: dict[tuple[int, int], Owner] = {}
-        for module, name in names.descendants(running):
-            owner = names.follow(module, self._weight.attributes)
-            if owner is not None:
-                key = id(running), id(self._weight_of(owner))
-                held = Held(name, names.of_class(module) if name else "")
-                is_shared = key in found and found[key].held != held
-                found[key] = Owner(weakref.ref(owner), None if is_shared else held)
-        if len(self._owners) >= _MAX_OWNERS:
-            self._owners.clear()
-        self._owners.update(found)
-
-    def _owner(self, caller: int, weight: object) -> Owner | None:
-        owner = self._owners.get((caller, id(weight)))
+    def owner(self, weight: object) -> Owner | None:
+        owner = self._owners.get(id(weight))
         return owner if owner and self._weight_of(owner.module()) is weight else None
 
+    def search(self, running: Module, weight: object) -> Owner | None:
+        if not self._searches_left:
+            return None
+        found: dict[int, Owner] = {}
+        for module, name in names.descendants(running):
+            owner = names.follow(module, self._weight.attributes)
+            if owner is not None and (its := self._weight_of(owner)) is not None:
+                held = Held(name, names.of_class(module) if name else "")
+                is_shared = id(its) in found and found[id(its)].held != held
+                found[id(its)] = Owner(weakref.ref(owner), None if is_shared else held)
+        self._owners = found
+        self._searches_left -= id(weight) not in found
+        return found.get(id(weight))
+
+
+@functools.lru_cache(1024)
+def _by_caller(weight: Weight) -> dict[int, Candidates]:
+    """Graphs share these. A reentrant checkpoint runs another graph the second time."""
+    return {}
+
+
+class Variable:
+    def __init__(self, name: str, weight: Weight) -> None:
+        self.name, self._weight = name, weight
+        self._by_caller = _by_caller(weight._replace(position=0))
+
+    def _in_checkpoint(self, weight: object) -> Held | None:
+        """No module is running when a backward pass calls a function again."""
+        owners = (it.owner(weight) for it in list(self._by_caller.values()))
+        found = {owner.held for owner in owners if owner}
+        return found.pop() if len(found) == 1 else None
+
     def held(self, inputs: Sequence[object], caller: int) -> Held | None:
-        """`caller` is the id of the running module. Only it and those inside it are found."""
-        weight = inputs[self._weight.position] if self._weight.position < len(inputs) else self
-        owner = self._owner(caller, weight)
-        if (
-            owner is None
-            and self._searches_left
-            and (running := modules.with_id(caller)) is not None
-        ):
-            self._search(running)
-            owner = self._owner(caller, weight)
-            self._searches_left -= owner is None
+        """`caller` is the id of the running module, or 0."""
+        if self._weight.position >= len(inputs):
+            return None
+        weight, running = inputs[self._weight.position], modules.with_id(caller)
+        if running is None:
+            return self._in_checkpoint(weight) if torch._C._current_autograd_node() else None
+        candidates = self._by_caller.get(caller)
+        if candidates is None or candidates.running() is not running:
+            if len(self._by_caller) >= _MAX_CALLERS:
+                self._by_caller.clear()
+            candidates = self._by_caller[caller] = Candidates(running, self._weight)
+        owner = candidates.owner(weight) or candidates.search(running, weight)
         return None if owner is None else owner.held
