@@ -56,8 +56,7 @@ def _for_loading(original: Function) -> Function:
     """It is called for a graph that has been compiled, and for one that comes from a cache."""
 
     def annotated(self: object, *args: Any, **kwargs: Any) -> Any:
-        is_forward = not getattr(self, "fx_kwargs", {}).get("is_backward")
-        graphs.Graph(self, _compilation(), _traces.get(_compilation()) if is_forward else None)
+        graphs.Graph(self, _compilation(), _traces.get(_compilation()))
         return original(self, *args, **kwargs)
 
     return annotated

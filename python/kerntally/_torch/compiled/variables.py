@@ -79,11 +79,8 @@ class Variable:
         found = {owner.held for owner in owners if owner}
         return found.pop() if len(found) == 1 else None
 
-    def held(self, inputs: Sequence[object], caller: int) -> Held | None:
-        """`caller` is the id of the running module, or 0."""
-        if self._weight.position >= len(inputs):
-            return None
-        weight, running = inputs[self._weight.position], modules.with_id(caller)
+    def _search(self, weight: object, caller: int) -> Held | None:
+        running = modules.with_id(caller)
         if running is None:
             return self._in_checkpoint(weight) if torch._C._current_autograd_node() else None
         candidates = self._by_caller.get(caller)
@@ -91,5 +88,14 @@ class Variable:
             if len(self._by_caller) >= _MAX_CALLERS:
                 self._by_caller.clear()
             candidates = self._by_caller[caller] = Candidates(running, self._weight)
-        owner = candidates.owner(weight) or candidates.search(running, weight)
+        owner = candidates.search(running, weight)
         return None if owner is None else owner.held
+
+    def held(self, inputs: Sequence[object], caller: int) -> Held | None:
+        """`caller` is the id of the running module, or 0."""
+        if self._weight.position >= len(inputs):
+            return None
+        weight, known = inputs[self._weight.position], self._by_caller.get(caller)
+        if known and known.running() is not None and (owner := known.owner(weight)):
+            return owner.held
+        return self._search(weight, caller)
