@@ -68,8 +68,14 @@ def test_compiled_functions_have_complete_totals(python_rig, script, needs):
 
 
 def test_jax_ranges_inside_graphs_are_counted_once(python_rig, script):
-    results = python_rig.run(*script("training_jax", "jax", "cupy"))
+    words = script("training_jax", "jax", "cupy")
+    results = python_rig.run(*words, flags=["--keep-counters"], out="names")
 
     assert results.counts["kernels"] > results.counts["launches"] + 100, "no graph was replayed"
     inner = [row for path, row in results.ranges.items() if path.startswith("train > ")]
     assert {row["calls"] for row in inner if row["self_kernels"] == 100} == {100}
+
+    # In the tree, the same operation of all four layers is one row.
+    tree = python_rig.run(*words).ranges
+    assert tree["train > step"]["calls"] == 100
+    assert tree["train > step > forward > dot_general"]["calls"] == 4 * 100
