@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from typing import NamedTuple
 
-from .operations import Operation, Site
+from .operations import Operation, Site, users_of_inputs
 
 _COMMENT = re.compile(r"\s*#(?:.* File: .*:\d+ in (\S+), code: (.*))?")
 _NODE = re.compile(r'\s+(\w+)(?:: "[^"]*")? = (?:torch\.ops\.\w+\.(\w+)[.\w]*)?([^;]*)')
@@ -70,12 +70,10 @@ def of_graph(text: str, operations: list[Operation]) -> dict[str, Gradient]:
     """By the node's name."""
     nodes, results = _parse(text)
     at_site: dict[Site | None, list[int]] = defaultdict(list)
-    users = defaultdict(list)
+    users = users_of_inputs(operations)
     for index, operation in enumerate(operations):
         for site in operation.sites:
             at_site[site].append(index)
-        for used in operation.inputs:
-            users[used].append(index)
 
     anchors: dict[str, int] = {}
 

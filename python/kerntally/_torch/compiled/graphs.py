@@ -55,7 +55,7 @@ class Graph(Watch):
         kind = getattr(graph, "fx_kwargs", {})
         self._is_backward, self._has_node = kind.get("is_backward"), not kind.get("is_inference")
         self._compilation = compilation
-        self._trace = _UNKNOWN.trace if trace is None or self._is_backward else trace
+        self._trace = trace or _UNKNOWN.trace
         self._variables = [Variable(*it) for it in self._trace.weights.items()]
         self._general: Binding | None = None
         self._bindings: dict[tuple[Held | None, ...], Binding] = {}

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from . import gradients
 from .gradients import Gradient
-from .operations import Held, Line, Operation, path_of
+from .operations import Held, Line, Operation, path_of, users_of_inputs
 
 _COMMENT = re.compile(r" +# .*Source Nodes: \[(.*?)\]")
 _LAUNCH = re.compile(r" +(?:\w+ = )?(?:(\w+\.run\()|extern_kernels\.|torch\.ops\.|aten\.)")
@@ -30,10 +30,17 @@ _BUFFER = re.compile(r"\bbuf\d+\b")
 
 class Launch(NamedTuple):
     number: int
-    text: str
+    # The graph's inputs that it names, by index, and the buffers.
+    inputs: frozenset[int]
+    buffers: frozenset[str]
     # It is empty for a line that only finishes the launch before it.
     names: list[str]
     is_fused: bool
+
+
+def _launch(number: int, text: str, names: list[str], is_fused: bool) -> Launch:
+    inputs = frozenset(int(arg or int(primal) - 1) for primal, arg in _INPUT.findall(text))
+    return Launch(number, inputs, frozenset(_BUFFER.findall(text)), names, is_fused)
 
 
 def _launches(code: str) -> Iterator[Launch]:
@@ -42,14 +49,10 @@ def _launches(code: str) -> Iterator[Launch]:
         if comment := _COMMENT.match(text):
             listed = comment[1]
         elif listed is not None and (launch := _LAUNCH.match(text)):
-            yield Launch(number, text, listed.split(", "), is_fused=bool(launch[1]))
+            yield _launch(number, text, listed.split(", "), is_fused=bool(launch[1]))
             listed = None
         elif _FINISH.match(text):
-            yield Launch(number, text, [], is_fused=False)
-
-
-def _inputs(launch: Launch) -> set[int]:
-    return {int(arg or int(primal) - 1) for primal, arg in _INPUT.findall(launch.text)}
+            yield _launch(number, text, [], is_fused=False)
 
 
 class Resolver:
@@ -57,11 +60,9 @@ class Resolver:
 
     def __init__(self, operations: list[Operation], backward: dict[str, Gradient]) -> None:
         self._operations, self._backward = operations, backward
-        self._by_name, self._users = defaultdict(list), defaultdict(list)
+        self._by_name, self._users = defaultdict(list), users_of_inputs(operations)
         for index, operation in enumerate(operations):
             self._by_name[operation.name].append(index)
-            for used in operation.inputs:
-                self._users[used].append(index)
         # The buffers that are only a cast of an input, with its index.
         self._casts: dict[str, int] = {}
         self._seen: set[object] = set()
@@ -72,25 +73,25 @@ class Resolver:
     def _forward(self, launch: Launch) -> list[int]:
         """Each checkpoint names its operations anew. Of namesakes it takes the one whose weights
         the launch reads, or else the nearest."""
-        inputs = _inputs(launch)
+        inputs = launch.inputs
         choices = [
             self._by_name[it]
             for it in launch.names
             if it in self._by_name and it not in self._backward
         ]
         anchored = [it for each in choices for it in each if self._operations[it].inputs & inputs]
-        written = [self._writers[it] for it in _BUFFER.findall(launch.text) if it in self._writers]
+        written = [self._writers[it] for it in launch.buffers if it in self._writers]
         near = max(anchored) if anchored else max(written)[1] if written else self._position
         return [min(each, key=lambda it: abs(it - near)) for each in choices]
 
     def _by_weights(self, launch: Launch, named: list[int]) -> list[int]:
         """For a forward graph. It keeps `named` unless one module's operations fit better."""
-        inputs, buffers = _inputs(launch), set(_BUFFER.findall(launch.text))
+        inputs, buffers = launch.inputs, launch.buffers
         if launch.is_fused:
             if not len(inputs) == len(buffers) == 1 or buffers & self._writers.keys():
                 return named
             self._casts[min(buffers)] = min(inputs)
-        inputs.update(self._casts[it] for it in buffers if it in self._casts)
+        inputs |= {self._casts[it] for it in buffers if it in self._casts}
         counts = Counter(it for used in inputs for it in self._users[used])
         most = max(counts.values(), default=0)
         best = [it for it, count in counts.items() if count == most]
@@ -113,7 +114,7 @@ class Resolver:
             found = found if backward else self._by_weights(launch, found)
         if found:
             self._position = found[-1]
-            for buffer in _BUFFER.findall(launch.text):
+            for buffer in launch.buffers:
                 self._writers.setdefault(buffer, (launch.number, self._position))
         return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -59,6 +60,15 @@ class Trace:
     operations: list[Operation]
     # One for each variable that has any.
     weights: dict[str, Weight]
+
+
+def users_of_inputs(operations: list[Operation]) -> defaultdict[int, list[int]]:
+    """For each input, the indices of the operations that use it."""
+    users = defaultdict[int, list[int]](list)
+    for index, operation in enumerate(operations):
+        for used in operation.inputs:
+            users[used].append(index)
+    return users
 
 
 def _lines_and_sites(trace: str) -> tuple[tuple[Line, ...], frozenset[Site]]:
